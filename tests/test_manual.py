@@ -65,10 +65,10 @@ def test_the_reference_has_every_command_and_flag():
     reference = (PROJECT / "docs/commands.md").read_text().partition("\n## ")[0]
     for context in namespace.to_contexts():
         [row] = re.findall(rf"^\| `{context.name}[ `].*", reference, re.MULTILINE)
-        flags = {argument.name for argument in context.args.values() if not argument.positional}
-        named = set(re.findall(r"--(?:no-)?([a-z-]+)", row))
-        named |= {"archs", "build-type"} if "CELL" in row else set()
-        assert named == {flag.replace("_", "-").removeprefix("no-") for flag in flags}, context.name
+        positional = {f"--{argument.name}" for argument in context.positional_args}
+        named = set(re.findall(r"--[a-z-]+", row))
+        named |= {"--archs", "--build-type"} if "CELL" in row else set()
+        assert named == set(context.flag_names()) - positional, context.name
 
 
 @each_page

@@ -13,7 +13,6 @@ from gpuyard.tasks.command import command, open_store, open_workspace
     help={
         "backend": "for example cuda-13.2; several with commas, or `all` for the default ones",
         "split": "one cell for each architecture",
-        "cache": "use the compiler caches",
         "jobs": "how many commands run at once",
         "trace": "write a Chrome trace to this file",
         "verbose": "show the output of every step",
@@ -26,7 +25,7 @@ def build(
     package: list[str] | None = None,
     build_type: str = "",
     split: bool = False,
-    cache: bool = True,
+    no_cache: bool = False,
     jobs: str = "",
     trace: str = "",
     offline: bool = False,
@@ -36,7 +35,7 @@ def build(
     """Build every package for a backend, and check its architectures."""
     from gpuyard.build.receipt import Receipt
 
-    is_plain = cache and not any([archs, package, build_type, split, jobs, trace, verbose])
+    is_plain = not any([archs, package, build_type, split, no_cache, jobs, trace, verbose])
     receipt = Receipt(Path.cwd(), backend) if is_plain else None
     if receipt and (output := receipt.output(json=json)):
         print(output, end="")
@@ -54,7 +53,7 @@ def build(
     ]
     store = open_store(workspace, offline=offline)
     options = BuildOptions(
-        package or (), cache, _count(jobs), Path(trace) if trace else None, verbose
+        package or (), not no_cache, _count(jobs), Path(trace) if trace else None, verbose
     )
     results = build_cells(workspace, cells, store, options)
     warnings = [doubt for result in results for doubt in doubts(result)]

@@ -20,6 +20,7 @@ _SHARED_HELP = {
     "archs": "architectures, in place of the config's",
     "build_type": "Release, Debug or RelWithDebInfo",
     "package": "only this package and what it needs; may be repeated",
+    "no_cache": "build without the compiler caches",
     "offline": "never use the network",
     "json": "print one JSON document",
 }

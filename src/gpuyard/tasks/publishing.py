@@ -5,18 +5,13 @@ from invoke import Context
 from gpuyard.tasks.command import command, open_store, open_workspace
 
 
-@command(
-    help={
-        "backend": "for example rocm-5.7; several with commas, or `all`",
-        "cache": "use the compiler caches",
-    }
-)
+@command(help={"backend": "for example rocm-5.7; several with commas, or `all`"})
 def publish(
     c: Context,
     backend: str,
     archs: str = "",
     build_type: str = "",
-    cache: bool = True,
+    no_cache: bool = False,
     json: bool = False,
 ) -> None:
     """Build a backend, and upload its Conan packages to the configured remote."""
@@ -29,7 +24,7 @@ def publish(
         for chosen in workspace.named_backends(backend)
         for cell in workspace.cells(chosen.name, archs, build_type)
     ]
-    published = publish_cells(workspace, cells, open_store(workspace), use_cache=cache)
+    published = publish_cells(workspace, cells, open_store(workspace), use_cache=not no_cache)
     rows = [
         (cell.name, binary.reference)
         for cell, binaries in published.binaries.items()

@@ -11,14 +11,11 @@ from gpuyard.tasks.command import command, open_store, open_workspace
 if TYPE_CHECKING:
     from pathlib import Path
 
-_BUILD_HELP = {
-    "package": "only the tests of this package or recipe; may be repeated",
-    "no_cache": "build without the compiler cache",
-}
+_PACKAGE_HELP = {"package": "only the tests of this package or recipe; may be repeated"}
 
 
 @command(
-    help=FLAGS | _BUILD_HELP | {"slurm": "build here, and run the tests as a Slurm job"},
+    help=FLAGS | _PACKAGE_HELP | {"slurm": "build here, and run the tests as a Slurm job"},
     iterable=["package"],
 )
 def test(
@@ -85,7 +82,7 @@ def _run_job(packed: "Path", flags: list[str], *, gpus: int) -> None:
 
 
 @command(
-    help=_BUILD_HELP
+    help=_PACKAGE_HELP
     | {"output": "where to write it", "with_libs": "pack the vendor's libraries too"},
     iterable=["package"],
 )
