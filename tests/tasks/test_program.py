@@ -1,5 +1,7 @@
 """The command line of the `gpuyard` command."""
 
+import os
+import signal
 import subprocess
 import sys
 
@@ -22,6 +24,11 @@ def test_help_needs_none_of_the_arguments(cli, words):
         ("build cpu --archs 80 --archs 90", "--archs is given twice", "gpuyard build --help"),
         ("build cpu --archs 80 90", "'90'", "in quotes"),
         ("build cpu -- --archs 90", "-- --archs 90", "leave out"),
+        ("gc --dry", "gc: unknown flag --dry", "--dry-run"),
+        ("--dry gc", "unknown flag --dry", "after its name"),
+        ("matrix --version", "matrix: unknown flag --version", "--json"),
+        ("ci github --since main", "--since", "add --plan"),
+        ("ci github --check --plan full", "--check", "one of them"),
     ],
 )
 def test_a_malformed_command_line_is_not_taken_for_a_verdict(cli, words, cause, fix):
@@ -43,3 +50,27 @@ def test_invoke_is_told_where_its_help_flag_goes(repo):
     command = [sys.executable, "-m", "invoke", "sdk-info", "--help"]
     done = subprocess.run(command, cwd=repo.root, capture_output=True, text=True)
     assert "`invoke --help sdk-info`" in done.stderr
+
+
+def test_invoke_does_not_run_a_task_for_real_under_dry(repo):
+    repo.write({"tasks.py": "from gpuyard.tasks import namespace"})
+    command = [sys.executable, "-m", "invoke", "gc", "--dry"]
+    done = subprocess.run(command, cwd=repo.root, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "--dry" in done.stderr
+
+
+def test_help_offers_only_the_flags_that_are_taken(cli):
+    shown = cli("--help").stdout
+    assert "--version" in shown
+    assert "fetch-sdks" in shown
+    assert "--dry" not in shown
+
+
+def test_help_ends_quietly_when_its_reader_has_gone():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-um", "gpuyard", "--help"]
+    with os.fdopen(writer) as closed:
+        done = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (-signal.SIGPIPE, b"")

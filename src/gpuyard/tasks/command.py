@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from invoke import Task
+from invoke import Context, Task
 
 from gpuyard.errors import ConfigError, GpuyardError
 
@@ -33,11 +33,13 @@ def command(
 
     def decorate(body: Callable[..., None]) -> Task[Callable[..., None]]:
         @functools.wraps(body)
-        def guarded(*args: Any, **kwargs: Any) -> None:
+        def guarded(c: Context, *args: Any, **kwargs: Any) -> None:
+            task = body.__name__.replace("_", "-")
+            if c.config.run.dry:  # it holds back only what goes through Invoke's `run`
+                _fail(f"{task} cannot honour Invoke's --dry", f"see `invoke --help {task}`", 2)
             if {"--help", "-h"} & set(map(str, kwargs.values())):  # Invoke took it for a value
-                task = body.__name__.replace("_", "-")
                 _fail("--help is in the place of an argument", f"run `invoke --help {task}`", 2)
-            _run(functools.partial(body, *args, **kwargs))
+            _run(functools.partial(body, c, *args, **kwargs))
 
         arguments = body.__code__.co_varnames[: body.__code__.co_argcount]
         shared = {name: text for name, text in _SHARED_HELP.items() if name in arguments}
@@ -71,11 +73,15 @@ def _run(body: Callable[[], None]) -> None:
         number = stop.number if isinstance(stop, _Signalled) else signal.SIGINT
         _fail("interrupted", "run it again to go on from here", 128 + number)
     except BrokenPipeError:
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGPIPE)
+        end_as_on_sigpipe()
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}", "check the path, its rights and free space", 1)
+
+
+def end_as_on_sigpipe() -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGPIPE)
 
 
 def _fail(message: str, hint: str, exit_code: int) -> None:

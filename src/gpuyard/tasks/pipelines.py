@@ -2,6 +2,7 @@
 
 from invoke import Context
 
+from gpuyard.errors import ConfigError
 from gpuyard.tasks.command import command, open_workspace
 
 _SINCE = "keep only what the changes since this Git commit can affect"
@@ -42,6 +43,10 @@ def ci(c: Context, provider: str, check: bool = False, plan: str = "", since: st
     from gpuyard.frontend.ci.pipelines import Pipeline
     from gpuyard.frontend.terminal import TerminalReporter, short_path
 
+    if plan and check:
+        raise ConfigError("--plan and --check do different things", "give one of them")
+    if since and not plan:
+        raise ConfigError("--since narrows a plan", "add --plan MATRIX, or leave it out")
     pipeline = Pipeline(open_workspace(), provider)
     if plan:
         print(pipeline.plan(plan, since, TerminalReporter()), end="")

@@ -1,14 +1,33 @@
 """The tasks as a program of their own, with its version and shell completion."""
 
+from collections.abc import Collection
 from typing import NoReturn
 
-from invoke import Exit, ParseError, Program
+from invoke import Exit, ParseError, ParserContext, Program
 
 from gpuyard.errors import ConfigError, choices_hint
 from gpuyard.tasks import namespace
+from gpuyard.tasks.command import end_as_on_sigpipe
+
+# Invoke's other flags, such as --dry, govern its own `run`, which no task here uses.
+_OWN_FLAGS = ("help", "version", "list", "complete", "print-completion-script")
 
 
 class _Gpuyard(Program):
+    def run(self, argv: list[str] | None = None, exit: bool = True) -> None:
+        try:
+            super().run(argv, exit)
+        except BrokenPipeError:  # as in `gpuyard --help | head`
+            end_as_on_sigpipe()
+
+    def _own_context(self) -> ParserContext:
+        return ParserContext(args=[flag for flag in self.core_args() if flag.name in _OWN_FLAGS])
+
+    def print_help(self) -> None:
+        print("Usage: gpuyard TASK [FLAGS]\n\nIn place of a task:\n")
+        self.print_columns(self._own_context().help_tuples())
+        self.list_tasks()
+
     def print_version(self) -> None:
         from importlib.metadata import version
 
@@ -26,6 +45,10 @@ class _Gpuyard(Program):
             super().parse_tasks()
         except ParseError as error:
             _refuse(_explain(self.core.unparsed, error))
+        for flag in _given(self.core_via_tasks, but=["help"]):
+            task = self.tasks[-1]
+            hint = choices_hint(flag, task.flag_names())
+            _refuse(ConfigError(f"{task.name}: unknown flag {flag}", hint))
         # Invoke drops a repeatable flag that ends the line without its value.
         for task in self.tasks:
             last = self.core.unparsed[-1]
@@ -36,6 +59,8 @@ class _Gpuyard(Program):
 
     def parse_core_args(self) -> None:
         super().parse_core_args()
+        for flag in _given(self.core[0], but=_OWN_FLAGS):
+            _refuse(_misplaced(flag))
         if shell := self.args["print-completion-script"].value:
             _print_script(shell)
             raise Exit
@@ -44,9 +69,18 @@ class _Gpuyard(Program):
 
             # Invoke's own remainder has lost an empty last word.
             words = self.argv[self.argv.index("--") + 1 :] if "--" in self.argv else []
-            for word in candidates(words, self.initial_context, namespace.to_contexts()):
+            for word in candidates(words, self._own_context(), namespace.to_contexts()):
                 print(word)
             raise Exit
+
+
+def _given(context: ParserContext, *, but: Collection[str]) -> list[str]:
+    flags = context.args.values()
+    return [f"--{flag.name}" for flag in flags if flag.got_value and flag.name not in but]
+
+
+def _misplaced(flag: str) -> ConfigError:
+    return ConfigError(f"unknown flag {flag}", "a task's flags go after its name")
 
 
 def _explain(words: list[str], error: ParseError) -> ConfigError:
@@ -54,7 +88,7 @@ def _explain(words: list[str], error: ParseError) -> ConfigError:
     task = error.context
     if task is None or task.name is None:
         if words[0].startswith("-"):
-            return ConfigError(f"unknown flag {words[0]}", "a task's flags go after its name")
+            return _misplaced(words[0])
         return ConfigError(f'unknown task "{words[0]}"', choices_hint(words[0], namespace.tasks))
     flags = task.flag_names()
     written = [word.partition("=")[0] for word in words if word.startswith("-")]
