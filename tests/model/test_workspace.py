@@ -72,6 +72,12 @@ def test_a_config_as_people_save_it_means_the_same(repo, text):
         ('[[sdk]]\nname = "x"\nversion = "1"\nsha256 = "abc"', ["64 hexadecimal"]),
         ('[[sdk]]\nname = "x"\nversion = "../1"\npath = "."', ["cannot name"]),
         ('[[sdk]]\nname = "x"\nversion = "1"\npath = "."\n' * 2, ["two rows"]),
+        ('[[sdk]]\nname = "x"\nversion = "1"\npath = "a\\u0000"', ["sdk[1].path", "NUL"]),
+        (
+            '[[sdk]]\nname = "cuda"\nversion = "13.2.1"\npath = "."\n[backend."cuda-13.2.1"]',
+            ['unknown backend "cuda-13.2.1"', 'did you mean "cuda-13.2"'],
+        ),
+        ("[build]\njobs = 10000", ["build.jobs", "9999"]),
         ("[backend.cpu\n", ["not valid TOML", "line 1"]),
         (CLEAN.encode("utf-16"), ["UTF-8"]),
         pytest.param("a = " + "[" * 5000 + "]" * 5000, ["nested"], id="deep"),
@@ -176,3 +182,30 @@ def test_a_row_with_a_hash_replaces_one_component(repo):
 def test_a_tilde_before_no_known_user_is_part_of_the_name(repo):
     workspace = load(repo, '[backend."cuda-13.0"]\nroot = "~no-such-user/cuda"')
     assert workspace.backend("cuda-13.0").root == repo.root / "~no-such-user/cuda"
+
+
+def test_a_component_that_only_the_lock_pins_may_be_named_in_libs(repo):
+    row = '[[sdk]]\nname = "cuda"\nversion = "13.3"\ncomponent = "nvidia-npp"\npath = "."'
+    repo.write({"gpuyard.lock": f"format = 1\n{row}"})
+    workspace = load(repo, '[package.a]\nlibs = ["nvidia-npp"]')
+    assert workspace.packages(workspace.backend("cuda-13.3"))[0].libs == ("nvidia-npp",)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('format = 2\n[[sdk]]\nname = "x"\nsha512 = "a"', r"gpuyard\.lock has format 2, not 1"),
+        ("", r"gpuyard\.lock: Object missing required field `format`"),
+    ],
+)
+def test_a_lock_of_another_format_is_refused_as_such(repo, text, message):
+    repo.write({"gpuyard.lock": text})
+    with pytest.raises(ConfigError, match=message):
+        load(repo, "")
+
+
+def test_an_empty_mirror_is_none(repo):
+    assert load(repo, '[mirrors]\npypi = ""\nconda = [" "]').config.mirrors == {
+        "pypi": (),
+        "conda": (),
+    }

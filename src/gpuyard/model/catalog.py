@@ -16,10 +16,7 @@ BUILT_IN = Path(__file__).parents[1] / "data" / "catalog"
 
 
 def read_rows(path: Path) -> tuple[Row, ...]:
-    file = read_toml(path, RowFile)
-    if file.format != FORMAT:
-        raise ConfigError(f"{path} has format {file.format}, not {FORMAT}", "upgrade gpuyard")
-    return file.sdk
+    return read_toml(path, RowFile, format=FORMAT).sdk
 
 
 @cache
@@ -42,6 +39,10 @@ class Catalog:
 
     def names(self) -> list[str]:
         return sorted({*_built_in_names(), *(row.name for row in (*self._locked, *self._own))})
+
+    def own_components(self) -> list[str]:
+        """Those that the repository pins itself, in its lock or its config."""
+        return [row.component for row in (*self._locked, *self._own) if row.component]
 
     def versions(self, name: str) -> list[str]:
         built_in = (path.stem for path in (BUILT_IN / name).glob("*.toml"))

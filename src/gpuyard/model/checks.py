@@ -31,7 +31,7 @@ def require(kind: str, name: str, valid: Collection[str]) -> None:
 
 def catalog_backends(catalog: Catalog) -> list[str]:
     pinned = [f"{vendor}-{version}" for vendor in GRAMMARS for version in catalog.versions(vendor)]
-    return [*pinned, "cpu"]
+    return [*filter(split_backend_name, pinned), "cpu"]
 
 
 def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> None:
@@ -45,7 +45,7 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
 
     selectors = [*VENDORS, *config.backend, *backends]
     needable = dict.fromkeys([*config.package, *recipes])
-    libs = [*LIBRARIES, *catalog.names(), *filter(None, (row.component for row in config.sdk))]
+    libs = [*LIBRARIES, *catalog.names(), *catalog.own_components()]
     graph = {}
     for name, package in config.package.items():
         with errors_at(f'package "{name}"'):

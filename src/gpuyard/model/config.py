@@ -14,7 +14,6 @@ FILE_NAME = "gpuyard.toml"
 LOCK_NAME = "gpuyard.lock"
 
 Options = dict[str, str | bool | int]
-Positive = Annotated[int, Meta(ge=1)]
 
 
 class BackendTable(Table, frozen=True):
@@ -64,8 +63,8 @@ class RecipeTable(RecipeExtras, frozen=True):
 class BuildTable(Table, frozen=True):
     """Limits on the whole build."""
 
-    jobs: Positive | None = None
-    memory_per_job_mib: Positive = 2048
+    jobs: Annotated[int, Meta(ge=1, le=9999)] | None = None
+    memory_per_job_mib: Annotated[int, Meta(ge=1)] = 2048
 
 
 class Config(Table, frozen=True):

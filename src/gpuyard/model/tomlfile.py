@@ -19,8 +19,11 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     """A TOML table in which a misspelt key is an error."""
 
 
-def read_toml(path: Path, shape: type[T]) -> T:
+def read_toml(path: Path, shape: type[T], *, format: int | None = None) -> T:
+    """The file's `format` is compared first, since another format may have other keys."""
     document = _parse(path)
+    if format is not None and (found := document.get("format", format)) != format:
+        raise ConfigError(f"{path} has format {found!r}, not {format}", "upgrade gpuyard")
     try:
         return msgspec.convert(document, shape)
     except msgspec.ValidationError as error:
@@ -31,7 +34,14 @@ def _parse(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_BYTES >> 20} MiB", "is it the right file?")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text)
+        # Only an escape can write a NUL, so most files need no walk.
+        if "\\u0000" in text.lower() and (keys := _find_nul(document, ())):
+            raise ConfigError(
+                f"{path}: {_dotted(keys)} holds a NUL character",
+                "no path or argument can; remove it",
+            )
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text", "save it with the UTF-8 encoding") from None
     except ValueError as error:
@@ -41,11 +51,21 @@ def _parse(path: Path) -> dict[str, Any]:
         ) from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply", "flatten the value") from None
+    return document
+
+
+def _find_nul(value: object, keys: tuple[str, ...]) -> tuple[str, ...]:
+    if isinstance(value, list):
+        value = {f"[{number}]": part for number, part in enumerate(value, 1)}
+    if isinstance(value, dict):
+        found = (_find_nul(part, (*keys, key)) for key, part in value.items())
+        return next(filter(None, found), ())
+    return keys if isinstance(value, str) and "\0" in value else ()
 
 
 def _explain(value: Any, shape: Any, keys: tuple[str, ...], error: Exception) -> ConfigError:
     """Walk down to the value at fault: msgspec's own path leaves out the names of tables."""
-    place = _dotted(keys)
+    place = f"{_dotted(keys)}: " if keys else ""
     for option in _alternatives(shape):
         is_table = isinstance(option, type) and issubclass(option, Table)
         if is_table and isinstance(value, dict):
@@ -66,11 +86,11 @@ def _explain(value: Any, shape: Any, keys: tuple[str, ...], error: Exception) ->
                 return _explain(part, part_shape, (*keys, key), part_error)
     if type(value) in (int, float) and str in _alternatives(shape):
         return ConfigError(
-            f"{place}: {value} is written as a number",
+            f"{place}{value} is written as a number",
             "put it in quotes: as a number, 7.10 and 7.1 are the same",
         )
     problem = str(error).replace("`object", "`table").replace(" | null", "")
-    return ConfigError(f"{place}: {problem}", "docs/config.md lists each key and its type")
+    return ConfigError(f"{place}{problem}", "docs/config.md lists each key and its type")
 
 
 def _alternatives(shape: Any) -> list[Any]:

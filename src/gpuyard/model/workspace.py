@@ -221,6 +221,7 @@ def _mirrors(written: str | tuple[str, ...], root: Path) -> tuple[str, ...]:
     return tuple(
         place if "://" in place else str(root / user_path(place))
         for place in ([places] if isinstance(places, str) else places)
+        if place.strip()
     )
 
 
