@@ -4,6 +4,7 @@ import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import yaml
 from conan import ConanFile
 from conan.errors import ConanInvalidConfiguration
 from conan.tools.build import cmd_args_to_string
@@ -18,7 +19,7 @@ class Monorepo(ConanFile):
     license = "MIT"
     package_type = "shared-library"
     settings = "os", "arch", "compiler", "build_type"
-    exports = "gpuyard.toml"
+    exports = "gpuyard.toml", "third_party/*/conandata.yml"
 
     @property
     def workspace(self) -> dict:
@@ -49,6 +50,21 @@ class Monorepo(ConanFile):
                 }
         return merged
 
+    def recipe_data(self, name: str) -> dict:
+        path = Path(self.recipe_folder) / "third_party" / name / "conandata.yml"
+        return (yaml.safe_load(path.read_bytes()) or {}) if path.is_file() else {}
+
+    def recipe_version(self, name: str) -> str:
+        """As gpuyard chooses it: the config's, or else by the recipe's conandata.yml."""
+        leader = self.recipe_data(name).get("version_of", name)
+        tables = self.workspace.get("third_party", {})
+        layers = [layer for each in (leader, name) for layer in self.layers(tables.get(each, {}))]
+        vendor, backend = self.selectors
+        defaults = self.recipe_data(leader).get("defaults", {})
+        versions = [defaults.get(key) for key in (vendor, backend.partition(".")[0], backend)]
+        versions += [layer.get("version") for layer in layers]
+        return next(filter(None, reversed(versions)), "[*]")
+
     def export_sources(self):
         root, exported = Path(self.recipe_folder), Path(self.export_sources_folder)
         copy(self, "LICENSE", root, exported)
@@ -59,18 +75,9 @@ class Monorepo(ConanFile):
     def requirements(self):
         packages = self.packages()
         needs = {need for package in packages.values() for need in package["needs"]}
-        vendor, backend = self.selectors
         for name in sorted(needs - packages.keys()):
-            layers = self.layers(self.workspace.get("third_party", {}).get(name, {}))
-            versions = [layer["version"] for layer in layers if "version" in layer]
-            # AMD's libraries carry the version of their toolkit.
-            is_amd = vendor == "rocm" and name.startswith(("roc", "hip"))
-            fitting = f"[~{backend.partition('-')[2]}]" if is_amd else "[*]"
-            self.requires(
-                f"{name}/{versions[-1] if versions else fitting}",
-                transitive_headers=True,
-                transitive_libs=True,
-            )
+            reference = f"{name}/{self.recipe_version(name)}"
+            self.requires(reference, transitive_headers=True, transitive_libs=True)
 
     def validate(self):
         if not all(self.selectors):
