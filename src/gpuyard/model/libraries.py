@@ -9,10 +9,11 @@ class Library(NamedTuple):
     file: str  # lib<file>.so; empty if there are only headers, or a stub
     component: str = ""  # of the vendor's toolkit; empty for a library that is an SDK of its own
     needs: tuple[str, ...] = ()  # other libraries, when they are in another SDK
+    static: bool = False  # linked statically as a rule, and never loaded at run time
 
 
 LIBRARIES = {
-    "cudart": Library("cuda", "cuda_runtime.h", "cudart", "cudart"),
+    "cudart": Library("cuda", "cuda_runtime.h", "cudart", "cudart", static=True),
     "cuda-driver": Library("cuda", "cuda.h", "", "cuda-driver"),
     "cublas": Library("cuda", "cublas_v2.h", "cublas", "cublas"),
     "cufft": Library("cuda", "cufft.h", "cufft", "cufft"),

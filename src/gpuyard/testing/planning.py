@@ -135,8 +135,9 @@ class _Planner:
         )
 
     def _named_libraries(self, names: Sequence[str]) -> dict[str, Path]:
-        # The CUDA runtime is as a rule linked statically; if not, the binaries name it.
-        stems = [LIBRARIES[name].file for name in names if name in LIBRARIES and name != "cudart"]
+        known = [LIBRARIES[name] for name in names if name in LIBRARIES]
+        # Where one of the static ones is linked dynamically after all, the binaries name it.
+        stems = [library.file for library in known if not library.static]
         for name, prefix in self._built.toolchain.sdks.items():
             if name in names and name not in LIBRARIES:
                 stems += sdk_targets.libraries(name, prefix)
