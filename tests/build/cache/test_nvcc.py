@@ -75,6 +75,27 @@ def test_a_launcher_that_fails_on_ptx_is_blamed_and_the_compiler_takes_over(user
     assert all(words in warning for words in ("launcher failed", "no cubin", "--no-cache"))
 
 
+def test_free_slots_become_threads_and_are_given_back(user, tmp_path):
+    real, calls = (
+        user.tool("sccache").rename(user.tool("sccache").with_name("real")),
+        tmp_path / "c",
+    )
+    write_script(
+        real.with_name("sccache"),
+        f"""echo "$*" >> '{calls}'; exec bash -c 'exec -a sccache "$0" "$@"' '{real}' "$@" """,
+    )
+    os.mkfifo(tmp_path / "fifo")
+    fifo = os.open(tmp_path / "fifo", os.O_RDWR | os.O_NONBLOCK)
+    env = {"MAKEFLAGS": f"--jobserver-auth=fifo:{tmp_path}/fifo"}
+    assert user.compile("k.cu", *archs(80, 90), env=env).slices == (0, 2)
+    assert "--threads" not in calls.read_text()
+    os.write(fifo, b"+++")
+    assert user.compile("k.cu", *archs(90, 80), env=env).slices == (2, 0)
+    assert "--threads 2\n" in calls.read_text()
+    assert os.read(fifo, 10) == b"+++"
+    os.close(fifo)
+
+
 def test_closing_the_cache_ends_the_compilers_that_the_server_runs(user, tmp_path):
     os.mkfifo(tmp_path / "alive")
     alive = os.open(tmp_path / "alive", os.O_RDONLY | os.O_NONBLOCK)

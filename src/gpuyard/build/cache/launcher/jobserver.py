@@ -2,6 +2,8 @@
 
 import os
 import re
+import select
+import time
 from contextlib import suppress
 
 
@@ -26,15 +28,17 @@ class Slots:
     def __len__(self) -> int:
         return len(self._tokens)
 
-    def borrow(self) -> bool:
-        """Take one more, if one is free now."""
-        if self._fifo is None:
-            return False
-        try:
-            self._tokens.append(os.read(self._fifo, 1))
-        except BlockingIOError:
-            return False
-        return True
+    def borrow(self, seconds: float = 0) -> bool:
+        """Take one more, if one is free now or within `seconds`."""
+        deadline = time.monotonic() + seconds
+        while self._fifo is not None:
+            with suppress(BlockingIOError):
+                self._tokens.append(os.read(self._fifo, 1))
+                return True
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            select.select([self._fifo], [], [], left)
+        return False
 
     def keep(self, count: int) -> None:
         """Give back all but `count`."""

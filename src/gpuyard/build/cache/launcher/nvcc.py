@@ -13,6 +13,7 @@ from gpuyard.build.cache.launcher.session import SOCKET, Session
 from gpuyard.build.cache.launcher.spawn import Outcome, environment_without, run
 
 _STARTUP_SECONDS = 5
+_SLOT_WAIT_SECONDS = 1
 _TARGET = "gpuyard-dependencies"
 _RULE = re.compile(rb"^%b:(?:.*\\\n)*.*\n" % _TARGET.encode(), re.MULTILINE)
 
@@ -32,7 +33,7 @@ def compile_through_sccache(session: Session, command: Command) -> Outcome:
     }
     with Slots() as slots:
         argv = command.argv(depfile=False)
-        outcome = run([session.sccache, *argv, *_threads(command, slots)], env)
+        outcome = run([session.sccache, *argv, *_threads(session, command, slots)], env)
     rules = fsdecode(b"".join(_RULE.findall(outcome.messages)))
     outcome.messages = _RULE.sub(b"", outcome.messages)
     if outcome.code:
@@ -68,14 +69,17 @@ def _in_this_toolkit(headers: list[str]) -> list[str]:
     ]
 
 
-def _threads(command: Command, slots: Slots) -> list[str]:
-    """Slots are held to the end, needed or not, so one is left for whoever comes next."""
+def _threads(session: Session, command: Command, slots: Slots) -> list[str]:
+    """nvcc cannot take up a slot once it runs, so it gets those that nobody wants at its start."""
     if any(re.match(r"-t$|-t=?\d|--threads", flag) for flag in command.flags):
         return []
     archs = sum("arch=compute_" in flag for flag in command.flags)
-    while len(slots) < archs and slots.borrow():
+    # A library's one long source often starts beside its short ones. One wait in vain shows that
+    # this build has other work for its slots.
+    if archs > 1 and not session.gave_up("slots") and not slots.borrow(_SLOT_WAIT_SECONDS):
+        session.give_up("slots")
+    while len(slots) < archs - 1 and slots.borrow():
         pass
-    slots.keep(len(slots) - 1)
     return ["--threads", str(1 + len(slots))] if slots else []
 
 

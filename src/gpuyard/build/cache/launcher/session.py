@@ -32,7 +32,7 @@ class Session:
             events.write(os.fsencode(f"{event} {' '.join(detail.split())}\n"))
 
     def give_up(self, service: str) -> None:
-        """Spare the other launchers of this build the wait for something that is down."""
+        """Spare the other launchers of this build a wait that was in vain."""
         with open(f"{self.folder}/{service}.down", "w"):
             pass
 
