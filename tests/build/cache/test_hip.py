@@ -6,6 +6,7 @@ import time
 import pytest
 from support.caching import ROCM, User, section, write_script
 
+from gpuyard.audit.binary import read_binary
 from gpuyard.build.cache.launcher import depfile
 
 pytestmark = pytest.mark.sdk
@@ -28,6 +29,12 @@ FILES = {
         void run(float *p) { scale<<<1, 1>>>(p); }
     """,
 }
+# From 65,280 sections on, ELF keeps their number elsewhere.
+MANY_SECTIONS = r"""
+    #ifndef __HIP_DEVICE_COMPILE__
+    asm(".macro one\n.section .s\\@\n.endm\n.rept 66000\none\n.endr\n.text");
+    #endif
+"""
 
 
 def targets(*names):
@@ -59,6 +66,48 @@ def test_no_target_is_compiled_twice_as_the_list_changes(user):
     assert slices("gfx90a:xnack-", "gfx90a:xnack+") == (0, 2)
     assert slices("gfx90a:xnack-", "gfx90a:xnack+", "gfx1030") == (2, 1)
     assert slices("gfx90a:xnack+") == (1, 0)
+
+
+def test_the_hosts_pass_is_not_repeated_when_the_list_changes(user, tmp_path):
+    clang, calls = user.toolchain.compilers["HIP"], tmp_path / "calls"
+    compiler = write_script(
+        tmp_path / "clang++", f"""echo "$*" >> '{calls}'; exec '{clang}' "$@" """
+    )
+
+    def host_passes(*names):
+        calls.write_text("")
+        flags = [*LIGHT, *targets(*names)]
+        result = user.compile("k.hip", *flags, cell=str(len(names)), compiler=compiler)
+        assert set(map(str, read_binary(result.object).archs)) == set(names)
+        return calls.read_text().count("--offload-host-only")
+
+    assert host_passes("gfx1030") == 1
+    assert host_passes("gfx1030", "gfx908") == 0
+    user.write({"k.hip": FILES["k.hip"] + "int added;\n"})
+    assert host_passes("gfx1030", "gfx908") == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        FILES["k.hip"],
+        "int nothing_for_the_device() { return 1; }",
+        FILES["k.hip"] + MANY_SECTIONS,
+    ],
+    ids=["kernels", "none", "many sections"],
+)
+def test_the_joined_object_links_to_the_bytes_of_a_plain_one(user, source):
+    user.write({"k.hip": source})
+    flags = [*LIGHT, "-fPIC", "-cuid=same", *targets("gfx1030", "gfx908")]
+    libraries = []
+    for cell, enabled in [("sliced", True), ("plain", False)]:
+        result = user.compile("k.hip", *flags, cell=cell, enabled=enabled)
+        assert not result.warnings
+        library = result.object.with_suffix(".so")
+        link = [user.toolchain.compilers["CXX"], "-shared", "-s", result.object, "-o", library]
+        subprocess.run(link, check=True)
+        libraries.append(library.read_bytes())
+    assert libraries[0] == libraries[1]
 
 
 def test_a_header_that_only_device_code_includes_is_tracked(user):

@@ -2,7 +2,7 @@
 
 import os
 
-HOST, NVCC, HIP, HIP_SLICE = "host", "nvcc", "hip", "hip-slice"
+HOST, NVCC, HIP, HIP_PART = "host", "nvcc", "hip", "hip-part"
 HIP_TARGET_FLAGS = ("--offload-arch=", "--amdgpu-target=", "--cuda-gpu-arch=")
 
 # fmt: off
@@ -56,10 +56,10 @@ class Command:
         tracking = ["-MD", "-MT", self.target, "-MF", self.depfile] if depfile else []
         return [self.compiler, *self.flags, *tracking, "-o", self.output, "-c", self.source]
 
-    def slice(self, flags: list[str], output: str) -> "Command":
-        """The same source, compiled for one HIP target to another file."""
-        files = {"-c": self.source, "-o": output, "-MF": f"{output}.d", "-MT": "slice"}
-        return Command(HIP_SLICE, self.compiler, flags, files)
+    def part(self, flags: list[str], output: str) -> "Command":
+        """The same source, compiled for one HIP target or for the host alone, to another file."""
+        files = {"-c": self.source, "-o": output, "-MF": f"{output}.d", "-MT": "part"}
+        return Command(HIP_PART, self.compiler, flags, files)
 
     @property
     def has_debug_info(self) -> bool:

@@ -1,4 +1,4 @@
-"""Compile HIP as one cached code object for each target, then bundle them for the host's pass."""
+"""Compile HIP as cached parts, one for each target and one for the host, and join them."""
 
 import hashlib
 import os
@@ -9,12 +9,14 @@ from pathlib import Path
 
 from gpuyard.build.cache.launcher import depfile
 from gpuyard.build.cache.launcher.command import HIP_TARGET_FLAGS, Command
+from gpuyard.build.cache.launcher.embed import with_fatbin
 from gpuyard.build.cache.launcher.jobserver import Slots
 from gpuyard.build.cache.launcher.objects import LauncherError, cached_compile
 from gpuyard.build.cache.launcher.session import Session
 from gpuyard.build.cache.launcher.spawn import Outcome, run
 
 _DEVICE_ONLY = ["--offload-device-only", "--no-gpu-bundle-output"]
+_HOST_ONLY = ["--offload-host-only", "-Xclang", "-fcuda-include-gpubinary", "-Xclang", os.devnull]
 _POLL_SECONDS = 0.05
 
 
@@ -33,30 +35,28 @@ def _compile(session: Session, command: Command, portable: Command, folder: Path
         return run(command.argv())
     bundler, targets = _bundler_step(plan)
     # Each pass leaves some flags to the other.
-    added = ["-Qunused-arguments", *_unit_id(portable)]
-    flags = [*_without_targets(command.flags), *added, *_DEVICE_ONLY]
+    flags = [*_without_targets(command.flags), "-Qunused-arguments", *_unit_id(portable)]
     slices = [
-        command.slice([*flags, f"--offload-arch={target}"], str(folder / f"{number}.o"))
+        command.part([*flags, *_DEVICE_ONLY, f"--offload-arch={target}"], f"{folder}/{number}.o")
         for number, target in enumerate(targets)
     ]
-    outcomes = _side_by_side(session, slices)
+    host = command.part([*flags, *_HOST_ONLY], f"{folder}/host.o")
+    # The host's pass is the shortest, so it goes last.
+    outcomes = _side_by_side(session, [*((part, "slice") for part in slices), (host, "host")])
     if failed := [outcome for outcome in outcomes if outcome.code]:
         return failed[0]
 
-    fatbin = str(folder / "fatbin")
+    fatbin = folder / "fatbin"
     inputs = [f"-input={path}" for path in [os.devnull, *(part.output for part in slices)]]
     outcomes.append(run([*bundler, *inputs, f"-output={fatbin}"]))
     if outcomes[-1].code:
         return outcomes[-1]
 
-    embed = ["--offload-host-only", "-Xclang", "-fcuda-include-gpubinary", "-Xclang", fatbin]
-    outcomes.append(run([*command.argv(), *added, *embed]))
-    if not outcomes[-1].code:
-        # clang's own depfile would lack the headers that only device code includes.
-        names = [name for part in [command, *slices] for name in depfile.read(part.depfile)]
-        depfile.write(command.depfile, command.target, names)
-    messages = b"".join(dict.fromkeys(outcome.messages for outcome in outcomes))
-    return Outcome(outcomes[-1].code, messages)
+    Path(command.output).write_bytes(with_fatbin(Path(host.output), fatbin))
+    # clang's own depfile would lack the headers that only device code includes.
+    names = [name for part in [host, *slices] for name in depfile.read(part.depfile)]
+    depfile.write(command.depfile, command.target, names)
+    return Outcome(0, b"".join(dict.fromkeys(outcome.messages for outcome in outcomes)))
 
 
 def _bundler_step(plan: Outcome) -> tuple[list[str], list[str]]:
@@ -83,18 +83,18 @@ def _without_targets(flags: list[str]) -> list[str]:
     return [flag for flag in flags if not flag.startswith(HIP_TARGET_FLAGS)]
 
 
-def _side_by_side(session: Session, slices: list[Command]) -> list[Outcome]:
+def _side_by_side(session: Session, parts: list[tuple[Command, str]]) -> list[Outcome]:
     """Run as many at once as there are slots, taking up any that come free. Stops at a failure."""
-    waiting = slices[::-1]
+    waiting = parts[::-1]
     started: list[Future[Outcome]] = []
-    with Slots() as slots, ThreadPoolExecutor(len(slices)) as pool:
+    with Slots() as slots, ThreadPoolExecutor(len(parts)) as pool:
         while True:
             running = [future for future in started if not future.done()]
             if any(f.exception() or f.result().code for f in started if f not in running):
                 waiting.clear()
             slots.keep(len(running) + len(waiting) - 1)
             if waiting and (len(running) <= len(slots) or slots.borrow()):
-                started.append(pool.submit(cached_compile, session, waiting.pop(), "slice"))
+                started.append(pool.submit(cached_compile, session, *waiting.pop()))
             elif running:
                 wait(running, _POLL_SECONDS if waiting else None, FIRST_COMPLETED)
             else:

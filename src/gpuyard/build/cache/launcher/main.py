@@ -5,7 +5,7 @@ import sys
 import time
 
 from gpuyard.build.cache.launcher import objects
-from gpuyard.build.cache.launcher.command import HIP, HIP_SLICE, NVCC, Command, parse
+from gpuyard.build.cache.launcher.command import HIP, HIP_PART, NVCC, Command, parse
 from gpuyard.build.cache.launcher.places import Places, open_home_alias
 from gpuyard.build.cache.launcher.session import GUARD, SIGNATURE, Session, current_session
 from gpuyard.build.cache.launcher.spawn import Outcome, run
@@ -56,7 +56,7 @@ def on_miss(session: Session, job: objects.Job) -> int:
         from gpuyard.build.cache.launcher.hip import compile_sliced
 
         outcome = compile_sliced(session, command, places.to_look_up(original))
-    elif command.kind == HIP_SLICE:
+    elif command.kind == HIP_PART:
         # Newer clang drivers keep -MD from device passes, so the front end is asked itself.
         asked = ["-dependency-file", command.depfile, "-MT", command.target, "-sys-header-deps"]
         tracking = [word for flag in asked for word in ("-Xclang", flag)]
