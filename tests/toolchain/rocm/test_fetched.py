@@ -144,6 +144,13 @@ def test_hipcc_takes_the_old_target_flag_over_the_cells_targets(prefix, repo):
     assert set(re.findall(r'"-target-cpu" "(gfx\w+)"', plan)) == {"gfx906"}
 
 
+def test_hipcc_adds_the_flags_of_its_variable(prefix, repo):
+    env = environment(describe(prefix)) | {"HIPCC_COMPILE_FLAGS_APPEND": "-DA=* --cuda-host-only"}
+    plan = run("hipcc", "-###", "-c", "kernel.cpp", env=env, cwd=repo.write(SOURCES))
+    assert '"A=*"' in plan
+    assert "-fcuda-is-device" not in plan
+
+
 def test_the_compiler_ignores_a_decoy_even_without_the_toolchains_environment(prefix, repo, decoy):
     source = repo.write(SOURCES) / "kernel.cpp"
     env = {name: value for name, value in os.environ.items() if name != "CPATH"}

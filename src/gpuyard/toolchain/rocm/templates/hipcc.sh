@@ -45,7 +45,8 @@ for argument; do
     previous=$argument
 done
 
-set -- --end-no-unused-arguments "$@"
+set -f # the variable is split into words, but holds no patterns
+set -- ${HIPCC_COMPILE_FLAGS_APPEND-} --end-no-unused-arguments "$@"
 if [ -z "$targets" ] && [ -n "${HCC_AMDGPU_TARGET-}" ]; then
     set -- "--offload-arch=$HCC_AMDGPU_TARGET" "$@"
 fi
