@@ -35,6 +35,22 @@ def test_the_pinned_toolkit_wins_and_every_spelling_reaches_the_binary(repo, cli
     assert artifact["archs"] == ["compute_80", "sm_90a", "sm_100f"]
 
 
+def test_a_library_that_is_not_pinned_is_not_taken_from_the_machine(repo, cli, tmp_path):
+    other = tmp_path / "other"
+    (other / "lib").mkdir(parents=True)
+    (other / "lib/libnvjpeg.so").touch()
+    cmake = (
+        'find_package(CUDAToolkit)\nif(TARGET CUDA::nvjpeg)\nmessage(FATAL_ERROR "has it")\nendif()'
+    )
+    repo.write({"gpuyard.toml": "[package.a]", **library("a", cmake=cmake)})
+    env = {"CMAKE_LIBRARY_PATH": other / "lib"}
+    cli("build", "cuda-13.2", "--archs=90", env=env)
+
+    own = f'[[sdk]]\nname = "jpeg"\nversion = "1"\npath = "{other}"'
+    repo.write({"gpuyard.toml": f'[package.a]\nlibs = ["jpeg"]\n{own}'})
+    assert "has it" in cli("build", "cuda-13.2", "--archs=90", code=5).stderr
+
+
 def test_the_audit_fails_a_missing_architecture_and_reports_an_extra_one(repo, cli):
     forced = 'set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real" CACHE STRING "" FORCE)'
     repo.write(

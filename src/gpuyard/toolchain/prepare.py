@@ -53,12 +53,24 @@ def toolchain_at(workspace: Workspace, cell: Cell, prefixes: Mapping[str, Path])
         if not library.component:
             sdks[name] = toolchain.root
     folders = [folder for prefix in sdks.values() for folder in sdk_targets.library_dirs(prefix)]
-    return replace(
+    toolchain = replace(
         toolchain,
         sdks=sdks,
         prefixes=tuple(dict.fromkeys([*toolchain.prefixes, *sdks.values()])),
         library_dirs=tuple(dict.fromkeys([*toolchain.library_dirs, *folders])),
     )
+    return replace(toolchain, cmake={**toolchain.cmake, **_ended_searches(toolchain)})
+
+
+def _ended_searches(toolchain: Toolchain) -> dict[str, str]:
+    """A library that no SDK holds is not to come from another toolkit on the machine.
+
+    CMake does not search for a variable that is set but empty. That is also most of its time.
+    """
+    folders = [prefix / name for prefix in toolchain.prefixes for name in ("lib", "lib64")]
+    files = (file for folder in {*folders, *toolchain.library_dirs} for file in folder.glob("lib*"))
+    held = {file.name.partition(".")[0].lower() for file in files}
+    return {variable: "" for variable, name in toolchain.searches.items() if name not in held}
 
 
 def _check_path(path: Path, way_out: str) -> None:

@@ -31,6 +31,8 @@ class Toolchain:
     unset: tuple[str, ...] = ()
     # Globs that give away another toolkit's folder in a search path such as CPATH.
     markers: tuple[str, ...] = ()
+    # Cache variables that CMake fills by searching the machine, with the library that each is for.
+    searches: Mapping[str, str] = field(default_factory=dict)
     bin_dirs: tuple[Path, ...] = ()
     # Searched by find_package.
     prefixes: tuple[Path, ...] = ()

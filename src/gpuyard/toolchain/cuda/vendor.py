@@ -10,6 +10,7 @@ from gpuyard.model.rows import Row, Sdk
 from gpuyard.store.request import PrefixRequest
 from gpuyard.toolchain.cuda import checks
 from gpuyard.toolchain.cuda.layout import LAYOUT
+from gpuyard.toolchain.cuda.searches import SEARCHES
 from gpuyard.toolchain.host import find_host_compiler
 from gpuyard.toolchain.protocol import Toolchain
 
@@ -73,6 +74,7 @@ def toolchain(cell: Cell, root: Path | None) -> Toolchain:
         },
         unset=_LEAKS,
         markers=("cuda_runtime.h", "libcudart.so*"),
+        searches={} if backend.root else SEARCHES,
         bin_dirs=(root / "bin",),
         prefixes=(root,),
         library_dirs=(root / "lib64",),
