@@ -13,7 +13,8 @@ from gpuyard.build.cache.launcher.session import SOCKET, Session
 from gpuyard.build.cache.launcher.spawn import Outcome, environment_without, run
 
 _STARTUP_SECONDS = 5
-_SLOT_WAIT_SECONDS = 1
+_SLOT_WAIT_SECONDS = 2
+_LONG_SOURCE_BYTES = 32 << 10
 _TARGET = "gpuyard-dependencies"
 _RULE = re.compile(rb"^%b:(?:.*\\\n)*.*\n" % _TARGET.encode(), re.MULTILINE)
 
@@ -76,7 +77,8 @@ def _threads(session: Session, command: Command, slots: Slots) -> list[str]:
     archs = sum("arch=compute_" in flag for flag in command.flags)
     # A library's one long source often starts beside its short ones. One wait in vain shows that
     # this build has other work for its slots.
-    if archs > 1 and not session.gave_up("slots") and not slots.borrow(_SLOT_WAIT_SECONDS):
+    worth_waiting = archs > 1 and Path(command.source).stat().st_size > _LONG_SOURCE_BYTES
+    if worth_waiting and not session.gave_up("slots") and not slots.borrow(_SLOT_WAIT_SECONDS):
         session.give_up("slots")
     while len(slots) < archs - 1 and slots.borrow():
         pass
