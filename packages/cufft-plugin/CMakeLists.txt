@@ -6,7 +6,8 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 find_package(CUDAToolkit REQUIRED)
 
-add_library(cufft-plugin SHARED src/api.cpp src/layout.cpp src/loader.cpp src/plan.cpp src/scale.cu)
+# Ninja starts sources in the order of their listing, so the slow kernels come first.
+add_library(cufft-plugin SHARED src/scale.cu src/api.cpp src/layout.cpp src/loader.cpp src/plan.cpp)
 target_sources(cufft-plugin PUBLIC FILE_SET HEADERS BASE_DIRS include FILES include/cufft_plugin.h)
 target_compile_features(cufft-plugin PRIVATE cxx_std_17 cuda_std_17)
 # cuFFT gives its headers alone: the library is loaded at run time.
