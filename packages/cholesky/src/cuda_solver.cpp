@@ -32,6 +32,7 @@ struct Potrf<double> {
 
 void check(cudaError_t result, const std::string& step) {
   if (result == cudaSuccess) return;
+  cudaGetLastError();  // Or the next kernel launch would report it again.
   throw Error(CHOLESKY_DEVICE_ERROR, step + " failed: " + cudaGetErrorString(result));
 }
 

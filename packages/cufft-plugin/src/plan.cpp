@@ -31,6 +31,7 @@ void check(cufftResult result, const std::string& call) {
 
 void check(cudaError_t result, const std::string& step) {
   if (result == cudaSuccess) return;
+  cudaGetLastError();  // Or the next kernel launch would report it again.
   throw Error(CUFFT_PLUGIN_DEVICE_ERROR, step + " failed: " + cudaGetErrorString(result));
 }
 

@@ -20,6 +20,7 @@ constexpr RandType kTypes[] = {RAND_CONSTANT(RNG_PSEUDO_PHILOX4_32_10),
 
 void check(GpuError result, const std::string& step) {
   if (result == GPU(Success)) return;
+  (void)GPU(GetLastError)();  // Or the next kernel launch would report it again.
   throw Error(RNG_DEVICE_ERROR, step + " failed: " + GPU(GetErrorString)(result));
 }
 

@@ -1,6 +1,6 @@
 """Raw Philox, bit for bit: published answers, then the CPU reference, then the backend's own."""
 
-from ctypes import c_size_t, c_uint64
+from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
 from functools import partial
 
 import numpy as np
@@ -94,6 +94,17 @@ def test_every_offset_and_count_within_a_block_gives_a_slice(draw, reference):
     for offset in range(6):
         for count in range(6):
             assert draw((9, 2, offset), count).tolist() == whole[offset : offset + count]
+
+
+@pytest.mark.vendor("cuda")
+def test_a_failed_call_does_not_fail_the_next(library, gpu, draw):
+    generator, unmapped = c_void_p(), c_void_p(256)
+    assert library.rng_generator_create(0, c_uint64(1), c_uint64(0), byref(generator)) == 0
+    # A single normal number is copied to its place, and the runtime refuses that address.
+    assert library.rng_normal_f32(generator, unmapped, c_size_t(1), c_float(0), c_float(1), None)
+    assert b"copying" in library.rng_last_error()
+    library.rng_generator_destroy(generator)
+    assert draw((0, 0, 0), 4).tolist() == PUBLISHED[0][2]
 
 
 def test_a_draw_past_the_last_offset_is_refused(library):
