@@ -112,6 +112,14 @@ def test_a_cubin_that_claims_a_huge_size_is_listed_without_being_unpacked(read):
     assert (str(image.arch), image.toolkit) == ("sm_90", None)
 
 
+def test_a_folder_of_windows_binaries_is_refused_not_found_empty(tmp_path):
+    (tmp_path / "kernels.DLL").write_bytes(b"MZ" + bytes(100))
+    with pytest.raises(AuditError, match="Windows"):
+        read_contents(tmp_path)
+    (tmp_path / "libkernels.so").write_bytes(LIBRARY)
+    assert len(read_contents(tmp_path)) == 1
+
+
 def test_pipes_and_missing_files_are_refused_without_waiting(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(AuditError, match="not a regular file"):

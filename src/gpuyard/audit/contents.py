@@ -35,7 +35,12 @@ def read_contents(path: Path) -> list[Binary]:
 
 def _read_folder(root: Path) -> Iterator[Binary]:
     seen = set()
-    for path in _walk(root):
+    paths = _walk(root)
+    # Passing over them would report a folder full of kernels as having none.
+    dlls = [path for path in paths if path.suffix.lower() == ".dll"]
+    if dlls and not any(path.is_file() and is_binary(path) for path in paths):
+        raise AuditError(f"{dlls[0]}: Windows binaries cannot be read", "audit the Linux build")
+    for path in paths:
         if path.is_file() and (target := path.resolve()) not in seen:
             seen.add(target)
             if is_binary(path):
