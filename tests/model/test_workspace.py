@@ -204,6 +204,11 @@ def test_a_lock_of_another_format_is_refused_as_such(repo, text, message):
         load(repo, "")
 
 
+def test_a_misspelt_mirror_kind_is_refused_before_any_download(repo):
+    with pytest.raises(ConfigError, match="pipy"):
+        load(repo, '[mirrors]\npipy = "http://a"')
+
+
 def test_an_empty_mirror_is_none(repo):
     assert load(repo, '[mirrors]\npypi = ""\nconda = [" "]').config.mirrors == {
         "pypi": (),

@@ -10,7 +10,6 @@ from support.file_server import request_for
 from gpuyard.errors import ConfigError, FetchError
 from gpuyard.model.rows import RegistryFile, Row
 from gpuyard.store import registries, settings
-from gpuyard.store.addresses import mirror_addresses
 from gpuyard.store.store import Store
 
 BODY = archive("zip", {"file": b"text"})
@@ -96,11 +95,6 @@ def test_mirrors_come_before_pip_and_pip_before_the_default(tmp_path, monkeypatc
     monkeypatch.setenv("GPUYARD_MIRROR_PYPI", "http://e, /my folder http://f")
     listed = ["http://e", "/my folder", "http://f", "http://g"]
     assert registries.pypi_indexes({"pypi": "http://g"}) == listed
-
-
-def test_a_misspelt_mirror_kind_is_refused():
-    with pytest.raises(ConfigError, match="pipy"):
-        mirror_addresses("pypi", {"pipy": "http://a"})
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from gpuyard.errors import ConfigError, GpuyardError, choices_hint
 from gpuyard.model.archs import GRAMMARS, VENDORS
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import split_backend_name
-from gpuyard.model.config import Config, PackageExtras
+from gpuyard.model.config import MIRROR_KINDS, Config, PackageExtras
 from gpuyard.model.libraries import LIBRARIES
 from gpuyard.model.packages import dependency_order
 
@@ -35,6 +35,8 @@ def catalog_backends(catalog: Catalog) -> list[str]:
 
 
 def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> None:
+    for kind in config.mirrors:
+        require("[mirrors] key", kind, MIRROR_KINDS)
     backends = catalog_backends(catalog)
     for name, backend in config.backend.items():
         if not (backend.root and split_backend_name(name)):

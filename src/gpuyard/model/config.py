@@ -12,6 +12,7 @@ from gpuyard.model.tomlfile import Table
 
 FILE_NAME = "gpuyard.toml"
 LOCK_NAME = "gpuyard.lock"
+MIRROR_KINDS = ("archives", "pypi", "conda", "debian", "debian-snapshot")
 
 Options = dict[str, str | bool | int]
 

@@ -6,10 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from gpuyard.errors import ConfigError, choices_hint
 from gpuyard.model.paths import user_path
-
-MIRROR_KINDS = ("archives", "pypi", "conda", "debian", "debian-snapshot")
 
 _HOST = re.compile(r"(\[[^]@]*\]|[^@:/?#]*)(:\d+)?([/?#]|$)")
 _LOGIN = re.compile(r"^.*@(?=[^@/?#]+/)|^.*@", re.DOTALL)
@@ -20,9 +17,6 @@ _SEPARATOR = re.compile(r"[\s,]+(?=[A-Za-z]+://|/|~/)")
 
 def mirror_addresses(kind: str, mirrors: Mapping[str, str | Sequence[str]]) -> list[str]:
     """GPUYARD_MIRROR_<KIND>'s, then those of [mirrors]."""
-    for key in mirrors:
-        if key not in MIRROR_KINDS:
-            raise ConfigError(f'[mirrors] has no key "{key}"', choices_hint(key, MIRROR_KINDS))
     variable = os.environ.get(f"GPUYARD_MIRROR_{kind.upper().replace('-', '_')}", "")
     written = mirrors.get(kind, ())
     listed = [*_SEPARATOR.split(variable), *([written] if isinstance(written, str) else written)]
