@@ -41,6 +41,8 @@ def test_cmakes_lines_are_understood(line, kind):
         "hipcc",
         f"hipcc {TARGET} -fgpu-rdc",
         f"hipcc {TARGET} -foffload-lto",
+        f"hipcc {TARGET} -fembed-bitcode",
+        f"hipcc {TARGET} -fstack-usage",
         f"hipcc {TARGET} -Xarch_gfx90a -O1",
         "clang++ -x hip --offload-arch=native",
     ],

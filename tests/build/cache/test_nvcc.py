@@ -1,6 +1,7 @@
 import os
 import select
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -110,7 +111,7 @@ def test_closing_the_cache_ends_the_compilers_that_the_server_runs(user, tmp_pat
         )
         assert select.select([alive], [], [], 60)[0]
         assert os.read(alive, 100) == b"the launcher's\n"
-        os.killpg(launcher.pid, 2)
+        os.killpg(launcher.pid, signal.SIGTERM)  # a background job would ignore SIGINT
         assert launcher.wait() != 0
     assert select.select([alive], [], [], 20)[0]
     assert os.read(alive, 100) == b""

@@ -12,6 +12,7 @@ _UNTRACKED = (
     "-MMD", "-MJ", "-Wp,-M", "-Winvalid-pch", "-include-pch", "-fmodule", "-fdeps-",
     "--coverage", "-fprofile", "-fauto-profile", "-ftest-coverage", "-gsplit-dwarf",
     "-save-temps", "--save-temps", "-keep", "--keep", "-ftime-trace", "-fsave-optimization-record",
+    "-fstack-usage", "-fcallgraph-info",
 )
 # These ask for something other than finished device code inside a host object.
 _NOT_SLICED = {
@@ -27,6 +28,7 @@ _NOT_SLICED = {
         "--offload-new-driver", "--offload-device-only", "--offload-host-only",
         "--cuda-device-only", "--cuda-host-only", "--no-offload-arch", "--no-cuda-gpu-arch",
         "-Xarch_gfx", "-Xoffload", "-mlink-", "--hip-device-lib=", "-fsanitize",
+        "-fembed-bitcode",
     ),
 }
 # Each adds flags that the command line does not show.
