@@ -69,7 +69,7 @@ def _ended_searches(toolchain: Toolchain) -> dict[str, str]:
     """
     folders = [prefix / name for prefix in toolchain.prefixes for name in ("lib", "lib64")]
     files = (file for folder in {*folders, *toolchain.library_dirs} for file in folder.glob("lib*"))
-    held = {file.name.partition(".")[0].lower() for file in files}
+    held = {file.stem.lower() for file in files if file.suffix in (".so", ".a")}
     return {variable: "" for variable, name in toolchain.searches.items() if name not in held}
 
 

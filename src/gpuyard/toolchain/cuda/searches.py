@@ -8,9 +8,12 @@ _LIBRARIES = (
     *(f"npp{part}" for part in _NPP),
 )
 
-# The cache variable of each, and its file's name in lower case, up to the first dot.
-SEARCHES = {
-    f"CUDA_{name}{kind}_LIBRARY": f"lib{name}{kind}".lower()
-    for name in _LIBRARIES
-    for kind in ("", "_static")
+_FILES = {f"{name}{kind}": f"{name}{kind}" for name in _LIBRARIES for kind in ("", "_static")} | {
+    "cufft_static_nocallback": "cufft_static_nocallback",
+    "nvptxcompiler_static": "nvptxcompiler_static",
+    "nvrtc_builtins": "nvrtc-builtins",
+    "nvrtc_builtins_static": "nvrtc-builtins_static",
 }
+
+# The cache variable of each, and its file's name in lower case, without .so or .a.
+SEARCHES = {f"CUDA_{name}_LIBRARY": f"lib{file}".lower() for name, file in _FILES.items()}
