@@ -11,6 +11,7 @@ from gpuyard.model.workspace import load_workspace
 
 _BACKEND = "cuda-13.2"
 _RUNS = 3
+_TUNING = {"CMAKE_CUDA_FLAGS": "--threads=0"}
 
 
 def measure(scratch: Scratch, runs: int | None) -> Series:
@@ -36,7 +37,7 @@ def measure(scratch: Scratch, runs: int | None) -> Series:
 
     def by_hand() -> dict[str, Sample]:
         peers.append(ByHand.with_toolchain(scratch, "by-hand", original, _BACKEND))
-        sample = peers[-1].build(source)
+        sample = peers[-1].build(source, _TUNING)
         audit(peers[-1].prefix)
         return {"CMake and Ninja": sample}
 
@@ -44,5 +45,5 @@ def measure(scratch: Scratch, runs: int | None) -> Series:
     series |= interleave([gpuyard, by_hand], runs or _RUNS)
     # A later turn may have emptied the toolchain's folder, so both build once more.
     scratch.task(scratch.folder / "checkout", "build", _BACKEND)
-    peers[-1].build(source)
+    peers[-1].build(source, _TUNING)
     return series | idle_build(scratch, scratch.folder / "checkout", _BACKEND, peers[-1], runs)
