@@ -113,11 +113,13 @@ class _CellBuild:
     def _provide(self) -> None:
         from gpuyard.build.conan.provide import provide_recipes
 
-        self._third_party = provide_recipes(self._context, self._recipes)
+        with self._context.runner.step():
+            self._third_party = provide_recipes(self._context, self._recipes)
         self._signatures.clear()
 
     def _build(self, build: PackageBuild) -> None:
-        build.run()
+        with self._context.runner.step():
+            build.run()
         self._signatures.clear()  # it may have installed what others read
 
     def serve_editors(self) -> None:

@@ -25,6 +25,7 @@ class JobServer:
         os.mkfifo(fifo, 0o600)
         self._tokens = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
         os.write(self._tokens, b"+" * jobs)
+        self._next_in_line = threading.Lock()
         # GNU Make before 4.4 stops at a FIFO jobserver. After "--", only Ninja sees it.
         self.env = {"MAKEFLAGS": f"-- --jobserver-auth=fifo:{fifo}"}
 
@@ -32,12 +33,13 @@ class JobServer:
     def slot(self, stopping: threading.Event) -> Iterator[None]:
         """Held for a command: the protocol lets each client run one job without asking."""
         token = b""
-        while not token:
-            if stopping.is_set():
-                raise Stopped
-            select.select([self._tokens], [], [], _POLL_SECONDS)
-            with suppress(BlockingIOError):  # another client was quicker
-                token = os.read(self._tokens, 1)
+        with self._next_in_line:  # or whoever gives a slot back would at once take it again
+            while not token:
+                if stopping.is_set():
+                    raise Stopped
+                select.select([self._tokens], [], [], _POLL_SECONDS)
+                with suppress(BlockingIOError):  # another client was quicker
+                    token = os.read(self._tokens, 1)
         try:
             yield
         finally:

@@ -7,6 +7,8 @@ from pathlib import Path
 from gpuyard.build.process import Span
 from gpuyard.toolchain.programs import ninja_program
 
+_MOST_TARGETS = 500  # they go on one command line
+
 
 def _ask(build_folder: Path, *arguments: str) -> str:
     command = [str(ninja_program()), *arguments]
@@ -26,10 +28,20 @@ def opened_files(build_folder: Path) -> dict[str, list[str]]:
 
 def input_files(build_folder: Path) -> set[str]:
     """Sources, headers, objects and libraries, as absolute paths."""
-    declared = _ask(build_folder, "-t", "inputs", "-0", "-E", "all").split("\0")
-    paths = {*declared, *(path for files in opened_files(build_folder).values() for path in files)}
+    opened = (path for files in opened_files(build_folder).values() for path in files)
+    paths = {*_declared_inputs(build_folder), *opened}
     paths -= {"", "."}  # CMake names the build folder itself as a placeholder
     return {path if path[0] == "/" else f"{build_folder}/{path}" for path in paths}
+
+
+def device_objects(build_folder: Path) -> list[str]:
+    """The objects of the default target that come from CUDA or HIP sources."""
+    objects = [path for path in _declared_inputs(build_folder) if "CMakeFiles/" in path]
+    return [path for path in objects if path.endswith((".cu.o", ".hip.o"))][:_MOST_TARGETS]
+
+
+def _declared_inputs(build_folder: Path) -> list[str]:
+    return _ask(build_folder, "-t", "inputs", "-0", "-E", "all").split("\0")
 
 
 def has_work(build_folder: Path) -> bool:

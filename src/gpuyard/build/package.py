@@ -73,10 +73,13 @@ class PackageBuild:
         if is_new:
             self._configure(log)
 
-        step = f"compiling {name}"
-        output = context.run(step, [ninja_program(), "-C", self.folder], log=log)
-        run = next(span for span in reversed(context.runner.spans) if span.name.endswith(step))
-        context.runner.spans += ninja.command_spans(self.folder, run)
+        output = ""
+        # Ninja keeps its slot until it ends, so the last package's kernels would start last, and
+        # run alone. Between two runs, a waiting package gets to start its own.
+        is_worth_it = is_new and context.toolchain.language and context.runner.is_crowded
+        if is_worth_it and (kernels := ninja.device_objects(self.folder)):
+            output += self._ninja(f"compiling the kernels of {name}", kernels, log)
+        output += self._ninja(f"compiling {name}", [], log)
         if _WARNING.search(output):
             context.reporter.warn(f"{name} compiled with warnings: see {log}")
 
@@ -87,6 +90,15 @@ class PackageBuild:
         seconds = self.stamp.seconds if self.stamp and idle else time.monotonic() - started
         self.stamp = self._take_stamp(installed, seconds)
         write_stamp(self.folder / _STAMP, self.stamp)
+
+    def _ninja(self, step: str, targets: list[str], log: Path) -> str:
+        from gpuyard.build import ninja
+
+        spans = self._context.runner.spans
+        output = self._context.run(step, [ninja_program(), "-C", self.folder, *targets], log=log)
+        run = next(span for span in reversed(spans) if span.name.endswith(step))
+        spans += ninja.command_spans(self.folder, run)
+        return output
 
     def _start_over_if_ninja_would_miss_a_change(self) -> None:
         """Ninja sees only other commands and newer files. Without its log, it runs everything."""

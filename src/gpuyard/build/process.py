@@ -6,8 +6,8 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,6 +45,23 @@ class Runner:
         self._stopping = threading.Event()
         self._server: JobServer | None = None
         self._running: set[int] = set()
+        self._steps = 0
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """Around a series of commands."""
+        with self._lock:
+            self._steps += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._steps -= 1
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether more steps are under way than can run."""
+        return self._steps > self._limit.jobs
 
     def run(
         self, step: str, argv: Sequence[str | Path], *, env: Mapping[str, str], log: Path, cwd: Path
