@@ -13,7 +13,7 @@ from gpuyard.model.workspace import load_workspace
 from gpuyard.store.registries import pypi_indexes
 
 _BACKEND = "cuda-13.2"
-_RUNS = 3
+_RUNS = 7
 _INSTALLERS = {
     "uv": [str(BIN / "uv"), "pip", "install", "--no-config", "--python", sys.executable],
     "pip": [sys.executable, "-m", "pip", "install", "--no-cache-dir", "--no-compile"],

@@ -10,7 +10,7 @@ from benchmarks.timing import interleave, require
 from gpuyard.model.workspace import load_workspace
 
 _BACKEND = "cuda-13.2"
-_RUNS = 3
+_RUNS = 7
 _TUNING = {"CMAKE_CUDA_FLAGS": "--threads=0"}
 
 

@@ -18,7 +18,7 @@ from benchmarks.timing import interleave, require
 from gpuyard.model.archs import parse_arch
 
 _VERSION = "5.7.1"
-_RUNS = 1
+_RUNS = 3
 
 
 @dataclass(frozen=True)
