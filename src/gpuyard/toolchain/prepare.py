@@ -67,6 +67,8 @@ def _ended_searches(toolchain: Toolchain) -> dict[str, str]:
 
     CMake does not search for a variable that is set but empty. That is also most of its time.
     """
+    if not toolchain.searches:
+        return {}
     folders = [prefix / name for prefix in toolchain.prefixes for name in ("lib", "lib64")]
     files = (file for folder in {*folders, *toolchain.library_dirs} for file in folder.glob("lib*"))
     held = {file.stem.lower() for file in files if file.suffix in (".so", ".a")}
