@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from invoke import Parser
 
-from gpuyard.model.ci import SETTINGS_FILE, read_ci_settings
+from gpuyard.ci.config import SETTINGS_FILE, read_ci_settings
 from gpuyard.model.workspace import load_workspace
 from gpuyard.tasks import namespace
 

@@ -9,8 +9,8 @@ import tempfile
 import venv
 from pathlib import Path
 
+from gpuyard.cli.terminal import TerminalReporter
 from gpuyard.errors import GpuyardError
-from gpuyard.frontend.terminal import TerminalReporter
 from gpuyard.model.catalog import read_rows
 from gpuyard.model.checks import require
 from gpuyard.model.workspace import gpuyard_home

@@ -6,14 +6,14 @@ from collections import defaultdict
 from pathlib import Path
 
 from gpuyard.errors import GpuyardError
+from gpuyard.lock.indexes import open_indexes
+from gpuyard.lock.lockfile import write_rows
+from gpuyard.lock.pinning import pin_rows
+from gpuyard.lock.source import Source
 from gpuyard.model.catalog import BUILT_IN, read_rows
 from gpuyard.model.checks import require
 from gpuyard.model.rows import Row
 from gpuyard.model.tomlfile import Table, read_toml
-from gpuyard.store.lock.indexes import open_indexes
-from gpuyard.store.lock.lockfile import write_rows
-from gpuyard.store.lock.pinning import pin_rows
-from gpuyard.store.lock.source import Source
 
 SOURCES = Path(__file__).with_name("catalog.toml")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from benchmarks.results import Sample, Series
 from benchmarks.scratch import BIN, Scratch
 from benchmarks.timing import interleave, require, timed
-from gpuyard.build.downloads import named_downloads
+from gpuyard.builder.downloads import named_downloads
 from gpuyard.model.workspace import load_workspace
-from gpuyard.store.registries import pypi_indexes
+from gpuyard.store.download.registries import pypi_indexes
 
 _BACKEND = "cuda-13.2"
 _RUNS = 7

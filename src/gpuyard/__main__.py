@@ -10,7 +10,7 @@ def main() -> None:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         print(output, end="")
     else:
-        from gpuyard.tasks.program import program
+        from gpuyard.cli.program import program
 
         program.run()
 
@@ -21,7 +21,7 @@ def _idle_build(arguments: list[str]) -> str | None:
         case ["build", backends] | ["build", backends, "--json"]:
             from pathlib import Path
 
-            from gpuyard.build.receipt import Receipt
+            from gpuyard.builder.receipt import Receipt
 
             with suppress(OSError):  # the task will report it
                 return Receipt(Path.cwd(), backends).output(json="--json" in arguments)

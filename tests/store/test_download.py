@@ -12,8 +12,8 @@ from support.archives import archive, sha256
 from support.file_server import FileServer, request_for, stored
 
 from gpuyard.errors import FetchError
-from gpuyard.store import network
-from gpuyard.store.addresses import redacted
+from gpuyard.store.download import network
+from gpuyard.store.download.addresses import redacted
 from gpuyard.store.store import Store
 
 MB = 1_000_000

@@ -9,7 +9,7 @@ from support.file_server import request_for
 
 from gpuyard.errors import ConfigError, FetchError
 from gpuyard.model.rows import RegistryFile, Row
-from gpuyard.store import registries, settings
+from gpuyard.store.download import registries, settings
 from gpuyard.store.store import Store
 
 BODY = archive("zip", {"file": b"text"})

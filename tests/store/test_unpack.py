@@ -15,7 +15,7 @@ from support.file_server import stored
 
 from gpuyard.errors import FetchError
 from gpuyard.model.rows import Row
-from gpuyard.store import unpack as unpacking
+from gpuyard.store.unpack import extract as unpacking
 
 SDK = {
     "top/bin/tool": Program(b"#!/bin/sh\n"),

@@ -10,7 +10,7 @@ import tarfile
 import zipfile
 from dataclasses import dataclass
 
-from gpuyard.store.formats import zstd
+from gpuyard.store.unpack.formats import zstd
 
 COMPRESSORS = {
     "tar": bytes,

@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuyard.build.cache.compiler_cache import CacheStats, open_cache
-from gpuyard.build.cache.tools import tool_requests
-from gpuyard.model.events import Reporter
+from gpuyard.cache.compiler_cache import CacheStats, open_cache
+from gpuyard.cache.tools import tool_requests
+from gpuyard.events import Reporter
 from gpuyard.model.workspace import gpuyard_home, load_workspace
 from gpuyard.store.store import Store
 from gpuyard.toolchain.files import environment

@@ -8,9 +8,10 @@ from urllib.parse import unquote
 import pytest
 from support.archives import archive, sha256
 
-from gpuyard.model.events import Reporter
+from gpuyard.events import Reporter
 from gpuyard.model.rows import Row, Sdk
-from gpuyard.store import download, network
+from gpuyard.store.download import network
+from gpuyard.store.download import transfer as download
 from gpuyard.store.request import PrefixRequest
 from gpuyard.store.store import Store
 

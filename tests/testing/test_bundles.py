@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support.plans import Run, make_bundle, shell_test
 
 from gpuyard.errors import RunError
-from gpuyard.frontend.bundle_entry import is_intact
-from gpuyard.testing.bundles.unpacking import unpack
+from gpuyard.testing.runner.bundle_entry import is_intact
 from gpuyard.testing.runner.plan import moved
+from gpuyard.testing.runner.unpacking import unpack
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import sys
 import pytest
 from support.gpus import fake_gpus
 
-from gpuyard.testing.devices import survey
-from gpuyard.testing.drivers import rocm
-from gpuyard.testing.drivers.protocol import NoDevice
+from gpuyard.testing.runner.devices import survey
+from gpuyard.testing.runner.drivers import NoDevice
+from gpuyard.vendors.rocm import devices as rocm
 
 SHOW = """
 from gpuyard.testing.devices import survey

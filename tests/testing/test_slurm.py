@@ -5,7 +5,7 @@ import pytest
 from support.plans import make_bundle, shell_test
 
 from gpuyard.errors import RunError
-from gpuyard.model.events import Reporter
+from gpuyard.events import Reporter
 from gpuyard.testing import slurm
 
 SBATCH = """

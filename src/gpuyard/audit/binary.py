@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gpuyard.audit import archive, elf, fatbin, offload
-from gpuyard.audit.elf import Elf, Linkage
 from gpuyard.audit.findings import FatBinaries, Findings
 from gpuyard.audit.image import Image
-from gpuyard.audit.span import Span
+from gpuyard.elf import archive
+from gpuyard.elf import reader as elf
+from gpuyard.elf.reader import Elf, Linkage
+from gpuyard.elf.span import Span
 from gpuyard.errors import AuditError
 from gpuyard.model.archs import Arch, sort_archs
+from gpuyard.vendors.cuda import binary as fatbin
+from gpuyard.vendors.rocm import binary as offload
 
 
 class Format(Protocol):

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from gpuyard.audit.span import Span, damaged
+from gpuyard.elf.span import Span, damaged
 
 _CHUNK = 1 << 16
 # Output allowed for each byte of input, past the first chunks. Device code stays under 100.

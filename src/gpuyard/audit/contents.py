@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuyard.audit.binary import MAGIC_SIZE, MAGICS, Binary, is_binary, read_binary
-from gpuyard.audit.span import damaged
+from gpuyard.elf.span import damaged
 from gpuyard.errors import AuditError
 
 _ZIP_MAGICS = (b"PK\3\4", b"PK\5\6")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gpuyard.audit.image import Image
-from gpuyard.audit.span import check_count
+from gpuyard.elf.span import check_count
 
 _MOST_KINDS = 1024
 _MOST_BUNDLES = 1 << 15

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpuyard.audit import amdgpu_rules, cuda_rules
 from gpuyard.audit.image import Image, Verdict
 from gpuyard.model.archs import Arch, sort_archs
+from gpuyard.vendors.cuda import compat as cuda_rules
+from gpuyard.vendors.rocm import compat as amdgpu_rules
 
 __all__ = ["Image", "Verdict", "verdict"]
 

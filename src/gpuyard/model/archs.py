@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from gpuyard.errors import ConfigError
-from gpuyard.model import amdgpu_archs, cuda_archs
 from gpuyard.model.versions import Version
+from gpuyard.vendors.cuda import archs as cuda_archs
+from gpuyard.vendors.rocm import archs as amdgpu_archs
 
 Arch = cuda_archs.CudaArch | amdgpu_archs.AmdArch
 # Takes a vendor, and gives the architectures of its GPUs in this machine.

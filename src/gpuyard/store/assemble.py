@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuyard.errors import FetchError
-from gpuyard.store.links import UNSAFE_HINT, make_links, resolve
 from gpuyard.store.manifest import File, Manifest, measure, walk
 from gpuyard.store.request import Layout
+from gpuyard.store.unpack.links import UNSAFE_HINT, make_links, resolve
 
 Tree = tuple[Path, Manifest]
 

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 
 from gpuyard.errors import FetchError
 from gpuyard.model.rows import Row
-from gpuyard.store.addresses import redacted
 from gpuyard.store.assemble import Tree, assemble
+from gpuyard.store.download.addresses import redacted
+from gpuyard.store.download.sources import Sources, file_sha256, local_archive
 from gpuyard.store.folders import MANIFEST
 from gpuyard.store.keys import is_folder, merge_order, prefix_name, stand_in_folder, tree_name
 from gpuyard.store.manifest import Manifest, read_manifest, write_manifest
 from gpuyard.store.parallel import CORES, Workers
 from gpuyard.store.request import PrefixRequest
-from gpuyard.store.sources import Sources, file_sha256, local_archive
-from gpuyard.store.unpack import unpack
+from gpuyard.store.unpack.extract import unpack
 
 if TYPE_CHECKING:
     from gpuyard.store.store import Store

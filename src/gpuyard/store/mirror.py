@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from gpuyard.errors import FetchError
+from gpuyard.files import replacing, write_atomically
 from gpuyard.model.rows import Row
-from gpuyard.store.atomic import replacing, write_atomically
+from gpuyard.store.download.sources import file_name, file_sha256
 from gpuyard.store.folders import FORMAT
-from gpuyard.store.sources import file_name, file_sha256
 from gpuyard.store.versioned import read_versioned
 
 if TYPE_CHECKING:

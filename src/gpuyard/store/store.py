@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gpuyard.model.events import Reporter
+from gpuyard.events import Reporter
 from gpuyard.model.paths import user_path
 from gpuyard.model.rows import Row
 from gpuyard.store.folders import MANIFEST, Folders
@@ -77,8 +77,8 @@ class Store:
 
     def adopt(self, files: Sequence[str], rows: Sequence[Row]) -> None:
         """Take in files that were downloaded by hand. Each must be one of the rows'."""
+        from gpuyard.store.download.sources import adopted_row
         from gpuyard.store.fetching import fetching
-        from gpuyard.store.sources import adopted_row
 
         local = [adopted_row(user_path(file), rows) for file in files]
         with fetching(self) as fetcher:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from gpuyard.model.rows import Row
 from gpuyard.store.assemble import link_or_copy
+from gpuyard.store.download.sources import file_sha256
 from gpuyard.store.fetching import Fetcher, fetching
 from gpuyard.store.folders import MANIFEST, Folders, listing, remove
 from gpuyard.store.keys import prefix_name, tree_name
 from gpuyard.store.manifest import File, Manifest, measure, read_manifest, walk
 from gpuyard.store.parallel import CORES, Workers
 from gpuyard.store.request import PrefixRequest
-from gpuyard.store.sources import file_sha256
 from gpuyard.store.store import Store
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from gpuyard.audit.binary import Binary, is_binary, read_binary
-from gpuyard.audit.elf import MAGIC
+from gpuyard.elf.reader import MAGIC
 
 # The machine's own, even where a toolkit shares its folder with them.
 _SYSTEM = tuple(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpuyard.events import Reporter
 from gpuyard.model.cells import Cell
-from gpuyard.model.events import Reporter
 from gpuyard.model.workspace import Workspace
 from gpuyard.testing.planning import Planned
 from gpuyard.testing.runner.junit import write_junit

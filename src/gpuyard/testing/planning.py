@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.audit.binary import Binary
-from gpuyard.build.results import BuiltCell, BuiltPackage, ThirdParty
+from gpuyard.builder.results import BuiltCell, BuiltPackage, ThirdParty
 from gpuyard.model.libraries import LIBRARIES
 from gpuyard.model.packages import with_dependencies
 from gpuyard.testing.linking import Linker, is_elf

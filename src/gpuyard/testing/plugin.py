@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from gpuyard.testing.drivers.protocol import Device, Runtime
-    from gpuyard.testing.memory import Gpu
+    from gpuyard.testing.runner.drivers import Device, Runtime
+    from gpuyard.testing.runner.memory import Gpu
 
 _MARKERS = (
     "gpu(vendor=None, min_arch=None): needs a GPU; skipped, with the reason, if none fits",
@@ -76,7 +76,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @functools.cache
 def _survey(vendor: str) -> tuple[list["Device"], str]:
-    from gpuyard.testing.devices import survey
+    from gpuyard.testing.runner.devices import survey
 
     return survey(vendor)
 
@@ -90,7 +90,7 @@ def _device(vendor: str) -> "Device":
 
 @functools.cache
 def _runtime(vendor: str) -> "Runtime":
-    from gpuyard.testing.devices import DRIVERS
+    from gpuyard.testing.runner.devices import DRIVERS
 
     return DRIVERS[vendor].runtime()
 
@@ -122,7 +122,7 @@ def gpuyard_device(gpuyard_vendor: str) -> "Device":
 @pytest.fixture
 def gpuyard_gpu(gpuyard_device: "Device") -> Iterator["Gpu"]:
     """Memory and streams on the GPU, all freed after the test."""
-    from gpuyard.testing.memory import Gpu
+    from gpuyard.testing.runner.memory import Gpu
 
     gpu = Gpu(_runtime(gpuyard_device.arch.vendor))
     yield gpu

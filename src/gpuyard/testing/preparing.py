@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuyard.build.cells import BuildOptions, build_cells
-from gpuyard.build.results import BuiltCell
+from gpuyard.builder.cells import BuildOptions, build_cells
+from gpuyard.builder.results import BuiltCell
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.keys import prefix_name

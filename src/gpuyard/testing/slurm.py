@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gpuyard.errors import RunError
-from gpuyard.model.events import Reporter
+from gpuyard.events import Reporter
 
 _MINUTES = 60
 _SECONDS_BETWEEN_QUERIES = 10

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+from gpuyard.files import write_atomically
 from gpuyard.model.workspace import Workspace
-from gpuyard.store.atomic import write_atomically
 from gpuyard.store.folders import Folders
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.programs import cmake_program

@@ -12,7 +12,7 @@ from gpuyard.model.libraries import LIBRARIES, Library
 from gpuyard.model.rows import Sdk
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
-from gpuyard.toolchain.vendors import vendor_of
+from gpuyard.toolchain.protocol import vendor_of
 
 
 def named_libs(workspace: Workspace, backend: Backend, *, tests: bool = False) -> dict[str, str]:

@@ -12,8 +12,7 @@ from gpuyard.store.store import Store
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.host import find_host_compiler
 from gpuyard.toolchain.needs import backend_requests, has_library, named_libs
-from gpuyard.toolchain.protocol import Toolchain
-from gpuyard.toolchain.vendors import vendor_of
+from gpuyard.toolchain.protocol import Toolchain, vendor_of
 
 
 def prepare_toolchains(

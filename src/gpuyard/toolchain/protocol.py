@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
+from gpuyard import vendors
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.store.request import PrefixRequest
@@ -57,3 +58,7 @@ class Vendor(Protocol):
 
         Every build calls this, even with nothing to do, so it must take only milliseconds.
         """
+
+
+def vendor_of(backend: Backend) -> Vendor:
+    return cast(Vendor, vendors.load(backend.vendor, "toolkit"))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuyard.testing.bundles.format import BUNDLE, HOME
+from gpuyard.testing.runner.bundle_format import BUNDLE, HOME
 from gpuyard.testing.runner.plan import CTest, Plan, moved
 
 _LITTER = {"__pycache__", ".pytest_cache", ".hypothesis", ".git"}

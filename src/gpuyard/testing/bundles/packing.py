@@ -11,22 +11,22 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 import gpuyard
 from gpuyard.errors import ConfigError
-from gpuyard.store.atomic import replacing
+from gpuyard.files import replacing
 from gpuyard.testing.bundles.contents import Contents
-from gpuyard.testing.bundles.format import FORMAT, MANIFEST, Manifest
+from gpuyard.testing.runner.bundle_format import FORMAT, MANIFEST, Manifest
 from gpuyard.testing.runner.plan import Plan
 
 _SOURCE = Path(gpuyard.__file__).parent
-_ENTRY = _SOURCE / "frontend/bundle_entry.py"
+_ENTRY = _SOURCE / "testing/runner/bundle_entry.py"
 _RUNNER = {
-    "": "errors",
-    "model": "archs amdgpu_archs cuda_archs events versions",
-    "audit": "verdict image amdgpu_rules cuda_rules",
-    "testing": "devices memory plugin",
-    "testing/drivers": "*",
+    "": "errors events",
+    "model": "archs versions",
+    "audit": "verdict image",
+    "testing": "plugin",
     "testing/runner": "*",
-    "testing/bundles": "format unpacking",
-    "frontend": "bundle_command outcome run_flags",
+    "vendors": "",
+    "vendors/cuda": "archs compat devices",
+    "vendors/rocm": "archs compat devices",
 }
 # A zip file is read from its end. Python takes one that has lost its end for a script, stops at
 # this unclosed quote, and shows the line.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.errors import ConfigError, RunError
-from gpuyard.model.events import Reporter
+from gpuyard.events import Reporter
 from gpuyard.testing.runner import sanitizer
 from gpuyard.testing.runner.plan import Plan
 

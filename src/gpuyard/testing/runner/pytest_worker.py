@@ -74,7 +74,7 @@ def _describe(report: pytest.TestReport | pytest.CollectReport) -> dict[str, str
 
 def _gpu_answers() -> bool:
     """After a kernel faults, every later call in the same process fails too."""
-    from gpuyard.testing.devices import DRIVERS
+    from gpuyard.testing.runner.devices import DRIVERS
 
     try:
         DRIVERS[os.environ["GPUYARD_VENDOR"]].runtime().synchronize()

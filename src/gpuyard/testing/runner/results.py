@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpuyard.errors import GpuyardError, RunError
-from gpuyard.testing.drivers.protocol import Device
+from gpuyard.testing.runner.drivers import Device
 
 Status = Literal["passed", "failed", "skipped"]
 STATUSES: tuple[Status, ...] = ("passed", "failed", "skipped")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from gpuyard.audit.verdict import Image, verdict
 from gpuyard.errors import RunError
+from gpuyard.events import Reporter
 from gpuyard.model.archs import parse_arch
-from gpuyard.model.events import Reporter
-from gpuyard.testing.drivers.protocol import Device
+from gpuyard.testing.runner.drivers import Device
 from gpuyard.testing.runner.plan import Plan
 
 

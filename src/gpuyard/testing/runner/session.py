@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuyard.errors import ConfigError, RunError
-from gpuyard.model.events import Reporter
-from gpuyard.testing.devices import DRIVERS, survey
+from gpuyard.events import Reporter
 from gpuyard.testing.runner import ctests, libraries, sanitizer
+from gpuyard.testing.runner.devices import DRIVERS, survey
 from gpuyard.testing.runner.junit import write_junit
 from gpuyard.testing.runner.plan import CTest, Plan, Suite
 from gpuyard.testing.runner.pytests import PytestQueue

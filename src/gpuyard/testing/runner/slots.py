@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuyard.testing.drivers.protocol import Device
+from gpuyard.testing.runner.drivers import Device
 
 POLL_SECONDS = 0.05
 _GRACE_SECONDS = 2

@@ -1,0 +1,141 @@
+"""Start the process that runs Conan, and read its answer."""
+
+import fcntl
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuyard import errors
+from gpuyard.builder.conan.messages import Action, Answer, Binary, RecipeFolder, Request
+from gpuyard.builder.conan.recipes import all_recipes
+from gpuyard.builder.conan.sources import with_own_rows
+from gpuyard.builder.context import CellContext
+from gpuyard.model.cells import Backend, Cell
+from gpuyard.model.conan import remote_url
+from gpuyard.model.workspace import Workspace
+from gpuyard.toolchain.conan_profile import conf_lines, graph_profile, render_profile
+
+# The name under which the repository's own conanfile.py is required.
+OWN_RECIPE = ""
+
+
+def resolve_graph(workspace: Workspace, backend: Backend, roots: Sequence[str]) -> Answer:
+    """Its recipes and sources, from a throwaway Conan home, so that no build makes it wait."""
+
+    def run(argv: list[str]) -> None:
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").strip().splitlines()
+            raise errors.BuildError(
+                "Conan cannot read the recipes:\n" + "\n".join(lines[-10:]),
+                "fix the recipe in third_party/",
+            )
+
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        profile = scratch / "profile"
+        profile.write_text(graph_profile(workspace, Cell(backend, ())), encoding="utf-8")
+        request = _request("sources", scratch / "home", [profile], workspace, backend, roots)
+        return _unless_failed(_ask(request, scratch, run))
+
+
+def get_binaries(context: CellContext, roots: Sequence[str], action: Action) -> list[Binary]:
+    """Build or reuse the packages `roots` and all they require; for "upload", also send them."""
+    (context.folder / "third_party").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=context.folder / "third_party") as scratch:
+        return _converse(context, roots, action, Path(scratch))
+
+
+def _converse(
+    context: CellContext, roots: Sequence[str], action: Action, scratch: Path
+) -> list[Binary]:
+    """Sources are fetched only for what Conan turns out to lack a binary of."""
+    workspace, backend, store = context.workspace, context.cell.backend, context.store
+    # A home for each cell: Conan's cache takes one writer, and cells are to build side by side.
+    home = store.home / "conan" / context.cell.name
+    home.parent.mkdir(parents=True, exist_ok=True)
+    profiles = (context.files.conan_profile, _launcher_profile(context, scratch))
+    remote = "" if store.offline else remote_url(workspace.config.conan)
+    request = replace(_request(action, home, profiles, workspace, backend, roots), remote=remote)
+    step = "publishing" if action == "upload" else "third-party libraries"
+    log = context.log(f"conan-{action}")
+
+    def run(argv: list[str]) -> None:
+        if _is_locked(home):
+            context.reporter.note(f"waiting for another build in {home}")
+        context.run(step, argv, log=log)
+
+    log.unlink(missing_ok=True)
+    warned: set[str] = set()
+    while True:
+        answer = _ask(request, scratch, run)
+        for warning in [text for text in answer.warnings if text not in warned]:
+            context.reporter.warn(warning)
+        warned.update(answer.warnings)
+        if not _unless_failed(answer).sources:
+            return answer.binaries
+        paths = store.archives(with_own_rows(workspace, answer.sources))
+        fetched = {row.sha256: str(path) for row, path in zip(answer.sources, paths, strict=True)}
+        request = replace(request, archives=request.archives | fetched, download=False)
+        context.reporter.note(f"{backend.name}: building {', '.join(answer.to_build)}")
+
+
+def _request(
+    action: Action,
+    home: Path,
+    profiles: Sequence[Path],
+    workspace: Workspace,
+    backend: Backend,
+    roots: Sequence[str],
+) -> Request:
+    recipes = [
+        RecipeFolder(recipe.name, str(recipe.folder), recipe.version, tuple(recipe.options))
+        for recipe in all_recipes(workspace, backend)
+    ]
+    if OWN_RECIPE in roots:
+        recipes.append(RecipeFolder(OWN_RECIPE, str(workspace.root)))
+    return Request(
+        action, str(home), tuple(map(str, profiles)), backend.name, tuple(recipes), tuple(roots)
+    )
+
+
+def _launcher_profile(context: CellContext, folder: Path) -> Path:
+    """A second profile, of which nothing enters a package ID."""
+    arguments = [
+        shlex.quote(f"-DCMAKE_{language}_COMPILER_LAUNCHER={';'.join(launcher)}")
+        for language, launcher in context.cache.launchers.items()
+    ]
+    path = folder / "launchers.profile"
+    conf = conf_lines({"tools.cmake:configure_args": arguments})
+    path.write_text(render_profile({"conf": conf}), encoding="utf-8")
+    return path
+
+
+def _ask(request: Request, folder: Path, run: Callable[[list[str]], None]) -> Answer:
+    question, reply = folder / "request.json", folder / "answer.json"
+    question.write_bytes(msgspec.json.encode(request))
+    # -P: a conan/ or gpuyard/ in the current folder must not shadow the real one.
+    run([sys.executable, "-P", "-m", "gpuyard.builder.conan.driver", str(question), str(reply)])
+    return msgspec.json.decode(reply.read_bytes(), type=Answer)
+
+
+def _unless_failed(answer: Answer) -> Answer:
+    if answer.error:
+        kind, message, hint = answer.error
+        raise getattr(errors, kind)(message, hint)
+    return answer
+
+
+def _is_locked(home: Path) -> bool:
+    with Path(f"{home}.lock").open("a+b") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

@@ -1,0 +1,260 @@
+"""Runs Conan: `python -m gpuyard.builder.conan.driver REQUEST ANSWER`, both JSON files.
+
+One process serves all the commands of a request, since starting Conan costs more than most do.
+"""
+
+import fcntl
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from conan.api.conan_api import ConanAPI
+from conan.cli.cli import Cli
+from conan.errors import ConanException
+
+from gpuyard.builder.conan.conandata import source_rows
+from gpuyard.builder.conan.exports import export_recipes
+from gpuyard.builder.conan.messages import Answer, Binary, Node, Request
+from gpuyard.errors import BuildError, ConfigError, GpuyardError
+from gpuyard.model.checks import errors_at
+from gpuyard.model.rows import Row
+
+REMOTE = "gpuyard"
+_LOGIN = "check the remote, and CONAN_LOGIN_USERNAME and CONAN_PASSWORD"
+
+
+class Session:
+    def __init__(self, request: Request, answer: Answer) -> None:
+        self.request = request
+        self.answer = answer
+        self.home = Path(request.home)
+        self._configure_home()
+        self.api = ConanAPI(request.home)
+        Cli(self.api).add_commands()
+        self.exports = export_recipes(self.conan, request)
+
+    def conan(self, *arguments: str) -> Any:
+        return self.api.command.run(list(arguments))
+
+    def serve(self) -> None:
+        actions = {"sources": self.sources, "install": self.install, "upload": self.upload}
+        try:
+            actions[self.request.action]()
+        finally:
+            if self.request.remote:
+                self.conan("remote", "logout", REMOTE)  # so that no token stays on disk
+
+    def sources(self) -> None:
+        nodes = self._graph("--no-remote")
+        self.answer.sources = _source_rows(nodes)
+        self.answer.nodes = [_node(node) for node in nodes]
+
+    def install(self) -> None:
+        request = self.request
+        downloaded = self._download() if request.remote and request.download else set()
+        nodes = self._graph("--no-remote")
+        if self.request.action == "install":
+            self._warn_about(nodes)
+        to_build = [node for node in nodes if node.binary == "Build"]
+        rows = _source_rows(to_build)
+        if missing := [row for row in rows if row.sha256 not in request.archives]:
+            self.answer.sources = missing
+            self.answer.to_build = [str(node.ref) for node in to_build]
+            return
+        self._offer_archives()
+        scratch = self.home / "generated"
+        options = [*self._graph_options(), "--no-remote", "--output-folder", str(scratch)]
+        nodes = self.conan("install", *options)["graph"].nodes[1:]
+        self.answer.binaries = [_binary(node, downloaded) for node in nodes]
+        self.conan("cache", "clean")
+        shutil.rmtree(scratch, ignore_errors=True)
+
+    def upload(self) -> None:
+        self.install()
+        try:
+            for binary in self.answer.binaries:
+                self.conan("upload", binary.reference, "--remote", REMOTE, "--confirm", "--check")
+        except ConanException as error:
+            raise BuildError(
+                f"cannot upload to {self.request.remote}: {_first_line(error)}", _LOGIN
+            ) from None
+
+    def _offer_archives(self) -> None:
+        """Conan finds a source in its download cache by the hash, and then downloads nothing."""
+        shutil.rmtree(self.home / "sources", ignore_errors=True)
+        folder = self.home / "sources" / "s"
+        folder.mkdir(parents=True)
+        for sha256, path in self.request.archives.items():
+            (folder / sha256).symlink_to(path)
+
+    def _configure_home(self) -> None:
+        self.home.mkdir(parents=True, exist_ok=True)
+        # An empty list, or Conan would add its public remote.
+        remotes = [{"name": REMOTE, "url": self.request.remote, "verify_ssl": True}]
+        listed = {"remotes": remotes if self.request.remote else []}
+        (self.home / "remotes.json").write_bytes(msgspec.json.encode(listed))
+        shutil.copyfile(Path(__file__).with_name("global.conf"), self.home / "global.conf")
+
+    def _graph_options(self) -> list[str]:
+        references = self.exports.references
+        if not any(name or name in references for name in self.request.roots):
+            raise ConfigError("there is nothing to publish", "give conanfile.py a name and version")
+        for name in self.request.roots:
+            if name and name not in references:
+                raise ConfigError(
+                    f"no version of {name} is the default for {self.request.backend}",
+                    f"set `version` in [third_party.{name}], or do not need it for this backend",
+                )
+        return [
+            *(
+                f"--requires={references[name]}"
+                for name in self.request.roots
+                if name in references
+            ),
+            *(f"--profile:all={profile}" for profile in self.request.profiles),
+            "--build=missing",
+            "--lockfile=",
+        ]
+
+    def _graph(self, remote_option: str) -> list[Any]:
+        """The packages, each with what Conan would do to get its binary."""
+        options = self._graph_options()
+        try:
+            nodes: list[Any] = self.conan("graph", "info", *options, remote_option)["graph"].nodes
+        except ConanException as error:
+            if remote_option != "--no-remote":
+                raise
+            raise ConfigError(
+                str(error).strip(),
+                "a recipe is third_party/<name>/conanfile.py; "
+                "[third_party.<name>] sets its version and options",
+            ) from None
+        for node in nodes[1:]:
+            self._check(node)
+        return nodes[1:]
+
+    def _check(self, node: Any) -> None:
+        name, info = node.ref.name, node.conanfile.info
+        is_ours = any(recipe.name == name for recipe in self.request.recipes)
+        if is_ours and str(node.ref) != self.exports.references.get(name):
+            # The cache holds it from another checkout, or from before the config changed.
+            raise ConfigError(
+                f"{node.ref} is required, but third_party/{name} is not built at that version",
+                f'set version = "{node.ref.version}" in [third_party.{name}]',
+            )
+        if node.binary == "Invalid":
+            raise ConfigError(
+                f"{node.ref} for {self.request.backend}: {info.invalid or info.cant_build}",
+                f"[third_party.{name}] sets its version and options",
+            )
+
+    def _download(self) -> set[str]:
+        """Take from the remote what it has. Whatever goes wrong there, the build goes on."""
+        downloaded = set()
+        try:
+            for node in self._graph(f"--remote={REMOTE}"):
+                if node.binary == "Download":
+                    self._download_one(node.pref.repr_notime())
+                    downloaded.add(node.ref.name)
+        except GpuyardError:
+            raise
+        except Exception as error:  # a broken server's answers fail in many ways
+            self.answer.warnings.append(
+                f"building without the Conan remote {self.request.remote}: {_first_line(error)}"
+            )
+        return downloaded
+
+    def _download_one(self, reference: str) -> None:
+        self.conan("download", reference, "--remote", REMOTE)
+        try:
+            self.conan("cache", "check-integrity", reference)
+        except ConanException:
+            self.conan("remove", reference, "--confirm")
+            raise
+
+    def _warn_about(self, nodes: Iterable[Any]) -> None:
+        for node in nodes:
+            if reason := node.conanfile.deprecated:
+                detail = f": {reason}" if isinstance(reason, str) else ""
+                self.answer.warnings.append(f"{node.ref} is deprecated{detail}")
+            if warning := self.exports.warnings.get(node.ref.name):
+                self.answer.warnings.append(warning)
+
+
+def _source_rows(nodes: Iterable[Any]) -> list[Row]:
+    rows = []
+    for node in nodes:
+        recipe, version = node.conanfile, str(node.ref.version)
+        if hasattr(recipe, "pinned_sources"):
+            sources = recipe.pinned_sources()
+        else:
+            sources = (recipe.conan_data or {}).get("sources", {}).get(version)
+        with errors_at(f"{node.ref}: conandata.yml"):
+            rows += source_rows(node.ref.name, version, _license(recipe), sources)
+    return list(dict.fromkeys(rows))
+
+
+def _node(node: Any) -> Node:
+    return Node(
+        name=node.ref.name,
+        version=str(node.ref.version),
+        license=_license(node.conanfile),
+        requires=tuple(edge.dst.ref.name for edge in node.edges),
+        is_linked=_is_linked(node),
+    )
+
+
+def _is_linked(node: Any) -> bool:
+    return node.context == "host" and not node.test
+
+
+def _binary(node: Any, downloaded: set[str]) -> Binary:
+    recipe, name = node.conanfile, node.ref.name
+    return Binary(
+        name=name,
+        version=str(node.ref.version),
+        reference=node.pref.repr_notime(),
+        folder=recipe.package_folder,
+        origin="built"
+        if node.binary == "Build"
+        else "downloaded"
+        if name in downloaded
+        else "reused",
+        is_linked=_is_linked(node),
+        license=_license(recipe),
+        note=getattr(recipe, "origin_note", ""),
+    )
+
+
+def _license(recipe: Any) -> str:
+    names = recipe.license or ()
+    return names if isinstance(names, str) else " AND ".join(names)
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
+def main(request_file: str, answer_file: str) -> int:
+    request = msgspec.json.decode(Path(request_file).read_bytes(), type=Request)
+    answer = Answer()
+    try:
+        # Locked here, so that the lock lasts exactly as long as Conan runs.
+        with Path(f"{request.home}.lock").open("a+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            Session(request, answer).serve()
+    except GpuyardError as error:
+        answer.error = (type(error).__name__, error.message, error.hint)
+    except Exception as error:  # recipes are the user's code, and may raise anything
+        kind = "" if isinstance(error, ConanException) else f"{type(error).__name__}: "
+        print(f"ERROR: {kind}{error}", file=sys.stderr)
+        return 1  # the cause is in the log, which the caller shows
+    Path(answer_file).write_bytes(msgspec.json.encode(answer))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,73 @@
+"""Upload Conan packages, so that others download what they would have compiled."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from gpuyard.builder.cells import BuildOptions, build_cells
+from gpuyard.builder.conan.client import OWN_RECIPE, get_binaries
+from gpuyard.builder.conan.messages import Binary
+from gpuyard.builder.context import CellContext
+from gpuyard.builder.limits import find_resources, job_limit
+from gpuyard.builder.process import Runner
+from gpuyard.builder.results import BuiltCell
+from gpuyard.builder.scheduler import Step, run_steps
+from gpuyard.cache.compiler_cache import open_cache
+from gpuyard.errors import ConfigError
+from gpuyard.model.cells import Cell
+from gpuyard.model.conan import REMOTE_VARIABLE, remote_url
+from gpuyard.model.workspace import Workspace
+from gpuyard.store.store import Store
+from gpuyard.toolchain.files import write_files
+
+
+@dataclass(frozen=True)
+class Publication:
+    remote: str
+    binaries: dict[Cell, list[Binary]]
+
+
+def publish_cells(
+    workspace: Workspace, cells: Sequence[Cell], store: Store, *, use_cache: bool = True
+) -> Publication:
+    """Nothing is sent unless every cell builds and passes its audit."""
+    remote = remote_url(workspace.config.conan)
+    if not remote:
+        raise ConfigError(
+            "there is no Conan remote to publish to",
+            f'set remote = "https://..." in the [conan] table, or {REMOTE_VARIABLE}',
+        )
+    if store.offline:
+        raise ConfigError("publishing needs the network", "unset GPUYARD_OFFLINE")
+    own = [OWN_RECIPE] if (workspace.root / "conanfile.py").is_file() else []
+    roots = {cell: [*own, *(r.name for r in workspace.recipes(cell.backend))] for cell in cells}
+    if not any(roots.values()):
+        raise ConfigError(
+            "there is nothing to publish",
+            "name a third_party recipe in `needs`, or add a conanfile.py beside gpuyard.toml",
+        )
+    binaries = {
+        built.cell: _upload(workspace, built, store, roots[built.cell], use_cache)
+        for built in build_cells(workspace, cells, store, BuildOptions(cache=use_cache))
+        if roots[built.cell]
+    }
+    return Publication(remote, binaries)
+
+
+def _upload(
+    workspace: Workspace, built: BuiltCell, store: Store, roots: list[str], use_cache: bool
+) -> list[Binary]:
+    limit = job_limit(find_resources(), workspace.config.build, None)
+    toolchain = built.toolchain
+    binaries: list[Binary] = []
+    with (
+        closing(Runner(limit, store.reporter)) as runner,
+        closing(open_cache(workspace, toolchain, built.folder, store, use_cache)) as cache,
+    ):
+        files = write_files(workspace, toolchain, store.home)
+        context = CellContext(workspace, toolchain, files, store, cache, runner, use_cache)
+        # As a step, so that an interrupt ends Conan and all that it started.
+        step = Step[str]([], lambda: binaries.extend(get_binaries(context, roots, "upload")))
+        for error in run_steps({"upload": step}, at_once=1, stop=runner.stop).failed.values():
+            raise error
+    return binaries

@@ -1,0 +1,88 @@
+"""What every step of one cell's build works with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from gpuyard.builder.process import Runner
+from gpuyard.cache.compiler_cache import CompilerCache
+from gpuyard.errors import BuildError
+from gpuyard.events import Reporter
+from gpuyard.model.cells import Cell
+from gpuyard.model.workspace import Workspace
+from gpuyard.store.store import Store
+from gpuyard.toolchain.files import ToolchainFiles, environment
+from gpuyard.toolchain.protocol import Toolchain
+
+# CMake reads these, and with them the same config would build differently from shell to shell.
+_CMAKE_OVERRIDES = (
+    "CMAKE_BUILD_PARALLEL_LEVEL",
+    "CMAKE_INSTALL_MODE",
+    "CMAKE_TOOLCHAIN_FILE",
+    "DESTDIR",
+)
+
+
+@dataclass
+class CellContext:
+    workspace: Workspace
+    toolchain: Toolchain
+    files: ToolchainFiles
+    store: Store
+    cache: CompilerCache
+    runner: Runner
+    use_cache: bool = True
+    verbose: bool = False
+    ran_commands: bool = False
+
+    @property
+    def cell(self) -> Cell:
+        return self.toolchain.cell
+
+    @property
+    def reporter(self) -> Reporter:
+        return self.store.reporter
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.workspace.cell_folder(self.cell)
+
+    @cached_property
+    def prefix(self) -> Path:
+        return self.folder / "prefix"
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        inherited = environment(self.toolchain)
+        return {name: value for name, value in inherited.items() if name not in _CMAKE_OVERRIDES}
+
+    def log(self, name: str) -> Path:
+        return self.folder / "logs" / f"{name}.log"
+
+    def run(
+        self,
+        step: str,
+        argv: Sequence[str | Path],
+        *,
+        log: Path,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> str:
+        """Run a command in the toolchain's environment plus `env`, and return its output."""
+        self.ran_commands = True
+        self.cache.start()
+        try:
+            output = self.runner.run(
+                f"{self.cell.backend.name}: {step}",
+                argv,
+                env={**self.env, **self.cache.env, **(env or {})},
+                log=log,
+                cwd=cwd or self.folder,
+            )
+        except BuildError as error:
+            blame = self.cache.blame(log.read_text(errors="replace"))
+            raise BuildError(error.message, "; ".join(filter(None, [blame, error.hint]))) from None
+        if self.verbose:
+            self.reporter.note(output.rstrip())
+        return output

@@ -1,0 +1,104 @@
+"""Everything that a repository takes from the store: SDKs, tools and recipes' sources."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from gpuyard.builder.conan.sources import source_rows
+from gpuyard.cache.tools import tool_requests
+from gpuyard.errors import ConfigError, choices_hint
+from gpuyard.model.archs import GRAMMARS
+from gpuyard.model.cells import Backend, split_backend_name
+from gpuyard.model.checks import catalog_backends
+from gpuyard.model.rows import HOST_PLATFORM, Row
+from gpuyard.model.workspace import Workspace
+from gpuyard.store.request import PrefixRequest
+from gpuyard.toolchain.needs import backend_requests, sanitizer_request
+
+
+@dataclass
+class Downloads:
+    sdks: list[PrefixRequest] = field(default_factory=list)
+    tools: list[PrefixRequest] = field(default_factory=list)  # a build can do without these
+    sources: list[Row] = field(default_factory=list)  # kept as archives
+
+    @property
+    def requests(self) -> list[PrefixRequest]:
+        return self.sdks + self.tools
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for request in self.requests for row in request.sdk.rows] + self.sources
+
+    def add(self, other: "Downloads") -> None:
+        self.sdks += [request for request in other.sdks if request not in self.sdks]
+        self.tools += [request for request in other.tools if request not in self.tools]
+        self.sources += [row for row in other.sources if row not in self.sources]
+
+
+def default_downloads(workspace: Workspace, *, tests: bool = False) -> Downloads:
+    """What a bare `build` of each default backend needs, and the config's own rows."""
+    backends = workspace.backends(only_default=True)
+    return _with_own_rows(workspace, _of_backends(workspace, backends, tests=tests))
+
+
+def all_downloads(workspace: Workspace) -> Downloads:
+    """What any build or test of the config's backends needs, and the config's own rows."""
+    return _with_own_rows(workspace, _of_backends(workspace, workspace.backends(), tests=True))
+
+
+def named_downloads(
+    workspace: Workspace,
+    names: Sequence[str],
+    version: str = "",
+    cuda: str = "",
+    *,
+    tests: bool = False,
+) -> Downloads:
+    """Each name is a backend or an SDK; `version` and `cuda` choose among an SDK's rows."""
+    catalog = workspace.catalog
+    downloads = Downloads()
+    for name in (name.strip().lower() for name in names):
+        if name in GRAMMARS:  # a toolkit is only usable in its vendor's layout
+            backend = workspace.backend(f"{name}-{version or catalog.default_version(name)}")
+            downloads.add(_of_backends(workspace, [backend], tests=tests))
+        elif name in catalog.names():
+            used = [] if version or cuda else default_downloads(workspace, tests=True).requests
+            chosen = [request for request in used if request.sdk.name == name]
+            downloads.add(
+                Downloads(chosen or [PrefixRequest(catalog.resolve(name, version, cuda=cuda))])
+            )
+        elif split_backend_name(name):
+            if version or cuda:
+                raise ConfigError(
+                    f"{name} is a backend, whose name holds its version",
+                    "--version and --cuda go with the name of an SDK",
+                )
+            downloads.add(_of_backends(workspace, [workspace.backend(name)], tests=tests))
+        else:
+            valid = [*workspace.config.backend, *catalog_backends(catalog), *catalog.names()]
+            raise ConfigError(f'there is no backend or SDK "{name}"', choices_hint(name, valid))
+    return downloads
+
+
+def _of_backends(
+    workspace: Workspace, backends: Iterable[Backend], *, tests: bool = False
+) -> Downloads:
+    downloads = Downloads()
+    for backend in backends:
+        sdks = list(backend_requests(workspace, backend, tests=tests).values())
+        tools, sources = tool_requests(workspace, backend), source_rows(workspace, backend)
+        if tests and (sanitizer := sanitizer_request(workspace, backend)):
+            tools = [*tools, sanitizer]
+        downloads.add(Downloads(sdks, tools, sources))
+    return downloads
+
+
+def _with_own_rows(workspace: Workspace, downloads: Downloads) -> Downloads:
+    taken = {(request.sdk.name, request.sdk.version) for request in downloads.requests}
+    taken |= {(row.name, row.version) for row in downloads.sources}
+    for row in workspace.config.sdk:
+        here = row.platform in ("", HOST_PLATFORM)
+        if here and row.name not in GRAMMARS and (row.name, row.version) not in taken:
+            sdk = workspace.catalog.resolve(row.name, row.version, cuda=row.cuda)
+            downloads.add(Downloads([PrefixRequest(sdk)]))
+    return downloads

@@ -1,0 +1,51 @@
+"""What a build leaves in a cell's folder for editors. With nothing new, it only looks at times."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from gpuyard.builder.settings import VENDORED_FIRST
+from gpuyard.toolchain.programs import ninja_program
+
+COMPILE_COMMANDS = "compile_commands.json"
+# Through these links, committed presets reach what lies elsewhere on each machine.
+TOOLCHAIN_LINK = "toolchain.cmake"
+NINJA_LINK = "ninja"
+VENDORED_LINK = "vendored-first.cmake"
+
+
+def serve_editors(folder: Path, toolchain_file: Path, *, changed: bool) -> None:
+    if changed or not (folder / TOOLCHAIN_LINK).exists():
+        link(folder / NINJA_LINK, ninja_program())
+        link(folder / VENDORED_LINK, VENDORED_FIRST)
+        link(folder / TOOLCHAIN_LINK, toolchain_file)
+    _merge_compile_commands(folder)
+
+
+def link(path: Path, target: Path) -> None:
+    if not path.is_symlink() or path.readlink() != target:
+        path.unlink(missing_ok=True)
+        path.symlink_to(target)
+
+
+def _merge_compile_commands(folder: Path) -> None:
+    packages, merged = folder / "packages", folder / COMPILE_COMMANDS
+    if not packages.exists():
+        return
+    parts = sorted(packages.glob(f"*/{COMPILE_COMMANDS}"))
+    # The folder's own time changes when a package is removed.
+    newest = max(path.stat().st_mtime_ns for path in [packages, *parts])
+    if merged.exists() and merged.stat().st_mtime_ns == newest:
+        return
+    draft = merged.with_suffix(".draft")
+    draft.write_bytes(msgspec.json.encode([entry for part in parts for entry in _entries(part)]))
+    os.utime(draft, ns=(newest, newest))
+    draft.replace(merged)
+
+
+def _entries(part: Path) -> list[msgspec.Raw]:
+    try:
+        return msgspec.json.decode(part.read_bytes(), type=list[msgspec.Raw])
+    except msgspec.DecodeError:
+        return []  # an editor's aid must not fail a build

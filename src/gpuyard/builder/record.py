@@ -1,0 +1,69 @@
+"""What a cell's folder holds, written down for `report` and `sbom`, which build nothing."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+
+from gpuyard.builder.results import BuiltCell
+from gpuyard.errors import BuildError
+from gpuyard.files import write_atomically
+from gpuyard.store.versioned import read_versioned
+
+FILE_NAME = "record.json"
+_FORMAT = 1
+
+
+class Part(msgspec.Struct, frozen=True):
+    """A package, or a third-party library."""
+
+    # Each path, relative to the cell's folder, with the architectures that it should not lack.
+    binaries: dict[str, list[str]]
+    version: str = ""
+    seconds: float | None = None
+
+
+class Record(msgspec.Struct, frozen=True):
+    backend: str
+    archs: list[str]
+    build_type: str
+    toolchain: str
+    packages: dict[str, Part]
+    third_party: dict[str, Part]
+    format: int = _FORMAT
+
+
+def read_record(folder: Path) -> Record | None:
+    """None if it is absent or damaged: the next build writes it again."""
+    hint = f"upgrade gpuyard, or delete {folder}"
+    return read_versioned(folder / FILE_NAME, Record, _FORMAT, BuildError, hint)
+
+
+def update_record(result: BuiltCell, all_names: Collection[str]) -> None:
+    """A build of some of the packages `all_names` leaves the others' entries as they are."""
+
+    def binaries(owner: str) -> dict[str, list[str]]:
+        return {
+            os.path.relpath(artifact.path, result.folder): list(map(str, artifact.missing))
+            for artifact in result.artifacts
+            if artifact.owner == owner
+        }
+
+    packages = {
+        built.package.name: Part(binaries(built.package.name), seconds=built.seconds)
+        for built in result.packages
+    }
+    libraries = {each.name: Part(binaries(each.name), each.version) for each in result.third_party}
+    old = read_record(result.folder)
+    if old and len(packages) < len(all_names):
+        packages = {
+            name: old.packages[name] for name in old.packages if name in all_names
+        } | packages
+        libraries = old.third_party | libraries
+    cell = result.cell
+    archs = list(map(str, cell.archs))
+    identity = result.toolchain.identity
+    record = Record(cell.backend.name, archs, cell.build_type, identity, packages, libraries)
+    if record != old:
+        write_atomically(result.folder / FILE_NAME, msgspec.json.encode(record))

@@ -1,0 +1,151 @@
+"""A GitHub Actions workflow. Its `plan` job switches on the cells that the event calls for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuyard.ci.config import CiSettings
+from gpuyard.ci.jobs import RESULTS, Job, command
+
+Yaml = dict[str, Any]
+
+_HOME = "~/.cache/gpuyard"
+_SUMMARY = '"$RUNNER_TEMP/summary.txt"'
+
+
+def pipeline(settings: CiSettings, small: Sequence[Job], full: Sequence[Job]) -> Yaml:
+    jobs = list({job.id: job for job in [*full, *small]}.values())
+    steps: Yaml = {"plan": _plan_job(settings, jobs)}
+    if settings.checks:
+        steps["checks"] = {
+            "runs-on": list(settings.github.cpu_runner),
+            "steps": [*_prepare(settings), *({"run": check} for check in settings.checks)],
+        }
+    for job in jobs:
+        steps[f"build-{job.id}"] = _build_job(job)
+        if job.gpu_runner:
+            steps[f"test-{job.id}"] = _gpu_job(job)
+    return {
+        "name": "gpuyard",
+        "on": {
+            "pull_request": {},
+            "push": {"branches": [settings.github.branch]},
+            "schedule": [{"cron": settings.github.nightly}],
+            "workflow_dispatch": {},
+        },
+        "permissions": {"contents": "read"},
+        "concurrency": {
+            "group": "gpuyard-${{ github.event_name }}-${{ github.ref }}",
+            "cancel-in-progress": "${{ github.event_name == 'pull_request' }}",
+        },
+        "defaults": {"run": {"shell": "bash"}},
+        "jobs": steps,
+    }
+
+
+def plan(settings: CiSettings, chosen: Mapping[str, tuple[Job, str]]) -> str:
+    """Lines for $GITHUB_OUTPUT."""
+    return "".join(
+        f"{name}=true\n{name}-packages={packages}\n" for name, (_, packages) in chosen.items()
+    )
+
+
+def _prepare(settings: CiSettings, *, history: bool = False) -> list[Yaml]:
+    checkout = {"persist-credentials": False, "submodules": "recursive"}
+    return [
+        {"uses": "actions/checkout@v4", "with": checkout | ({"fetch-depth": 0} if history else {})},
+        {"uses": "actions/setup-python@v5", "with": {"python-version": settings.github.python}},
+        *({"run": line} for line in settings.setup),
+    ]
+
+
+def _plan_job(settings: CiSettings, jobs: Sequence[Job]) -> Yaml:
+    names = [name for job in jobs for name in (job.id, f"{job.id}-packages")]
+    is_small = "github.event_name == 'pull_request' || github.event_name == 'push'"
+    ask = command(settings, "gpuyard", "ci", "github")
+    return {
+        "runs-on": list(settings.github.cpu_runner),
+        "outputs": {name: f"${{{{ steps.plan.outputs.{name} }}}}" for name in names},
+        "steps": [
+            *_prepare(settings, history=True),
+            {"name": "Check that this file is current", "run": f"{ask} --check"},
+            {
+                "id": "plan",
+                "name": "Choose the cells",
+                "env": {
+                    "MATRIX": f"${{{{ ({is_small}) && 'pull-request' || 'full' }}}}",
+                    "BASE": "${{ github.event.pull_request.base.sha }}",
+                },
+                "run": f'{ask} --plan "$MATRIX" --since "$BASE" | tee -a "$GITHUB_OUTPUT"',
+            },
+        ],
+    }
+
+
+def _sdk_cache(job: Job, action: str = "actions/cache@v4") -> Yaml:
+    key = f"gpuyard-sdks-{job.cell.backend.name}-{job.sdk_key}"
+    return {"uses": action, "with": {"path": f"{_HOME}/archives", "key": key}}
+
+
+def _build_job(job: Job) -> Yaml:
+    objects = f"gpuyard-objects-{job.id}-{job.sdk_key}-"
+    sources = ", ".join("'" + pattern.replace("'", "''") + "'" for pattern in job.sources)
+    return {
+        "name": f"build {job.title}",
+        "needs": "plan",
+        "if": f"needs.plan.outputs.{job.id} == 'true'",
+        "runs-on": list(job.settings.github.cpu_runner),
+        "env": {"PACKAGES": f"${{{{ needs.plan.outputs.{job.id}-packages }}}}"},
+        "steps": [
+            *_prepare(job.settings),
+            _sdk_cache(job),
+            {
+                "uses": "actions/cache@v4",
+                "with": {
+                    "path": f"{_HOME}/compiler-cache\n{_HOME}/conan\n",
+                    "key": f"{objects}${{{{ hashFiles({sources}) }}}}",
+                    "restore-keys": objects,
+                },
+            },
+            _run(
+                "Build, and run the host tests",
+                job.build_commands('"${packages[@]}"'),
+                first='read -ra packages <<<"$PACKAGES"\n',
+            ),
+            *_results(f"build-{job.id}", f"{RESULTS}/{job.id}*"),
+        ],
+    }
+
+
+def _gpu_job(job: Job) -> Yaml:
+    return {
+        "name": f"test {job.title}",
+        "needs": f"build-{job.id}",
+        "runs-on": list(job.gpu_runner),
+        "steps": [
+            *_prepare(job.settings),
+            _sdk_cache(job, "actions/cache/restore@v4"),
+            {
+                "uses": "actions/download-artifact@v4",
+                "with": {"name": f"build-{job.id}", "path": RESULTS},
+            },
+            _run("Run the bundle", job.gpu_commands()),
+            *_results(f"test-{job.id}", f"{RESULTS}/{job.id}-gpu.xml"),
+        ],
+    }
+
+
+def _run(name: str, commands: Sequence[str], first: str = "") -> Yaml:
+    return {"name": name, "run": first + "".join(f"{c} | tee -a {_SUMMARY}\n" for c in commands)}
+
+
+def _results(artifact: str, path: str) -> list[Yaml]:
+    # Indented, so that Markdown shows it as it is.
+    summarize = f"touch {_SUMMARY}\nsed 's/^/    /' {_SUMMARY} >>\"$GITHUB_STEP_SUMMARY\"\n"
+    return [
+        {"name": "Write the summary", "if": "always()", "run": summarize},
+        {
+            "uses": "actions/upload-artifact@v4",
+            "if": "always()",
+            "with": {"name": artifact, "path": path, "retention-days": 7},
+        },
+    ]

@@ -1,0 +1,114 @@
+"""A GitLab pipeline. Its `plan` job writes a child pipeline of the cells that a change affects."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuyard.ci.config import CiSettings
+from gpuyard.ci.jobs import RESULTS, Job, command
+from gpuyard.ci.yaml_text import yaml_text
+
+Yaml = dict[str, Any]
+
+# GitLab caches only what is inside the checkout.
+_HOME = "build/gpuyard-home"
+_CHILD = "gpuyard-plan.yml"
+_FULL = '$CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"'
+_SMALL = (
+    '$CI_PIPELINE_SOURCE == "merge_request_event" || '
+    '($CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH)'
+)
+
+
+def pipeline(settings: CiSettings, small: Sequence[Job], full: Sequence[Job]) -> Yaml:
+    ask = command(settings, "gpuyard", "ci", "gitlab")
+    # Into a file only at the end, or the file itself would count as a change.
+    choose = f'plan=$({ask} --plan pull-request --since "${{CI_MERGE_REQUEST_DIFF_BASE_SHA:-}}")'
+    jobs: Yaml = {
+        "plan": _job(
+            settings,
+            [f"{ask} --check", choose, f"printf '%s\\n' \"$plan\" >{_CHILD}"],
+            variables={"GIT_DEPTH": "0"},
+            rules=[{"if": _SMALL}],
+            artifacts={"paths": [_CHILD]},
+        ),
+        "changed-cells": {
+            "needs": ["plan"],
+            "rules": [{"if": _SMALL}],
+            "trigger": {"include": [{"artifact": _CHILD, "job": "plan"}], "strategy": "depend"},
+        },
+    }
+    if settings.checks:
+        jobs["checks"] = _job(settings, settings.checks, rules=[{"if": _SMALL}, {"if": _FULL}])
+    for job in full:
+        jobs |= _cell_jobs(job, "", _FULL)
+    return jobs
+
+
+def plan(settings: CiSettings, chosen: Mapping[str, tuple[Job, str]]) -> str:
+    """The child pipeline, which may not be empty."""
+    # A job without rules would be left out of a merge request's child pipeline.
+    always = '$CI_PIPELINE_SOURCE == "parent_pipeline"'
+    jobs: Yaml = {}
+    for job, packages in chosen.values():
+        jobs |= _cell_jobs(job, packages, always)
+    idle = _job(settings, ["echo No cell is affected."], before_script=[], rules=[{"if": always}])
+    return yaml_text(jobs or {"nothing-to-build": idle})
+
+
+def _job(
+    settings: CiSettings,
+    script: Sequence[str],
+    runner: Sequence[str] = (),
+    variables: Mapping[str, str] | None = None,
+    **more: object,
+) -> Yaml:
+    # "self-hosted" is how GitHub tells its own runners from others, and means nothing here.
+    tags = [tag for tag in runner or settings.gitlab.cpu_runner if tag != "self-hosted"]
+    return {
+        "image": settings.gitlab.image,
+        **({"tags": tags} if tags else {}),
+        "interruptible": True,
+        "variables": {
+            "GPUYARD_HOME": f"$CI_PROJECT_DIR/{_HOME}",
+            "GIT_SUBMODULE_STRATEGY": "recursive",
+            **(variables or {}),
+        },
+        "before_script": list(settings.setup),
+        "script": list(script),
+        **more,
+    }
+
+
+def _cell_jobs(job: Job, packages: str, condition: str) -> Yaml:
+    sdks = {"key": f"sdks-{job.cell.backend.name}-{job.sdk_key}", "paths": [f"{_HOME}/archives"]}
+    objects = {
+        "key": f"objects-{job.id}-{job.sdk_key}",
+        "paths": [f"{_HOME}/compiler-cache", f"{_HOME}/conan"],
+    }
+    jobs = {
+        f"build-{job.id}": _job(
+            job.settings,
+            job.build_commands(packages),
+            needs=[],
+            rules=[{"if": condition}],
+            cache=[sdks, objects],
+            artifacts=_artifacts(f"{job.id}-host.xml", [job.bundle] if job.gpu_runner else []),
+        )
+    }
+    if job.gpu_runner:
+        jobs[f"test-{job.id}"] = _job(
+            job.settings,
+            job.gpu_commands(),
+            job.gpu_runner,
+            needs=[f"build-{job.id}"],
+            rules=[{"if": condition}],
+            cache=[sdks | {"policy": "pull"}],
+            artifacts=_artifacts(f"{job.id}-gpu.xml", []),
+        )
+    return jobs
+
+
+def _artifacts(junit: str, others: Sequence[str]) -> Yaml:
+    report = f"{RESULTS}/{junit}"
+    paths = [report, *others]
+    return {"when": "always", "expire_in": "1 week", "paths": paths, "reports": {"junit": report}}

@@ -1,0 +1,127 @@
+"""The work of a pipeline, apart from any provider's syntax."""
+
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuyard.builder.downloads import named_downloads
+from gpuyard.ci.config import SETTINGS_FILE, CiSettings
+from gpuyard.errors import ConfigError
+from gpuyard.model.archs import VENDORS, parse_arch
+from gpuyard.model.cells import Backend, Cell
+from gpuyard.model.checks import errors_at, require
+from gpuyard.model.config import FILE_NAME
+from gpuyard.model.workspace import Workspace
+
+RESULTS = "build/ci"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One cell: built on a CPU runner, then tested on `gpu_runner`, if there is one."""
+
+    cell: Cell
+    settings: CiSettings
+    gpu_runner: tuple[str, ...]
+    # Changes exactly when the files to download do.
+    sdk_key: str
+    # Patterns for the files that the compiler cache's content follows from.
+    sources: tuple[str, ...]
+    checks_includes: bool
+
+    @property
+    def id(self) -> str:
+        return re.sub(r"[^\w-]", "_", self.cell.name)
+
+    @property
+    def title(self) -> str:
+        cell = self.cell
+        return " ".join([cell.backend.name, *map(str, cell.archs), cell.build_type])
+
+    @property
+    def bundle(self) -> str:
+        return f"{RESULTS}/{self.id}.pyz"
+
+    def build_commands(self, packages: str) -> list[str]:
+        """`packages` is shell text that expands to --package flags, or to nothing."""
+        cell = self.cell
+        flags = [cell.backend.name, f"--build-type={cell.build_type}"]
+        flags += [f"--archs={','.join(map(str, cell.archs))}"] if cell.archs else []
+        tasks = [["build"]]
+        tasks += [["check-includes"]] if self.checks_includes else []
+        tasks += [["test", "--allow-skip", f"--junit={RESULTS}/{self.id}-host.xml"]]
+        tasks += [["bundle", f"--output={self.bundle}"]] if self.gpu_runner else []
+        return [
+            f"{command(self.settings, 'gpuyard', task, *flags, *more)} {packages}".rstrip()
+            for task, *more in tasks
+        ]
+
+    def gpu_commands(self) -> list[str]:
+        fetch = ["gpuyard", "fetch-sdks", f"--only={self.cell.backend.name}", "--tests"]
+        run = ["python", self.bundle, "--require-gpu", f"--junit={RESULTS}/{self.id}-gpu.xml"]
+        return [command(self.settings, *fetch), command(self.settings, *run)]
+
+
+def command(settings: CiSettings, *argv: str) -> str:
+    return f"{settings.prefix} {shlex.join(argv)}".lstrip()
+
+
+def full_cells(workspace: Workspace) -> list[Cell]:
+    return [cell for backend in workspace.backends() for cell in workspace.cells(backend.name)]
+
+
+def pull_request_cells(workspace: Workspace, settings: CiSettings) -> list[Cell]:
+    """The first build type of each chosen backend."""
+    chosen = settings.pull_request
+    if chosen is None:
+        chosen = {backend.name: "" for backend in workspace.backends(only_default=True)}
+    with errors_at(f"{SETTINGS_FILE}: pull_request"):
+        lists = [workspace.cells(name, archs) for name, archs in chosen.items()]
+    return [cell for cells in lists for cell in cells if cell.build_type == cells[0].build_type]
+
+
+def make_jobs(workspace: Workspace, settings: CiSettings, cells: Sequence[Cell]) -> list[Job]:
+    runners = _runners(workspace, settings)
+    jobs = []
+    for cell in dict.fromkeys(cells):
+        backend = cell.backend
+        # From the most exact; an architecture counts only in a cell that is for it alone.
+        targets = {str(arch.machine_code) for arch in cell.archs}
+        keys = [*(targets if len(targets) == 1 else []), backend.name, backend.vendor]
+        runner = next((runners[key] for key in keys if key in runners), ()) if cell.archs else ()
+        sdk_key = _sdk_key(workspace, backend)
+        sources = _sources(workspace, cell)
+        jobs.append(Job(cell, settings, runner, sdk_key, sources, bool(workspace.config.include)))
+    return jobs
+
+
+def _sdk_key(workspace: Workspace, backend: Backend) -> str:
+    downloads = named_downloads(workspace, [backend.name])
+    if not backend.version:
+        # It fetches ccache only for a remote, which CI may name in a variable that others lack.
+        downloads.tools.clear()
+    hashes = sorted(row.sha256 for row in downloads.rows)
+    return hashlib.sha256(" ".join(hashes).encode()).hexdigest()[:16]
+
+
+def _sources(workspace: Workspace, cell: Cell) -> tuple[str, ...]:
+    """Top folders only, so that the pattern stays short in a repository of many packages."""
+    paths = [os.path.relpath(p.source, workspace.root) for p in workspace.packages(cell.backend)]
+    tops = {path.partition("/")[0] for path in paths} - {".."}
+    tops |= {"third_party"} if workspace.recipes(cell.backend) else set()
+    return (FILE_NAME, *sorted(f"{top}/**".removeprefix("./") for top in tops))
+
+
+def _runners(workspace: Workspace, settings: CiSettings) -> dict[str, tuple[str, ...]]:
+    names = [*VENDORS, *workspace.config.backend]
+    runners = {}
+    for key, labels in settings.runners.items():
+        try:
+            runners[key if key in names else str(parse_arch(key))] = labels
+        except ConfigError:
+            with errors_at(f"{SETTINGS_FILE}: gpu_runners"):
+                require("vendor, backend or architecture", key, names)
+    return runners

@@ -1,0 +1,114 @@
+"""Show the result of a build."""
+
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from io import StringIO
+
+from gpuyard.builder.results import Artifact, BuiltCell
+from gpuyard.cli.terminal import short_path, show_json, show_table
+from gpuyard.model.archs import Arch
+from gpuyard.model.cells import Cell
+
+
+def names(archs: Sequence[Arch]) -> list[str]:
+    return [str(arch) for arch in archs]
+
+
+def cell_document(cell: Cell) -> dict[str, object]:
+    return {
+        "name": cell.name,
+        "backend": cell.backend.name,
+        "archs": names(cell.archs),
+        "build_type": cell.build_type,
+    }
+
+
+def build_document(results: Sequence[BuiltCell]) -> dict[str, object]:
+    """`prefix` is the first cell's, `artifacts` are all cells', and `cells` has each by itself."""
+    return {
+        "prefix": results[0].prefix,
+        "artifacts": [_artifact(item) for result in results for item in result.artifacts],
+        "cells": [_built_cell(result) for result in results],
+    }
+
+
+def _artifact(artifact: Artifact) -> dict[str, object]:
+    return {
+        "path": artifact.path,
+        "archs": names(artifact.archs),
+        "extra": names(artifact.extra),
+        "package": artifact.owner,
+    }
+
+
+def _built_cell(result: BuiltCell) -> dict[str, object]:
+    return cell_document(result.cell) | {
+        "prefix": result.prefix,
+        "artifacts": [_artifact(artifact) for artifact in result.artifacts],
+        "packages": [
+            {"name": built.package.name, "up_to_date": built.up_to_date}
+            for built in result.packages
+        ],
+        "third_party": [
+            {"name": library.name, "version": library.version, "origin": library.origin}
+            for library in result.third_party
+        ],
+        "cache": result.cache,
+    }
+
+
+def build_output(results: Sequence[BuiltCell], *, json: bool) -> str:
+    with redirect_stdout(StringIO()) as output:
+        if json:
+            show_json(build_document(results))
+        else:
+            for number, result in enumerate(results):
+                print(end="\n" if number else "")
+                show_build(result)
+    return output.getvalue()
+
+
+def show_build(result: BuiltCell) -> None:
+    cell = result.cell
+    built = sum(not package.up_to_date for package in result.packages)
+    print(" ".join([cell.backend.name, cell.build_type, *names(cell.archs)]))
+    print(f"prefix: {short_path(result.prefix)}")
+    print(f"packages: {built} built, {len(result.packages) - built} up to date")
+    for library in result.third_party:
+        print(f"{library.name} {library.version}: {library.origin}")
+    if result.cache:
+        print(f"cache: {result.cache}")
+    print()
+    show_table(
+        ["package", "binary", "architectures"],
+        [[item.owner, _place(item, result), _contents(item)] for item in result.artifacts],
+    )
+
+
+def _place(artifact: Artifact, result: BuiltCell) -> str:
+    return str(artifact.path).removeprefix(f"{result.prefix}/").removeprefix(f"{result.folder}/")
+
+
+def _contents(artifact: Artifact) -> str:
+    held = " ".join(names(artifact.archs)) or "host code only"
+    return f"{held} (not asked for: {' '.join(names(artifact.extra))})" if artifact.extra else held
+
+
+def doubts(result: BuiltCell) -> list[str]:
+    """What a user would want to know about a build that passed."""
+    backend = result.cell.backend.name
+    found = [
+        f"{built.package.name} has no install() rules, so it was audited in its build folder"
+        for built in result.packages
+        if not built.installed
+    ]
+    found += [
+        f"{short_path(item.path)} also holds {', '.join(names(item.extra))}"
+        for item in result.artifacts
+        if item.extra
+    ]
+    if not result.packages and not result.third_party:
+        found.append(f"no package is built for {backend}: add a [package.NAME] table")
+    elif result.cell.archs and not any(item.archs for item in result.artifacts):
+        found.append(f"no binary of {backend} holds any device code")
+    return found

@@ -1,0 +1,84 @@
+"""Find what this machine lacks, without the network."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuyard.cli.terminal import format_size
+from gpuyard.errors import GpuyardError
+from gpuyard.model.cells import Backend, Cell
+from gpuyard.model.workspace import Workspace
+from gpuyard.store.store import Store
+from gpuyard.testing.runner.devices import find_devices
+from gpuyard.toolchain.host import find_host_compiler
+from gpuyard.toolchain.needs import backend_requests
+from gpuyard.toolchain.prepare import toolchain_at
+from gpuyard.toolchain.programs import cmake_program, ninja_program
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Only a "problem" stops a build; what is "missing" is fetched, or only tests need it."""
+
+    subject: str
+    status: Literal["ok", "missing", "problem"]
+    detail: str
+    hint: str = ""
+
+
+def examine(workspace: Workspace, store: Store) -> Iterator[Finding]:
+    yield _host_compiler()
+    for program in (cmake_program(), ninja_program()):
+        if os.access(program, os.X_OK):
+            yield Finding(program.name, "ok", str(program))
+        else:
+            yield Finding(program.name, "problem", f"no {program}", f"pip install {program.name}")
+    yield _store(store)
+    backends = workspace.backends()
+    for backend in backends:
+        try:
+            yield _backend(workspace, backend, store)
+        except GpuyardError as error:
+            yield Finding(backend.name, "problem", error.message, error.hint)
+    for vendor in dict.fromkeys(backend.vendor for backend in backends if backend.version):
+        if devices := find_devices(vendor):
+            listed = ", ".join(f"{device.name} ({device.arch})" for device in devices)
+            yield Finding(f"{vendor} GPU", "ok", listed)
+        else:
+            hint = "builds need none; `gpuyard bundle` packs the tests for a machine with one"
+            yield Finding(f"{vendor} GPU", "missing", "none is visible", hint)
+
+
+def _host_compiler() -> Finding:
+    try:
+        host = find_host_compiler(Backend("cpu"))
+    except GpuyardError as error:
+        return Finding("C++ compiler", "problem", error.message, error.hint)
+    return Finding("C++ compiler", "ok", f"{host.cxx} ({host.identity})")
+
+
+def _store(store: Store) -> Finding:
+    existing = next(path for path in [store.home, *store.home.parents] if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        hint = "set GPUYARD_HOME to a folder of your own"
+        return Finding("store", "problem", f"cannot write to {existing}", hint)
+    return Finding(
+        "store", "ok", f"{store.home} ({format_size(shutil.disk_usage(existing).free)} free)"
+    )
+
+
+def _backend(workspace: Workspace, backend: Backend, store: Store) -> Finding:
+    requests = backend_requests(workspace, backend)
+    prefixes = {name: path for name, request in requests.items() if (path := store.find(request))}
+    if absent := [name for name in requests if name not in prefixes]:
+        size = sum(row.size or 0 for name in absent for row in requests[name].sdk.rows)
+        return Finding(
+            backend.name,
+            "missing",
+            f"not fetched: {', '.join(absent)} (up to {format_size(size)})",
+            f"gpuyard fetch-sdks --only {backend.name}",
+        )
+    toolchain = toolchain_at(workspace, Cell(backend, ()), prefixes)
+    return Finding(backend.name, "ok", "; ".join([toolchain.identity, *toolchain.notes]))

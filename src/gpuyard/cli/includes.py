@@ -1,0 +1,43 @@
+"""The task that checks the include policy."""
+
+from invoke import Context
+
+from gpuyard.cli.command import command, open_store, open_workspace
+from gpuyard.errors import AuditError
+
+
+@command(iterable=["package"])
+def check_includes(
+    c: Context,
+    backend: str,
+    archs: str = "",
+    package: list[str] | None = None,
+    build_type: str = "",
+    offline: bool = False,
+    json: bool = False,
+) -> None:
+    """Build what is stale, and check the headers it opened against the [[include]] rules."""
+    from gpuyard.builder import include_policy
+    from gpuyard.builder.cells import BuildOptions, build_cells
+    from gpuyard.cli.terminal import short_path, show_json, show_table
+
+    workspace = open_workspace()
+    cell = workspace.cell(backend, archs, build_type)
+    store = open_store(workspace, offline=offline)
+    [built] = build_cells(workspace, [cell], store, BuildOptions(package or ()))
+    report = include_policy.check_includes(workspace, built)
+    if json:
+        show_json(report)
+    else:
+        print(f"include policy: {report.sources} sources, {len(report.violations)} violations")
+        if report.uses:
+            show_table(["rule", "sources that use its headers"], report.uses.items())
+    if report.violations:
+        raise AuditError(
+            "\n       ".join(
+                f"{short_path(found.source)} opened {short_path(found.header)}, "
+                f'against rule "{found.rule}": {found.problem}'
+                for found in report.violations
+            ),
+            "change the #include or the include folders, or the [[include]] rule in gpuyard.toml",
+        )

@@ -1,0 +1,37 @@
+"""The task that uploads Conan binaries."""
+
+from invoke import Context
+
+from gpuyard.cli.command import command, open_store, open_workspace
+
+
+@command(help={"backend": "for example rocm-5.7; several with commas, or `all`"})
+def publish(
+    c: Context,
+    backend: str,
+    archs: str = "",
+    build_type: str = "",
+    no_cache: bool = False,
+    json: bool = False,
+) -> None:
+    """Build a backend, and upload its Conan packages to the configured remote."""
+    from gpuyard.builder.conan.publish import publish_cells
+    from gpuyard.cli.terminal import show_json, show_table
+
+    workspace = open_workspace()
+    cells = [
+        cell
+        for chosen in workspace.named_backends(backend)
+        for cell in workspace.cells(chosen.name, archs, build_type)
+    ]
+    published = publish_cells(workspace, cells, open_store(workspace), use_cache=not no_cache)
+    rows = [
+        (cell.name, binary.reference)
+        for cell, binaries in published.binaries.items()
+        for binary in binaries
+    ]
+    if json:
+        packages = [{"cell": cell, "reference": reference} for cell, reference in rows]
+        show_json({"remote": published.remote, "packages": packages})
+    else:
+        show_table(["cell", f"on {published.remote}"], rows)

@@ -1,0 +1,86 @@
+"""Results go to stdout; progress and warnings go to stderr."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from gpuyard.events import Reporter
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+def show_json(document: object) -> None:
+    """Paths are written as text."""
+    print(msgspec.json.format(msgspec.json.encode(document, enc_hook=str)).decode())
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns that are never wrapped or cut, so that grep finds a whole row."""
+    lines = [list(header), *([str(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def short_path(path: Path) -> str:
+    """Relative to the current folder, if it is inside."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def format_size(size: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(size)
+
+
+class TerminalReporter(Reporter):
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._bars: Progress | None = None
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            sys.stderr.write(text + "\n")
+
+    def warn(self, text: str) -> None:
+        self.note(f"warning: {text}")
+
+    @contextmanager
+    def transfer(self, name: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        if not sys.stderr.isatty():
+            self.note(f"fetching {name}" + (f" ({format_size(total)})" if total else ""))
+            yield lambda done: None
+            return
+        with self._lock:
+            bars = self._bars = self._bars or _start_bars()
+            bar = bars.add_task(name, total=total)
+        try:
+            yield lambda done: bars.update(bar, completed=done)
+        finally:
+            with self._lock:
+                bars.remove_task(bar)
+                if not bars.tasks:
+                    bars.stop()
+                    self._bars = None
+
+
+def _start_bars() -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+    )
+    bars.start()
+    return bars

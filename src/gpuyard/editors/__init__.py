@@ -1,0 +1,1 @@
+"""Files for editors: CMake presets and the config's JSON Schema."""

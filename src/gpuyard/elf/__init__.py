@@ -1,0 +1,1 @@
+"""Vendor-neutral readers of ELF files and static archives."""

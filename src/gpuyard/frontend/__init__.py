@@ -1,1 +1,0 @@
-"""What users read: terminal output, pipelines, reports and generated files."""

@@ -1,1 +1,0 @@
-"""Bringing gpuyard to a repository: `init`, editor presets, the schema and completion."""

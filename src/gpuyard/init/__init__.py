@@ -1,0 +1,1 @@
+"""Propose a config for an existing repository."""

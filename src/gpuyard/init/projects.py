@@ -1,0 +1,130 @@
+"""Find the CMake projects of a repository that no other one adds."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuyard.init.listfile import Command, read_commands
+
+MAX_BYTES = 2**20  # of each file; includes and commands come early
+
+_LISTS = "CMakeLists.txt"
+_GENERATED = re.compile(r"\..*|node_modules|_deps|CMakeFiles|cmake-build-.*|site-packages")
+_GENERATED_MARKS = ("CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
+_VENDORED = re.compile(
+    r"(third|3rd)[-_]?party|extern(als?)?([-_]libs?)?|vendor(ed)?|deps|subprojects|vcpkg",
+    re.IGNORECASE,
+)
+_AUXILIARY = re.compile(r"(test|example|sample|benchmark|doc|template)s?|cmake", re.IGNORECASE)
+_SOURCES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".h", ".hh", ".hpp", ".cuh", ".inl"}
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', re.MULTILINE)
+
+
+@dataclass
+class Project:
+    folder: Path
+    # Those of other files than the top one count as conditional.
+    commands: list[Command]
+    headers: set[str] = field(default_factory=set)
+    file_names: set[str] = field(default_factory=set)
+
+    def named(self, *names: str) -> list[Command]:
+        return [command for command in self.commands if command.name in names]
+
+
+def find_projects(root: Path) -> list[Project]:
+    files = dict(_walk(root))
+    lists = {folder: _commands(folder / _LISTS) for folder in files if _LISTS in files[folder]}
+    starts = [
+        folder
+        for folder, commands in lists.items()
+        if any(command.name == "project" for command in commands)
+        and not _lies_in(_VENDORED, folder, root)
+    ]
+    added = {folder: _added_folders(folder, lists) for folder in starts}
+    tops = [
+        folder
+        for folder in starts
+        if not any(
+            folder in added[other] or _lies_in(_AUXILIARY, folder, other)
+            for other in starts
+            if other != folder
+        )
+    ]
+    projects = {top: Project(top, list(lists[top])) for top in tops}
+    for top, project in projects.items():
+        for folder in _own_folders(added[top], files, projects):
+            for name in files[folder]:
+                _read_into(project, folder / name)
+    return list(projects.values())
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Parents first. Links to folders are not followed."""
+    for place, folders, names in os.walk(root):
+        folder = Path(place)
+        folders[:] = [name for name in sorted(folders) if not _is_generated(folder / name)]
+        yield folder, [name for name in sorted(names) if os.path.isfile(folder / name)]  # noqa: PTH113
+
+
+def _is_generated(folder: Path) -> bool:
+    # A gpuyard cell holds a prefix, which is full of CMake files and headers.
+    is_cell = folder.parent.name == "build" and os.path.lexists(folder / ".lock")
+    marked = any(os.path.lexists(folder / mark) for mark in _GENERATED_MARKS)
+    return is_cell or marked or bool(_GENERATED.fullmatch(folder.name))
+
+
+def _lies_in(kind: re.Pattern[str], folder: Path, top: Path) -> bool:
+    return folder.is_relative_to(top) and any(map(kind.fullmatch, folder.relative_to(top).parts))
+
+
+def _added_folders(top: Path, lists: Mapping[Path, list[Command]]) -> set[Path]:
+    """A variable in the argument of add_subdirectory may stand for anything."""
+    found = [top]
+    for folder in found:
+        for command in lists[folder]:
+            if command.name == "add_subdirectory":
+                pattern = _folder_pattern(command.first, folder, top)
+                found += [
+                    other for other in lists if pattern.fullmatch(str(other)) and other not in found
+                ]
+    return set(found)
+
+
+def _folder_pattern(argument: str, folder: Path, top: Path) -> re.Pattern[str]:
+    base = top if re.match(r"\$\{(CMAKE|PROJECT)_SOURCE_DIR\}", argument) else folder
+    relative = re.sub(r"^\$\{(\w+_SOURCE|CMAKE_CURRENT_LIST)_DIR\}/*", "", argument)
+    first, *rest = re.split(r"\$\w*\{[^}]*\}+", os.path.normpath(base / relative))
+    if not rest:
+        return re.compile(re.escape(first))
+    return re.compile(f"{re.escape(first)}.+{re.escape(rest[-1])}")
+
+
+def _own_folders(
+    added: set[Path], files: Mapping[Path, list[str]], others: Mapping[Path, Project]
+) -> list[Path]:
+    own: dict[Path, None] = {}
+    for folder in files:
+        inherits = folder.parent in own and folder not in others
+        if folder in added or (inherits and not _VENDORED.fullmatch(folder.name)):
+            own[folder] = None
+    return list(own)
+
+
+def _read_into(project: Project, file: Path) -> None:
+    project.file_names.add(file.name)
+    if file.suffix.lower() in _SOURCES:
+        project.headers.update(_INCLUDE.findall(_text(file)))
+    elif (file.name == _LISTS or file.suffix == ".cmake") and file != project.folder / _LISTS:
+        project.commands += [command._replace(conditional=True) for command in _commands(file)]
+
+
+def _commands(file: Path) -> list[Command]:
+    return list(read_commands(_text(file)))
+
+
+def _text(file: Path) -> str:
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        return stream.read(MAX_BYTES)

@@ -1,0 +1,105 @@
+"""The files that `gpuyard init` writes."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gpuyard.ci.installation import requirement
+from gpuyard.errors import ConfigError
+from gpuyard.files import write_atomically
+from gpuyard.init.projects import find_projects
+from gpuyard.init.proposal import propose
+from gpuyard.model.config import FILE_NAME, Config
+from gpuyard.model.packages import package_path
+from gpuyard.model.tomlfile import read_toml
+from gpuyard.toolchain.templating import render
+
+_TEMPLATES = Path(__file__).with_name("templates")
+# Each file, and the module whose import shows that it has gpuyard already.
+_SCRIPTS = {"noxfile.py": "gpuyard.sessions", "tasks.py": "gpuyard.tasks"}
+
+
+@dataclass(frozen=True)
+class Start:
+    config: Config
+    written: list[str]
+    additions: dict[str, str]  # for each file that exists, the lines that it lacks
+    warnings: list[str]
+
+
+def start_repository(root: Path) -> Start:
+    projects = find_projects(root)
+    if not projects:
+        raise ConfigError(
+            f"no CMakeLists.txt in or below {root} calls project()",
+            "run `gpuyard init` at the top of a repository of CMake projects",
+        )
+    for project in projects:
+        if not project.folder.relative_to(root).as_posix().isprintable():
+            raise ConfigError(f"{project.folder!r} cannot be named in {FILE_NAME}", "rename it")
+    config, warnings = propose(root, projects)
+    source = requirement()
+    pin = json.dumps(source)
+    texts = {FILE_NAME: _config_text(config)}
+    texts |= {name: render(_TEMPLATES / f"{name}.j2", pin=pin, fresh=True) for name in _SCRIPTS}
+    written = [name for name in texts if not os.path.lexists(root / name)]
+    additions = {
+        name: render(_TEMPLATES / f"{name}.j2", pin=pin, fresh=False)
+        for name, module in _SCRIPTS.items()
+        if name not in written and module.encode() not in (root / name).read_bytes()
+    }
+    if FILE_NAME not in written and (lines := _config_text(_lacking(config, root), fresh=False)):
+        additions[FILE_NAME] = lines
+    if "file://" in source and _SCRIPTS.keys() & {*written, *additions}:
+        warnings.append(
+            f"others may not reach {source.partition('@ ')[2]}: "
+            "before you commit noxfile.py and tasks.py, set GPUYARD in them to a URL that they can"
+        )
+    for name in written:
+        write_atomically(root / name, texts[name])
+    return Start(config, written, additions, warnings)
+
+
+def _lacking(proposed: Config, root: Path) -> Config:
+    """The packages that the existing config does not have, and backends for new vendors."""
+    present = read_toml(root / FILE_NAME, Config)
+    folders = {(root / package_path(*item)).resolve() for item in present.package.items()}
+    vendors = {name.lower().partition("-")[0] for name in present.backend}
+    packages = {
+        name: table
+        for name, table in proposed.package.items()
+        if name not in present.package and (root / table.path).resolve() not in folders
+    }
+    backends = proposed.backend.items()
+    return Config(
+        backend={name: table for name, table in backends if name.partition("-")[0] not in vendors},
+        package=packages,
+    )
+
+
+def _config_text(config: Config, *, fresh: bool = True) -> str:
+    """Dotted keys and one-line lists, as a person would write them and no serializer does."""
+    tables = {
+        f"{kind}.{_key(name)}": list(_entries(table))
+        for kind, named in msgspec.to_builtins(config).items()
+        for name, table in named.items()
+    }
+    return render(_TEMPLATES / "gpuyard.toml.j2", tables=tables, fresh=fresh)
+
+
+def _entries(table: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in sorted(table.items(), key=lambda item: item[0] not in ("path", "vendors")):
+        if isinstance(value, dict):
+            yield from _entries(value, f"{above}{_key(name)}.")
+        else:
+            yield above + _key(name), json.dumps(value, ensure_ascii=False)
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)

@@ -1,0 +1,102 @@
+"""Turn an index's packages into an SDK's components, by the table in data/components.toml."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from gpuyard.errors import ConfigError, FetchError
+from gpuyard.lock.source import Pin, Source, matches
+from gpuyard.model.rows import RegistryFile, Row, normalized
+from gpuyard.model.tomlfile import Table, read_toml
+
+_TABLE = Path(__file__).parents[1] / "data" / "components.toml"
+
+
+class Component(Table, frozen=True):
+    packages: tuple[str, ...]
+    needs: tuple[str, ...] = ()
+
+
+class Naming(Table, frozen=True):
+    """What is known of an SDK. Without `component`, each package is a component."""
+
+    component: dict[str, Component] = {}
+    required: tuple[str, ...] = ()
+    required_hint: str = ""
+    sets: tuple[str, ...] = ()
+    conda_extras: tuple[str, ...] = ()
+    wheel_prefix: str = ""
+    license: str = ""  # for an index that names none
+
+
+@cache
+def naming_of(name: str) -> Naming:
+    return read_toml(_TABLE, dict[str, Naming]).get(name, Naming())
+
+
+def is_wanted(source: Source, package: str) -> bool:
+    """Whether to take a package that the user did not name, but one of theirs did."""
+    naming = naming_of(source.name)
+    known = [pattern for part in naming.component.values() for pattern in part.packages]
+    if known and not matches(package, [*known, *naming.sets]):
+        return False
+    return not matches(package, source.exclude)
+
+
+def rows_of(source: Source, platform: str, pins: Sequence[Pin]) -> list[Row]:
+    naming = naming_of(source.name)
+    pins = [
+        pin
+        for pin in pins
+        if not matches(pin.package, naming.sets)
+        and not (pin.variant and matches(f"{pin.package}-{pin.variant}", source.exclude))
+    ]
+    names, needs = _components(naming, pins)
+    absent = [name for name in naming.required if name not in names.values()]
+    if absent and not source.supplement:
+        raise ConfigError(f"these packages hold no {absent[0]}", naming.required_hint)
+    if not pins:
+        raise ConfigError("nothing is left to pin", "name other packages, or exclude fewer")
+    if unhashed := [pin.package for pin in pins if not pin.sha256.strip()]:
+        raise FetchError(f"the index has no sha256 for {unhashed[0]}", "pin that file with --url")
+    whole = len(pins) == 1 and not naming.component
+    rows = [
+        Row(
+            name=source.name,
+            version=source.version,
+            component="" if whole else _with_variant(names[pin.package], pin),
+            release=pin.release,
+            platform=platform,
+            cuda=source.cuda,
+            urls=(pin.location,) if isinstance(pin.location, str) else (),
+            registry=pin.location if isinstance(pin.location, RegistryFile) else None,
+            sha256=pin.sha256,
+            size=pin.size,
+            strip_prefix=source.strip_prefix or pin.strip_prefix,
+            needs=tuple(needs[pin.package]),
+            license=source.license or pin.license or naming.license,
+        )
+        for pin in pins
+    ]
+    return sorted(map(normalized, rows), key=lambda row: row.component)
+
+
+def _with_variant(name: str, pin: Pin) -> str:
+    return f"{name}-{pin.variant}" if pin.variant else name
+
+
+def _components(naming: Naming, pins: Sequence[Pin]) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Each package's component, and the components it needs."""
+    names = {pin.package: pin.package for pin in pins}
+    # The table replaces the index's own dependencies, which name more than a build needs.
+    needs = {pin.package: [] if naming.component else list(pin.needs) for pin in pins}
+    for name, component in naming.component.items():
+        found = [p for pattern in component.packages for p in names if matches(p, [pattern])]
+        if found:
+            names[found[0]] = name
+            needs[found[0]] = [*found[1:], *component.needs]
+    present = set(names.values())
+    return names, {
+        package: [need for need in dict.fromkeys(wanted) if need in present - {names[package]}]
+        for package, wanted in needs.items()
+    }

@@ -1,0 +1,127 @@
+"""Pin conda packages and what they depend on."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+from msgspec.structs import replace
+from rattler import Channel, MatchSpec, SparseRepoData, solve_with_sparse_repodata
+from rattler.exceptions import InvalidMatchSpecError, SolverError
+
+from gpuyard.errors import ConfigError, FetchError, choices_hint
+from gpuyard.lock.components import is_wanted, naming_of
+from gpuyard.lock.indexes import Indexes, understood
+from gpuyard.lock.source import PLATFORMS, Pin, Source
+from gpuyard.model.rows import RegistryFile
+
+
+class _Record(msgspec.Struct, omit_defaults=True):
+    name: str
+    version: str
+    build: str
+    build_number: int
+    depends: tuple[str, ...] = ()
+    constrains: tuple[str, ...] = ()
+    track_features: str | tuple[str, ...] | None = None
+    timestamp: int | None = None
+    sha256: str | None = None
+    size: int | None = None
+    license: str | None = None
+
+
+class _Repodata(msgspec.Struct):
+    """Only `.conda` files: the store does not read the older `.tar.bz2`."""
+
+    records: dict[str, _Record] = msgspec.field(name="packages.conda", default_factory=dict)
+
+
+# By package name, then by `<subdir>/<file>`.
+_Records = dict[str, dict[str, _Record]]
+
+
+def pin_conda(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
+    subdirs = (PLATFORMS[platform].conda, "noarch")
+    records = _read(subdirs, indexes)
+    for name in map(_name, source.conda):
+        if name not in records:
+            raise ConfigError(f'the channel has no package "{name}"', choices_hint(name, records))
+    extras = [name for name in naming_of(source.name).conda_extras if name in records]
+    specs = [*source.conda, *(name for name in extras if is_wanted(source, name))]
+    records = _reachable(source, records, map(_name, specs))
+    pins = []
+    for name, file in _solve(specs, records, subdirs):
+        record = records[name][file]
+        pins.append(
+            Pin(
+                name,
+                record.version,
+                record.sha256 or "",
+                record.size,
+                RegistryFile("conda", name, file),
+                needs=tuple(sorted(map(_name, record.depends))),
+                license=record.license or "",
+            )
+        )
+    return pins
+
+
+def _name(spec: str) -> str:
+    return re.split(r"[\s=<>!~\[]", spec.strip(), maxsplit=1)[0].lower()
+
+
+def _read(subdirs: Iterable[str], indexes: Indexes) -> _Records:
+    records: _Records = defaultdict(dict)
+    for subdir in subdirs:
+        names = [f"{subdir}/repodata.json.zst", f"{subdir}/repodata.json"]
+        document = indexes.first(indexes.addresses("conda"), names)
+        with understood(document.url, "a conda index"):
+            repodata = msgspec.json.decode(document.unpacked(), type=_Repodata)
+        for file, record in repodata.records.items():
+            if record.sha256:
+                records[record.name][f"{subdir}/{file}"] = record
+    return dict(records)
+
+
+def _reachable(source: Source, records: _Records, roots: Iterable[str]) -> _Records:
+    """What the roots may need, cut off at what is unwanted and at the host's own (`__glibc`)."""
+    reached: _Records = {}
+    named = set(roots)
+    pending = list(named)
+    while pending:
+        if (name := pending.pop()) in reached:
+            continue
+        versions = records.get(name, {})
+        asked = {_name(spec) for record in versions.values() for spec in record.depends}
+        kept = {n for n in asked if n in named or (not n.startswith("__") and is_wanted(source, n))}
+        reached[name] = {
+            file: replace(record, depends=tuple(s for s in record.depends if _name(s) in kept))
+            for file, record in versions.items()
+        }
+        pending += kept
+    return reached
+
+
+def _solve(specs: list[str], records: _Records, subdirs: Iterable[str]) -> list[tuple[str, str]]:
+    files = {file: record for versions in records.values() for file, record in versions.items()}
+    with TemporaryDirectory() as folder:
+        repodata = []
+        for subdir in subdirs:
+            own = {Path(f).name: r for f, r in files.items() if f.startswith(f"{subdir}/")}
+            path = Path(folder, f"{subdir}.json")
+            path.write_bytes(msgspec.json.encode(_Repodata(own)))
+            repodata.append(SparseRepoData(Channel("index"), subdir, path))
+        try:
+            solved = asyncio.run(solve_with_sparse_repodata(list(map(MatchSpec, specs)), repodata))
+        except InvalidMatchSpecError as error:
+            raise ConfigError(f"not a conda package: {error}", "write NAME=VERSION") from None
+        except SolverError as error:
+            raise ConfigError(
+                str(error).strip(), "name other versions, or --exclude what the host supplies"
+            ) from None
+        except OSError as error:
+            raise FetchError(f"the channel's index is damaged: {error}", "try another") from None
+    return [(one.name.normalized, f"{one.subdir}/{one.file_name}") for one in solved]

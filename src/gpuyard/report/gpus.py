@@ -1,0 +1,60 @@
+"""Which well-known GPUs a binary runs on."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from gpuyard.audit.binary import Binary
+from gpuyard.audit.coverage import binary_verdict
+from gpuyard.audit.verdict import verdict
+from gpuyard.model.archs import Arch, parse_arch
+from gpuyard.model.tomlfile import read_toml
+
+_TABLE = Path(__file__).parents[1] / "data" / "gpus.toml"
+
+
+@dataclass(frozen=True)
+class Fit:
+    gpu: str
+    arch: str
+    # "partly": some of the binary's kernels have no code for this GPU.
+    runs: Literal["machine code", "PTX", "partly", "no"]
+    given: tuple[str, ...] = ()
+
+
+@cache
+def known_gpus() -> dict[Arch, str]:
+    return {parse_arch(arch): name for arch, name in read_toml(_TABLE, dict[str, str]).items()}
+
+
+def fits(binary: Binary) -> tuple[Fit, ...]:
+    """For each known GPU of the vendors that the binary has kernels for."""
+    vendors = {image.arch.vendor for choices, _ in binary.fat_binaries for image in choices}
+    gpus = known_gpus().items()
+    return tuple(_fit(binary, gpu, name) for gpu, name in gpus if gpu.vendor in vendors)
+
+
+def ptx_needs(binary: Binary) -> dict[str, str]:
+    """The least driver that compiles each PTX, also for GPUs that are not known yet."""
+    images = [image for image in binary.images if _is_ptx(image.arch)]
+    # Where toolkits differ, the newest comes last and decides.
+    images.sort(key=lambda image: image.toolkit or ())
+    return {str(image.arch): verdict([image], image.arch, None).given for image in images}
+
+
+def _fit(binary: Binary, gpu: Arch, name: str) -> Fit:
+    if not binary_verdict(binary, gpu, None).runs:
+        return Fit(name, str(gpu), "no")
+    lists = [choices for choices, _ in binary.fat_binaries]
+    verdicts = [verdict(choices, gpu, None) for choices in lists]
+    given = tuple(sorted({found.given for found in verdicts if found.given}))
+    if not all(found.runs for found in verdicts):
+        return Fit(name, str(gpu), "partly", given)
+    machine_code = [[image for image in choices if not _is_ptx(image.arch)] for choices in lists]
+    direct = all(choices and verdict(choices, gpu, None).runs for choices in machine_code)
+    return Fit(name, str(gpu), "machine code" if direct else "PTX", given)
+
+
+def _is_ptx(arch: Arch) -> bool:
+    return arch != arch.machine_code

@@ -1,0 +1,162 @@
+"""A cell's CycloneDX document: what goes into it, and what depends on what."""
+
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from cyclonedx.model.bom import Bom
+from cyclonedx.model.component import Component, ComponentScope, ComponentType
+from cyclonedx.output.json import JsonV1Dot6
+
+from gpuyard.builder.conan.messages import Node
+from gpuyard.builder.conan.sources import with_own_rows
+from gpuyard.builder.record import Part, read_record
+from gpuyard.model.cells import Cell
+from gpuyard.model.libraries import LIBRARIES
+from gpuyard.model.rows import Row
+from gpuyard.model.workspace import Workspace
+from gpuyard.sbom.components import NOT_FETCHED, file_component, note, row_component, set_licences
+from gpuyard.store.store import Store
+from gpuyard.toolchain.needs import backend_requests
+
+
+def cyclonedx_json(workspace: Workspace, cell: Cell, store: Store) -> str:
+    """Nothing is fetched or built."""
+    graph = _Graph(workspace, cell, store)
+    graph.add_sdks()
+    graph.add_recipes()
+    graph.add_packages()
+    bom = graph.bom()
+    if unread := sum(p.value == NOT_FETCHED for each in bom.components for p in each.properties):
+        store.reporter.warn(
+            f"the licences of {unread} Debian packages are left out, since they are not in the "
+            f"store: run `gpuyard fetch-sdks --only {cell.backend.name}` first"
+        )
+    return JsonV1Dot6(bom).output_as_string(indent=2)
+
+
+class _Graph:
+    def __init__(self, workspace: Workspace, cell: Cell, store: Store) -> None:
+        self._workspace, self._cell, self._store = workspace, cell, store
+        self._backend = cell.backend
+        self._toolkit = f"sdk:{cell.backend.vendor}"
+        self._folder = workspace.cell_folder(cell)
+        self._record = read_record(self._folder)
+        self._components: dict[str, Component] = {}
+        # By reference. One that names no component, such as another vendor's library, is dropped.
+        self._needs: dict[str, list[str]] = {}
+
+    def add_sdks(self) -> None:
+        backend = self._backend
+        requests = backend_requests(self._workspace, backend)
+        if backend.root:
+            requests.pop(backend.vendor, None)
+            toolkit = self._add(self._toolkit, backend.vendor, backend.version, [])
+            toolkit.type = ComponentType.FRAMEWORK
+            note(toolkit, "origin", "installed")
+            set_licences(toolkit, [], "")
+        for name, request in requests.items():
+            sdk, ref = request.sdk, f"sdk:{name}"
+            parts = self._add_rows(ref, sdk.rows, self._store.find(request))
+            library = LIBRARIES.get(name)
+            needs = [*parts, *self._library_refs(library.needs if library else ())]
+            self._add(ref, name, sdk.version, needs).type = ComponentType.FRAMEWORK
+
+    def add_recipes(self) -> None:
+        roots = [recipe.name for recipe in self._workspace.recipes(self._backend)]
+        if not roots:
+            return
+        from gpuyard.builder.conan.client import resolve_graph
+
+        answer = resolve_graph(self._workspace, self._backend, roots)
+        sources = with_own_rows(self._workspace, answer.sources)
+        # A recipe is there twice if it is both linked and used as a tool. The linked one wins.
+        for node in sorted(answer.nodes, key=lambda node: node.is_linked):
+            self._add_recipe(node, [row for row in sources if row.name == node.name])
+
+    def add_packages(self) -> None:
+        for package in self._workspace.packages(self._backend):
+            ref = f"package:{package.name}"
+            needs = [self._toolkit, *self._library_refs(package.libs)]
+            needs += [f"package:{name}" for name in package.needs]
+            needs += [f"recipe:{name}" for name in package.recipes]
+            component = self._add(ref, package.name, None, needs)
+            set_licences(component, [], "")
+            if self._record:
+                self._add_binaries(component, self._record.packages.get(package.name))
+
+    def bom(self) -> Bom:
+        cell = self._cell
+        root = Component(
+            name=self._workspace.root.name or cell.name,
+            type=ComponentType.APPLICATION,
+            bom_ref=f"cell:{cell.name}",
+        )
+        note(root, "backend", cell.backend.name)
+        note(root, "build-type", cell.build_type)
+        for arch in cell.archs:
+            note(root, "arch", str(arch))
+        if self._record:
+            note(root, "toolchain", self._record.toolchain)
+        bom = Bom(components=self._components.values())
+        bom.metadata.component = root
+        bom.metadata.tools.components.add(
+            Component(
+                name="gpuyard",
+                version=version("gpuyard"),
+                type=ComponentType.APPLICATION,
+                bom_ref="gpuyard",
+            )
+        )
+        direct = [ref for ref in self._components if ref.startswith(("package:", "sdk:"))]
+        direct = [ref for ref in direct if "/" not in ref]
+        direct += [f"recipe:{recipe.name}" for recipe in self._workspace.recipes(self._backend)]
+        bom.register_dependency(root, self._known(direct))
+        for ref, component in self._components.items():
+            bom.register_dependency(component, self._known(self._needs[ref]))
+        return bom
+
+    def _add(self, ref: str, name: str, version: str | None, needs: list[str]) -> Component:
+        self._components[ref] = Component(name=name, version=version, bom_ref=ref)
+        self._needs[ref] = needs
+        return self._components[ref]
+
+    def _add_rows(self, owner: str, rows: Sequence[Row], prefix: Path | None) -> list[str]:
+        refs = [f"{owner}/{row.component or row.name}" for row in rows]
+        for ref, row in zip(refs, rows, strict=True):
+            self._components[ref] = row_component(row, ref, rows, prefix, self._store)
+            self._components[ref].group = row.name
+            self._needs[ref] = [f"{owner}/{need}" for need in row.needs]
+        return refs
+
+    def _add_recipe(self, node: Node, sources: Sequence[Row]) -> None:
+        ref = f"recipe:{node.name}"
+        parts = self._add_rows(ref, sources, None)
+        needs = [*parts, self._toolkit, *(f"recipe:{name}" for name in node.requires)]
+        if node.name in self._workspace.recipe_folders:
+            needs += self._library_refs(self._workspace.recipe(node.name, self._backend).libs)
+        component = self._add(ref, node.name, node.version, needs)
+        set_licences(component, [node.license], "recipe")
+        if not node.is_linked:
+            for each in self._known([ref, *parts]):
+                each.scope = ComponentScope.EXCLUDED
+        built = self._record.third_party.get(node.name) if self._record else None
+        if built and built.version == node.version:
+            self._add_binaries(component, built)
+
+    def _add_binaries(self, owner: Component, built: Part | None) -> None:
+        for name in built.binaries if built else ():
+            if (path := self._folder / name).is_file():
+                shown = name.removeprefix("prefix/")
+                owner.components.add(file_component(path, shown, f"{owner.bom_ref}#{name}"))
+
+    def _library_refs(self, libs: Iterable[str]) -> list[str]:
+        """A name in `libs` is an SDK of its own, or a component of the toolkit."""
+        refs = []
+        for name in (lib.partition("/")[0] for lib in libs):
+            component = LIBRARIES[name].component if name in LIBRARIES else name
+            refs += [f"sdk:{name}", f"{self._toolkit}/{component}"]
+        return refs
+
+    def _known(self, refs: Iterable[str]) -> list[Component]:
+        return [self._components[ref] for ref in refs if ref in self._components]

@@ -1,0 +1,1 @@
+"""Download a pinned file from a registry, a mirror or a URL."""

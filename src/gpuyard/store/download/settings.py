@@ -1,0 +1,141 @@
+"""What the user has told pip, conda and apt about their registries."""
+
+import configparser
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gpuyard.errors import ConfigError
+from gpuyard.model.paths import user_path
+from gpuyard.store.download.addresses import joined
+
+CONDA_CHANNEL = "conda-forge"
+APT_FOLDER = Path("/etc/apt")
+_APT_LINE = re.compile(r"^\s*deb(?:-src)?\s+(?:\[(.*?)\]\s*)?(\S+)\s+\S+([^#\n]*)", re.MULTILINE)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:  # as for those tools, a file that cannot be read does not count
+        return ""
+
+
+def _config_home() -> Path:
+    return user_path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
+
+
+def pip_settings() -> dict[str, str]:
+    """The options that `pip install` would see, in pip's own order of precedence."""
+    parser = configparser.RawConfigParser(strict=False)
+    for path in _pip_files():
+        try:
+            parser.read_string(_text(path))
+        except configparser.Error:  # its message would quote the line, password and all
+            raise ConfigError(f"{path} is not a valid pip config", "correct it") from None
+    sections = [name for name in ("global", "install") if parser.has_section(name)]
+    written = [item for name in sections for item in parser.items(name)]
+    written += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
+    return {name.lower().replace("_", "-"): value.strip() for name, value in written if value}
+
+
+def _pip_files() -> list[Path]:
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return []
+    shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    files = [*(Path(folder, "pip/pip.conf") for folder in shared), Path("/etc/pip.conf")]
+    if not Path(named).is_file():
+        files += [user_path("~/.pip/pip.conf"), _config_home() / "pip/pip.conf"]
+    return [*files, Path(sys.prefix, "pip.conf"), Path(named)]
+
+
+def conda_channels() -> list[str]:
+    """Where the user's condarc puts conda-forge; empty if it does not say."""
+    settings: dict[str, Any] = {}
+    for path in _conda_files():
+        if text := _text(path):
+            settings |= _parse_condarc(path, text)
+    if alias := os.environ.get("CONDA_CHANNEL_ALIAS"):
+        settings["channel_alias"] = alias
+    found = list(settings.get("mirrored_channels", {}).get(CONDA_CHANNEL, []))
+    for channel in [
+        *os.environ.get("CONDA_CHANNELS", "").split(","),
+        *settings.get("channels", []),
+    ]:
+        if channel.rstrip("/").endswith(f"/{CONDA_CHANNEL}"):
+            found.append(channel.strip())
+    if base := settings.get("custom_channels", {}).get(
+        CONDA_CHANNEL, settings.get("channel_alias")
+    ):
+        found.append(joined(base, CONDA_CHANNEL))
+    return list(dict.fromkeys(map(os.path.expandvars, found)))
+
+
+def _parse_condarc(path: Path, text: str) -> dict[str, Any]:
+    import msgspec
+
+    class Condarc(msgspec.Struct):
+        channels: list[str] | None = None
+        channel_alias: str | None = None
+        custom_channels: dict[str, str] | None = None
+        mirrored_channels: dict[str, list[str]] | None = None
+
+    try:
+        parsed = msgspec.yaml.decode(text, type=Condarc | None)
+    except (msgspec.DecodeError, RecursionError):
+        raise ConfigError(f"{path} is not a valid condarc", "correct it") from None
+    return {k: v for k, v in msgspec.structs.asdict(parsed or Condarc()).items() if v}
+
+
+def _conda_files() -> Iterator[Path]:
+    home = user_path("~")
+    roots = [os.environ.get(name) for name in ("CONDA_ROOT", "MAMBA_ROOT_PREFIX")]
+    user = [_config_home() / "conda", home / ".conda", home, os.environ.get("CONDA_PREFIX")]
+    for folder in map(Path, filter(None, ["/etc/conda", "/var/lib/conda", *roots, *user])):
+        yield from (folder / ".condarc", folder / "condarc")
+        yield from sorted(folder.glob("condarc.d/*.y*ml"))
+        yield folder / ".mambarc"
+    yield from map(Path, filter(None, map(os.environ.get, ("CONDARC", "MAMBARC"))))
+
+
+def apt_archives() -> list[str]:
+    """Those of apt's sources that are Debian's own archives, or mirrors of them."""
+    found = []
+    for uri, components, keyring in _apt_sources():
+        named_debian = re.search(r"/debian(-security)?/*$", uri) and not keyring
+        if "main" in components.split() and (named_debian or "debian-archive" in keyring):
+            if uri.startswith("mirror+file:"):
+                listed = _text(Path(uri.removeprefix("mirror+file:")))
+                found += re.findall(r"^\w+://\S+", listed, re.MULTILINE)
+            else:
+                found.append(uri)
+    return list(dict.fromkeys(found))
+
+
+def _apt_sources() -> Iterator[tuple[str, str, str]]:
+    from debian.deb822 import Deb822
+
+    more = APT_FOLDER / "sources.list.d"
+    for path in [APT_FOLDER / "sources.list", *sorted(more.glob("*.list"))]:
+        for options, uri, components in _APT_LINE.findall(_text(path)):
+            yield uri, components, options.partition("signed-by=")[2]
+    for path in sorted(more.glob("*.sources")):
+        for stanza in Deb822.iter_paragraphs(_text(path).splitlines(), use_apt_pkg=False):
+            if stanza.get("Enabled", "yes").lower() != "no":
+                for uri in stanza.get("URIs", "").split():
+                    yield uri, stanza.get("Components", ""), stanza.get("Signed-By", "")
+
+
+def apt_snapshots() -> list[str]:
+    """Recent versions of apt, Ubuntu's too, know the address of Debian's snapshot archive."""
+    if not (program := shutil.which("apt-config")):
+        return []
+    command = [program, "dump", "--format", "%v%n", "Acquire::Snapshots::URI::Origin::Debian"]
+    listed = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    return [word.partition("/archive/")[0] for word in listed.split() if "://" in word]

@@ -1,0 +1,58 @@
+"""Find a file that has left Debian's pool, through the snapshot archive's JSON interface."""
+
+import re
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from gpuyard.errors import FetchError
+from gpuyard.store.download.addresses import joined, local_path, redacted
+
+if TYPE_CHECKING:
+    from requests import Session
+
+
+class _Version(msgspec.Struct):
+    version: str = ""
+    binary_version: str = ""
+
+
+class _Name(msgspec.Struct):
+    name: str
+
+
+class _Answer(msgspec.Struct):
+    result: list[_Version] = []
+    fileinfo: dict[str, list[_Name]] = {}
+
+
+def snapshot_addresses(session: "Session", base: str, pool_path: str) -> list[str]:
+    """`base` is the site, or one dated archive in it (`.../archive/debian/<time>`)."""
+    if "/archive/" in base or local_path(base):
+        return [joined(base, pool_path)]
+    name = pool_path.rpartition("/")[2]
+    package, _, rest = name.partition("_")
+    binary = name.endswith(".deb")
+    kind, listing = ("binary", "binfiles") if binary else ("package", "srcfiles")
+    wanted = re.split(r"_|\.orig[.-]|\.debian\.tar|\.tar\.|\.dsc$", rest)[0]
+    for entry in _ask(session, joined(base, f"mr/{kind}/{package}/")).result:
+        version = entry.binary_version or entry.version
+        plain = version.split(":")[-1]  # file names omit the epoch; an .orig's, the revision too
+        if wanted in (plain, plain.rpartition("-")[0]):
+            url = joined(base, f"mr/{kind}/{package}/{version}/{listing}") + "?fileinfo=1"
+            for digest, names in _ask(session, url).fileinfo.items():
+                if _Name(name) in names:
+                    return [joined(base, f"file/{digest}")]
+    raise FetchError(f"{redacted(base)} does not list {name}")
+
+
+def _ask(session: "Session", url: str) -> _Answer:
+    from gpuyard.store.download.network import get_page
+
+    try:
+        return msgspec.json.decode(get_page(session, url)[0], type=_Answer)
+    except (msgspec.DecodeError, RecursionError):
+        raise FetchError(
+            f"{redacted(url)} is not an answer of Debian's snapshot archive",
+            "check `debian-snapshot` under [mirrors]",
+        ) from None

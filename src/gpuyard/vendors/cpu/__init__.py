@@ -1,0 +1,1 @@
+"""The backend with no GPU toolkit."""

@@ -1,0 +1,86 @@
+"""CUDA behind the `Vendor` protocol."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuyard.model.archs import Arch
+from gpuyard.model.catalog import Catalog
+from gpuyard.model.cells import Backend, Cell
+from gpuyard.model.rows import Row, Sdk
+from gpuyard.store.request import PrefixRequest
+from gpuyard.toolchain.host import find_host_compiler
+from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.vendors.cuda import checks
+from gpuyard.vendors.cuda.layout import LAYOUT
+from gpuyard.vendors.cuda.searches import SEARCHES
+
+_LEAKS = (
+    "CUDAARCHS",
+    "CUDA_BIN_PATH",
+    "CUDA_INC_PATH",
+    "CUDA_LIB_PATH",
+    "CUDA_ROOT",
+    "CUDATOOLKIT_ROOT",
+    "NVCC_APPEND_FLAGS",
+    "NVCC_CCBIN",
+    "NVCC_PREPEND_FLAGS",
+)
+
+
+def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> PrefixRequest | None:
+    if backend.root is None:
+        sdk = catalog.resolve("cuda", backend.version, components=["nvcc", *components])
+        checks.check_rows(sdk)
+        return PrefixRequest(sdk, LAYOUT)
+    if any(backend.root.glob("lib/libcudart.so.*")) and not (backend.root / "lib64").exists():
+        # A tree of wheels. It is not ours to change, so its links go into a prefix of our own.
+        row = Row("cuda", backend.version, path=str(backend.root))
+        return PrefixRequest(Sdk("cuda", backend.version, (row,)), LAYOUT)
+    return None
+
+
+def toolchain(cell: Cell, root: Path | None) -> Toolchain:
+    assert root is not None
+    backend = cell.backend
+    nvcc = root / "bin" / "nvcc"
+    checks.check_files(backend, root)
+    if root == backend.root:  # a fetched one was checked when it was laid out
+        checks.check_built_in_releases(root)
+    release = checks.nvcc_release(backend, nvcc)
+    host = find_host_compiler(backend, checks.supported_hosts(root) or None)
+    checks.check_glibc(backend, root, host)
+    return Toolchain(
+        cell=cell,
+        compilers=host.compilers | {"CUDA": nvcc},
+        conan_settings=host.conan_settings,
+        identity=f"nvcc {release}, {host.identity}",
+        root=root,
+        language="CUDA",
+        cmake={
+            "CMAKE_CUDA_ARCHITECTURES": ";".join(arch.cmake for arch in cell.archs),
+            "CMAKE_CUDA_HOST_COMPILER": str(host.cxx),
+            "CUDAToolkit_ROOT": str(root),
+            # For projects that still use FindCUDA.
+            "CUDA_TOOLKIT_ROOT_DIR": str(root),
+            "CUDA_HOST_COMPILER": str(host.cxx),
+            "CUDA_NVCC_FLAGS": ";".join(map(_gencode, cell.archs)),
+        },
+        env={
+            "CUDA_HOME": str(root),
+            "CUDA_PATH": str(root),
+            "CUDAToolkit_ROOT": str(root),
+            "CUDACXX": str(nvcc),
+            "CUDAHOSTCXX": str(host.cxx),
+        },
+        unset=_LEAKS,
+        markers=("cuda_runtime.h", "libcudart.so*"),
+        searches={} if backend.root else SEARCHES,
+        bin_dirs=(root / "bin",),
+        prefixes=(root,),
+        library_dirs=(root / "lib64",),
+        notes=(host.note,) if host.note else (),
+    )
+
+
+def _gencode(arch: Arch) -> str:
+    return f"-gencode=arch={str(arch).replace('sm_', 'compute_')},code={arch}"

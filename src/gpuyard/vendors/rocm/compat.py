@@ -1,0 +1,57 @@
+"""Which AMD code objects run on which GPU."""
+
+from collections.abc import Sequence
+
+from gpuyard.audit.image import Image, Verdict
+from gpuyard.vendors.rocm.archs import AmdArch
+
+# The processors that each generic target covers, from LLVM's AMDGPU guide.
+_GENERIC = {
+    "gfx9-generic": "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c",
+    "gfx9-4-generic": "gfx942 gfx950",
+    "gfx10-1-generic": "gfx1010 gfx1011 gfx1012 gfx1013",
+    "gfx10-3-generic": "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036",
+    "gfx11-generic": "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153",
+    "gfx12-generic": "gfx1200 gfx1201",
+}
+
+
+def judge(images: Sequence[Image], gpu: AmdArch, driver: str | None) -> Verdict:
+    """A code object names no driver version, so `driver` plays no part."""
+    near = [
+        image.arch
+        for image in images
+        if isinstance(image.arch, AmdArch) and _covers(image.arch.processor, gpu.processor)
+    ]
+    if not near:
+        return Verdict(False, f"none of that runs on {gpu}; build it for {gpu.processor}")
+    fitting = [arch for arch in near if not _clashes(arch, gpu)]
+    if not fitting:
+        modes = " and ".join(_clashes(near[0], gpu))
+        return Verdict(
+            False,
+            f"{near[0]} needs {modes}, and the GPU is {gpu}; "
+            f"build it for {gpu.processor}, which runs in any mode",
+        )
+    best = min(fitting, key=lambda arch: (len(_assumed(arch, gpu)), arch.processor in _GENERIC))
+    assumed = " and ".join(_assumed(best, gpu))
+    reason = f"its {best} runs on {gpu}" + (f", given {assumed}" if assumed else "")
+    return Verdict(True, reason, assumed)
+
+
+def _covers(code: str, gpu: str) -> bool:
+    return code == gpu or gpu in _GENERIC.get(code, "").split()
+
+
+def _clashes(code: AmdArch, gpu: AmdArch) -> list[str]:
+    return [
+        _mode(name, on) for name, on in code.features.items() if gpu.features.get(name, on) != on
+    ]
+
+
+def _assumed(code: AmdArch, gpu: AmdArch) -> list[str]:
+    return [_mode(name, on) for name, on in code.features.items() if name not in gpu.features]
+
+
+def _mode(feature: str, on: bool) -> str:
+    return f"{feature} {'on' if on else 'off'}"

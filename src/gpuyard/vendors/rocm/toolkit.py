@@ -1,0 +1,177 @@
+"""The ROCm vendor: which files make a toolkit, and how CMake is to use one."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpuyard.errors import ConfigError, ToolchainError
+from gpuyard.model.catalog import Catalog
+from gpuyard.model.cells import Backend, Cell
+from gpuyard.model.versions import format_version
+from gpuyard.store.request import PrefixRequest
+from gpuyard.toolchain.host import find_host_compiler
+from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.vendors.rocm import relocation
+from gpuyard.vendors.rocm.installation import Installation, find_installation
+
+# Clang, hipcc, the HIP runtime or their CMake files would take another toolkit's parts from these.
+_LEAKS = (
+    "CCC_OVERRIDE_OPTIONS",
+    "CLANG_NO_DEFAULT_CONFIG",
+    "CMAKE_PREFIX_PATH",
+    "COMPILER_PATH",
+    "HCC_HOME",
+    "HIPCC_COMPILE_FLAGS_APPEND",
+    "HIPCC_LINK_FLAGS_APPEND",
+    "HIPCXX",
+    "HIPFLAGS",
+    "HIP_CLANG_INCLUDE_PATH",
+    "HIP_CLANG_PATH",  # each hipcc finds its own clang from ROCM_PATH
+    "HIP_INCLUDE_PATH",
+    "HIP_LIB_PATH",
+    "HIP_ROCCLR_HOME",
+    "HSA_PATH",
+    "LLVM_PATH",
+    "ROCM_HOME",
+    *(
+        f"{package}_{suffix}"
+        for package in ("AMDDeviceLibs", "HIP", "ROCM", "ROCmCMakeBuildTools", "amd_comgr", "hip")
+        for suffix in ("DIR", "ROOT")
+    ),
+)
+_MARKERS = ("hip/hip_runtime.h", "libamdhip64.so*")
+
+
+def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> PrefixRequest | None:
+    """Every row: a ROCm toolkit holds only the compiler and the runtime."""
+    if backend.root:
+        return None
+    if backend.host_compiler:
+        raise ConfigError(
+            f"{backend.name} brings its own host compiler and C library",
+            "remove host_compiler, or set root to an installed ROCm",
+        )
+    sdk = catalog.resolve("rocm", backend.version)
+    return PrefixRequest(sdk, relocation.layout(sdk))
+
+
+def toolchain(cell: Cell, root: Path | None) -> Toolchain:
+    assert root is not None
+    root = root.resolve()
+    if set(str(root)) & set(":;,"):
+        raise ToolchainError(
+            f'the path {root} has one of ":;,", at which search paths or linker flags are split',
+            "move the toolkit, or GPUYARD_HOME, to a path without them",
+        )
+    rocm = find_installation(root)
+    if rocm.hip_version[:2] != cell.backend.release:
+        found = format_version(rocm.hip_version[:2])
+        raise ToolchainError(
+            f"{root} holds HIP {found}, not {cell.backend.version}",
+            f'name the backend "rocm-{found}", or point root at ROCm {cell.backend.version}',
+        )
+    _check_targets(cell, rocm)
+    if fingerprint := relocation.fingerprint_of(rocm):
+        return _relocated(cell, rocm, fingerprint)
+    return _installed(cell, rocm)
+
+
+def _check_targets(cell: Cell, rocm: Installation) -> None:
+    """Clang links one bitcode file for each processor, so these files list what it can build."""
+    files = rocm.bitcode.glob("oclc_isa_version_*.bc")
+    known = sorted(f.stem.replace("oclc_isa_version_", "gfx").replace("_", "-") for f in files)
+    for arch in cell.archs:
+        if str(arch).partition(":")[0] not in known:
+            raise ToolchainError(
+                f"{cell.backend.name} cannot compile for {arch}: {rocm.bitcode} has nothing for it",
+                f"choose among {', '.join(known)}",
+            )
+
+
+def _relocated(cell: Cell, rocm: Installation, fingerprint: str) -> Toolchain:
+    """Its own clang compiles the host code too, since everything must share the prefix's glibc."""
+    prefix, programs = rocm.root.parent, rocm.root / "bin"
+    shared = _described(cell, rocm, programs)
+    return replace(
+        shared,
+        compilers={"C": programs / "clang", "CXX": programs / "clang++", **shared.compilers},
+        conan_settings={
+            "compiler": "clang",
+            "compiler.version": str(rocm.clang_major),
+            "compiler.libcxx": "libstdc++11",
+        },
+        identity=f"{shared.identity} {fingerprint[:16]}",
+        root=prefix,
+        # Not the sysroot's folder: on LD_LIBRARY_PATH, its glibc would break the host's programs.
+        library_dirs=(prefix / "lib",),
+        loader=(str(relocation.loader_of(rocm)), "--library-path", str(rocm.libraries)),
+    )
+
+
+def _installed(cell: Cell, rocm: Installation) -> Toolchain:
+    host = find_host_compiler(cell.backend)
+    shared = _described(cell, rocm, rocm.llvm / "bin")
+    cmake = {**shared.cmake, "CMAKE_HIP_FLAGS_INIT": shlex.join(_location_flags(rocm))}
+    if rocm.hip_version < (6, 4):
+        # Its hip-config.cmake may ask for CMake 3.3, which CMake 4 refuses.
+        cmake["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
+    return replace(
+        shared,
+        compilers={**host.compilers, **shared.compilers},
+        conan_settings=host.conan_settings,
+        identity=f"{shared.identity}, {host.identity}",
+        cmake=cmake,
+        notes=(host.note,) if host.note else (),
+    )
+
+
+def _location_flags(rocm: Installation) -> list[str]:
+    # An older clang refuses a --hip-path without bin/.hipVersion, which Debian does not ship.
+    finds_version = rocm.clang_major >= 17 or (rocm.hip / "bin/.hipVersion").is_file()
+    version = format_version(rocm.hip_version)
+    return [
+        f"--rocm-path={rocm.root}",
+        f"--hip-path={rocm.hip}" if finds_version else f"--hip-version={version}",
+        f"--rocm-device-lib-path={rocm.bitcode}",
+    ]
+
+
+def _described(cell: Cell, rocm: Installation, clang_folder: Path) -> Toolchain:
+    """All but the host compiler."""
+    targets = [arch.cmake for arch in cell.archs]
+    return Toolchain(
+        cell=cell,
+        compilers={"HIP": clang_folder / "clang++"},
+        conan_settings={},
+        identity=f"hip {format_version(rocm.hip_version)} clang {rocm.resources.name}",
+        root=rocm.root,
+        language="HIP",
+        cmake={
+            "CMAKE_HIP_ARCHITECTURES": ";".join(targets),
+            "AMDGPU_TARGETS": ";".join(targets),
+            "GPU_TARGETS": ";".join(targets),
+            "CMAKE_HIP_PLATFORM": "amd",
+            "HIP_PLATFORM": "amd",
+            "CMAKE_HIP_COMPILER_ROCM_ROOT": str(rocm.root),
+            "ROCM_PATH": str(rocm.root),
+            "hip_DIR": str(rocm.libraries / "cmake/hip"),
+            "HIP_HIPCC_EXECUTABLE": str(rocm.root / "bin/hipcc"),
+        },
+        env={
+            "ROCM_PATH": str(rocm.root),
+            "HIP_PATH": str(rocm.hip),
+            "HIP_PLATFORM": "amd",
+            "HIP_COMPILER": "clang",
+            "HIP_RUNTIME": "rocclr",
+            "HIP_DEVICE_LIB_PATH": str(rocm.bitcode),
+            "DEVICE_LIB_PATH": str(rocm.bitcode),
+            # Without it, hipcc probes the machine whenever a command line names no target.
+            "HCC_AMDGPU_TARGET": ",".join(targets),
+        },
+        unset=_LEAKS,
+        markers=_MARKERS,
+        bin_dirs=(rocm.root / "bin",),
+        prefixes=(rocm.root,),
+        library_dirs=(rocm.libraries,),
+    )

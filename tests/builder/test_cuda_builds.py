@@ -1,0 +1,112 @@
+"""Builds with the real nvcc."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.projects import library
+
+from gpuyard.audit.binary import read_binary
+from gpuyard.vendors.cuda import archs as cuda_archs
+
+pytestmark = pytest.mark.sdk
+
+
+def test_the_pinned_toolkit_wins_and_every_spelling_reaches_the_binary(repo, cli, tmp_path):
+    decoy = tmp_path / "decoy"
+    (decoy / "bin").mkdir(parents=True)
+    (decoy / "bin/nvcc").symlink_to(shutil.which("false"))
+    (decoy / "cuda_runtime.h").write_text("#error the decoy was used")
+    stale = {"CUDACXX": decoy / "bin/nvcc", "CUDAToolkit_ROOT": decoy, "CUDA_PATH": decoy}
+    stale |= {"PATH": f"{decoy}/bin:{os.environ['PATH']}", "CPATH": decoy, "CUDAARCHS": "75"}
+    stale |= {"CMAKE_TOOLCHAIN_FILE": cli("env", "cpu", "--json").json["toolchain_file"]}
+    repo.write(
+        {
+            "gpuyard.toml": '[backend."cuda-13.2"]\narchs = "compute_80;9.0a;100f"',
+            **library(
+                "a", language="CUDA", folder=".", cmake="find_package(CUDAToolkit 13.2 REQUIRED)"
+            ),
+        }
+    )
+    [artifact] = cli("build", "cuda-13.2", "--json", env=stale).json["artifacts"]
+    assert artifact["archs"] == ["compute_80", "sm_90a", "sm_100f"]
+
+
+def test_a_library_that_is_not_pinned_is_not_taken_from_the_machine(repo, cli, tmp_path):
+    other = tmp_path / "other"
+    (other / "lib").mkdir(parents=True)
+    (other / "lib/libnvjpeg.so").touch()
+    cmake = (
+        'find_package(CUDAToolkit)\nif(TARGET CUDA::nvjpeg)\nmessage(FATAL_ERROR "has it")\nendif()'
+    )
+    repo.write({"gpuyard.toml": "[package.a]", **library("a", cmake=cmake)})
+    env = {"CMAKE_LIBRARY_PATH": other / "lib"}
+    cli("build", "cuda-13.2", "--archs=90", env=env)
+
+    own = f'[[sdk]]\nname = "jpeg"\nversion = "1"\npath = "{other}"'
+    repo.write({"gpuyard.toml": f'[package.a]\nlibs = ["jpeg"]\n{own}'})
+    assert "has it" in cli("build", "cuda-13.2", "--archs=90", code=5).stderr
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_only_with_too_few_slots_are_kernels_a_step_of_their_own(repo, cli, jobs):
+    files = {**library("a", language="CUDA"), **library("b", language="CUDA")}
+    repo.write({"gpuyard.toml": "[package.a]\n[package.b]", **files})
+    built = cli("build", "cuda-13.2", "--archs=90", f"--jobs={jobs}", "--trace=t.json", "--json")
+    assert [artifact["archs"] for artifact in built.json["artifacts"]] == [["sm_90"]] * 2
+    events = json.loads((repo.root / "t.json").read_text())["traceEvents"]
+    _, first = min((event["ts"], event["name"]) for event in events if "compiling" in event["name"])
+    assert ("kernels" in first) == (jobs == 1)
+
+
+def test_the_audit_fails_a_missing_architecture_and_reports_an_extra_one(repo, cli):
+    forced = 'set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real" CACHE STRING "" FORCE)'
+    repo.write(
+        {"gpuyard.toml": "[package.a]", **library("a", language="CUDA", before_project=forced)}
+    )
+    for _ in range(2):  # also when nothing is compiled
+        result = cli("build", "cuda-13.2", "--archs", "80 90", code=6)
+        assert "liba.so lacks sm_90 " in result.stderr
+    assert "not asked for: sm_75" in cli("build", "cuda-13.2", "--archs", "80").stdout
+
+
+def test_the_drivers_stub_serves_only_at_link_time(repo, cli):
+    source = "#include <cuda.h>\nint a() { return cuInit(0); }"
+    cmake = "find_package(CUDAToolkit REQUIRED)\ntarget_link_libraries(a PRIVATE CUDA::cuda_driver)"
+    config = '[package.a]\nlibs = ["cuda-driver"]'
+    repo.write({"gpuyard.toml": config, **library("a", source=source, cmake=cmake)})
+    [artifact] = cli("build", "cuda-13.2", "--archs=90", "--json").json["artifacts"]
+    binary = read_binary(Path(artifact["path"]))
+    assert "libcuda.so.1" in binary.needed
+    assert binary.runpath and not any("stubs" in folder for folder in binary.runpath)
+
+
+def test_the_table_of_architectures_is_nvccs_own(cli):
+    nvcc = cli("env", "cuda-13.2", "--json").json["env"]["CUDACXX"]
+    listed = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
+    assert {str(arch) for arch in cuda_archs.supported((13, 2)) if not arch.suffix} == set(listed)
+
+
+def test_a_bare_wheel_tree_links_with_plain_cmake_from_an_awkward_path(repo, cli, tmp_path):
+    fetched = Path(cli("env", "cuda-13.2", "--json").json["env"]["CUDA_HOME"])
+    tree = repo.root / "wheels"
+    links = lambda folder, names: [n for n in names if Path(folder, n).is_symlink()]  # noqa: E731
+    shutil.copytree(fetched, tree, ignore=links)
+    assert [path.name for path in tree.glob("lib*/libcudart.so*")] == ["libcudart.so.13"]
+    cmake = "find_package(CUDAToolkit REQUIRED)\ntarget_link_libraries(a PRIVATE CUDA::cudart)"
+    repo.write(
+        {
+            "gpuyard.toml": '[backend."cuda-13.2"]\nroot = "wheels"\narchs = "90"',
+            **library("a", language="CUDA", folder=".", cmake=cmake),
+        }
+    )
+    script = 'eval "$("$0" -m gpuyard env cuda-13.2)" && cmake -B out && cmake --build out'
+    env = os.environ | {"GPUYARD_HOME": str(tmp_path / "gpuyard höme")}
+    subprocess.run(["sh", "-c", script, sys.executable], cwd=repo.root, env=env, check=True)
+    assert cli("audit", "out/liba.so", "--json").json["archs"] == ["sm_90"]
+    assert not (tree / "lib64").exists()
+    shutil.rmtree(tree)

@@ -1,0 +1,78 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuyard.cache.launcher import depfile
+from gpuyard.cache.launcher.command import HIP, HOST, NVCC, parse
+
+FILES = ["-MD", "-MT", "a.o", "-MF", "a.o.d", "-o", "a.o", "-c", "a.cpp"]
+TARGET = "--offload-arch=gfx90a:xnack-"
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("g++ -O2 -flto -DMODE=native -I/x/native -fsanitize=address", HOST),
+        ("/sdk/bin/nvcc --generate-code=arch=compute_90,code=[sm_90] -rdc=false -x cu", NVCC),
+        ("nvcc -arch=sm_90 -ccbin=/usr/bin/g++ -cudart shared -Xcompiler=-fPIC", NVCC),
+        (f"clang++ {TARGET} -x hip", HIP),
+        ("hipcc --amdgpu-target=gfx1030", HIP),
+    ],
+)
+def test_cmakes_lines_are_understood(line, kind):
+    command = parse([*line.split(), *FILES])
+    assert (command.kind, command.argv()) == (kind, [*line.split(), *FILES])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "g++ @flags.rsp",
+        "g++ -march=native",
+        "g++ -E",
+        "g++ -o twice",
+        "g++ -Winvalid-pch -include pch.hxx",
+        "nvcc -rdc=true",
+        "nvcc -dlto",
+        "nvcc --generate-code=arch=compute_90,code=[sm_90,lto_90]",
+        "nvcc -Xcompiler=-fPIC,--coverage",
+        "nvcc --options-file includes.rsp",
+        "nvcc -arch=native",
+        "hipcc",
+        f"hipcc {TARGET} -fgpu-rdc",
+        f"hipcc {TARGET} -foffload-lto",
+        f"hipcc {TARGET} -fembed-bitcode",
+        f"hipcc {TARGET} -fstack-usage",
+        f"hipcc {TARGET} -Xarch_gfx90a -O1",
+        "clang++ -x hip --offload-arch=native",
+    ],
+)
+def test_other_lines_are_declined(line):
+    assert parse([*line.split(), *FILES]) is None
+
+
+def test_flags_that_come_through_the_environment_are_declined(monkeypatch):
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-DFAST")
+    assert parse(["nvcc", *FILES]) is None
+
+
+@given(st.lists(st.sampled_from([*FILES, TARGET, "", "-"]) | st.text(), max_size=4), st.booleans())
+def test_a_line_that_is_understood_loses_no_word(extra, in_front):
+    line = ["c++", *(extra + FILES if in_front else FILES + extra)]
+    if command := parse(line):
+        assert set(command.argv()) == set(line)
+
+
+NAMES = st.text("ab/.é #$:-", min_size=1).filter(lambda name: ": " not in f"{name} ")
+
+
+@given(NAMES, st.lists(NAMES, unique=True))
+def test_a_depfile_reads_back_as_written(tmp_path_factory, target, names):
+    path = tmp_path_factory.getbasetemp() / "a.d"
+    depfile.write(path, target, names)
+    assert depfile.read(path) == names
+
+
+def test_depfiles_of_nvcc_and_with_phony_rules_are_read():
+    text = "k.o : k.cu \\\n    my\\ dir/a.h \\\n    k.cu\n\nmy\\ dir/a.h:\n"
+    assert depfile.parse(text) == ["k.cu", "my dir/a.h"]

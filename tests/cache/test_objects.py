@@ -1,0 +1,142 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+from support.caching import User, write_script
+
+from gpuyard.cache.launcher import depfile
+
+pytestmark = pytest.mark.sdk
+
+FILES = {
+    "a.cpp": '#include "f.h"\nconst char *name = __FILE__;\nint f() { return FACTOR; }\n',
+    "include/f.h": "#ifndef FACTOR\n#define FACTOR 2\n#endif\n",
+}
+HIT, MISS = (1, 0), (0, 1)
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    monkeypatch.delenv("GPUYARD_CACHE_REMOTE", raising=False)
+    return User(tmp_path / "first", FILES)
+
+
+def test_another_cell_and_another_checkout_hit_and_get_their_own_depfile(user, tmp_path):
+    first = user.compile("a.cpp")
+    assert first.counts == MISS
+    assert os.fsencode(tmp_path) not in first.object.read_bytes()
+    assert user.compile("a.cpp", cell="other").counts == HIT
+
+    other = User(tmp_path / "deeper" / "second", FILES)
+    shutil.copytree(user.home / "compiler-cache", other.home / "compiler-cache")
+    second = other.compile("a.cpp")
+    assert second.counts == HIT
+    assert second.object.read_bytes() == first.object.read_bytes()
+    assert str(other.root / "include/f.h") in depfile.read(second.depfile)
+
+    other.write({"include/f.h": "#define FACTOR 3\n"})
+    assert other.compile("a.cpp").counts == MISS
+
+
+def test_a_header_in_the_store_is_checked_in_this_users_store(user, tmp_path):
+    other = User(tmp_path / "deeper" / "second", FILES)
+    for who in (user, other):
+        who.write({"a.cpp": "#include <sdk.h>\nint f() { return SDK; }\n"})
+        (who.home / "sdk.h").write_text("#define SDK 1\n")
+    user.compile("a.cpp", "-isystem", user.home)
+    user.compile("a.cpp", "-isystem", f"{user.home}/.")
+    shutil.copytree(user.home / "compiler-cache", other.home / "compiler-cache")
+    assert other.compile("a.cpp", "-isystem", f"{other.home}/.").counts == HIT
+    (other.home / "sdk.h").write_text("#define SDK 2\n")
+    assert other.compile("a.cpp", "-isystem", f"{other.home}/.").counts == MISS
+
+
+@pytest.mark.parametrize("flag", ["-O2", "-DFACTOR=5", "-fPIC", "-std=c++20"])
+def test_a_changed_flag_or_macro_misses(user, flag):
+    user.compile("a.cpp")
+    assert user.compile("a.cpp", flag).counts == MISS
+
+
+def test_a_path_in_a_macro_reaches_the_object_and_the_key(user):
+    user.write({"a.cpp": "const char *data = DATA;\n"})
+    for cell in ("one", "two"):
+        path = user.folder(cell) / "data"
+        result = user.compile("a.cpp", f'-DDATA="{path}"', cell=cell)
+        assert os.fsencode(path) in result.object.read_bytes()
+
+
+def test_a_changed_compiler_misses(user, tmp_path):
+    compiler = write_script(tmp_path / "g++", 'exec g++ "$@"')
+    assert user.compile("a.cpp", compiler=compiler).counts == MISS
+    assert user.compile("a.cpp", compiler=compiler).counts == HIT
+    write_script(compiler, 'exec g++ -DFACTOR=9 "$@"')
+    assert user.compile("a.cpp", compiler=compiler).counts == MISS
+
+
+def test_debug_info_names_this_checkouts_sources(user, tmp_path):
+    user.compile("a.cpp", "-g")
+    assert user.compile("a.cpp", "-g", cell="other").counts == HIT
+    other = User(tmp_path / "second", FILES)
+    shutil.copytree(user.home / "compiler-cache", other.home / "compiler-cache")
+    assert os.fsencode(other.root / "a.cpp") in other.compile("a.cpp", "-g").object.read_bytes()
+
+
+def test_errors_and_cached_warnings_name_the_whole_path(user):
+    user.write({"a.cpp": "#warning careful\n", "b.cpp": "int f() { return nothing; }\n"})
+    for counts in (MISS, HIT):
+        result = user.compile("a.cpp")
+        assert result.counts == counts
+        assert f"{user.root}/a.cpp:1:2: warning" in result.messages
+    failed = user.compile("b.cpp", code=1)
+    assert failed.messages.count(f"{user.root}/b.cpp:1:18: error") == 1
+    assert not failed.warnings
+
+
+def test_the_users_own_ccache_settings_change_nothing(user):
+    env = {"CCACHE_DISABLE": "1", "CCACHE_PREFIX": "false", "CCACHE_DIR": str(user.root / "x")}
+    assert user.compile("a.cpp", env=env).counts == MISS
+    assert user.compile("a.cpp", env={"LANG": "C"}).counts == HIT
+
+
+def test_a_line_that_is_not_understood_reaches_the_compiler_untouched(user, tmp_path):
+    compiler = write_script(tmp_path / "g++", 'printf "%s\\n" "$@"')
+    result = user.compile("a.cpp", "--coverage", compiler=compiler)
+    with user.cache(enabled=False) as off:
+        line = user.command(off, "a.cpp", ["--coverage"])
+    assert result.messages.splitlines() == [str(word) for word in line[1:]]
+    assert (result.counts, result.stats.uncacheable) == ((0, 0), 1)
+
+
+def test_outside_a_build_the_launcher_only_passes_on(user):
+    with user.cache() as cache:
+        line = user.command(cache, "a.cpp", [])
+    subprocess.run(line, cwd=user.folder(), check=True)
+    assert os.fsencode(user.root / "a.cpp") in (user.folder() / "a.o").read_bytes()
+
+
+def test_a_ccache_that_crashes_costs_a_warning_that_names_the_switch(user):
+    write_script(user.tool("ccache"), "kill -SEGV $$")
+    result = user.compile("a.cpp")
+    assert result.object.exists()
+    assert ["launcher" in text and "--no-cache" in text for text in result.warnings] == [True]
+
+
+def test_damaged_entries_cost_a_warning_and_are_replaced(user):
+    good = user.compile("a.cpp").object.read_bytes()
+    for entry in (user.home / "compiler-cache").rglob("*"):
+        if entry.is_file() and len(entry.name) > 25:
+            data = entry.read_bytes()
+            entry.write_bytes(data[:-20] + bytes(20))
+    result = user.compile("a.cpp")
+    assert (result.counts, result.object.read_bytes()) == (MISS, good)
+    assert ["damaged" in text for text in result.warnings] == [True]
+    healed = user.compile("a.cpp")
+    assert (healed.counts, healed.warnings) == (HIT, [])
+
+
+def test_storage_that_cannot_be_made_costs_a_warning(user):
+    (user.home / "compiler-cache").write_text("in the way")
+    result = user.compile("a.cpp")
+    assert result.object.exists()
+    assert ["without the compiler cache" in text for text in result.warnings] == [True]

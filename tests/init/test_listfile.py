@@ -1,0 +1,36 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuyard.init.listfile import Command, read_commands
+from gpuyard.toolchain.templating import cmake_literal
+
+
+def test_comments_quotes_and_brackets_are_read_as_cmake_reads_them():
+    text = """
+        # project(a)
+        #[=[ project(b) ]] project(c) ]=]
+        PROJECT ( d "x # (y" # z
+          [[$ ") ]] a\\ b "")
+        if((A) AND B)
+          enable_language(CUDA)
+        endif()
+        last()
+    """
+    assert list(read_commands(text)) == [
+        Command("project", ("d", "x # (y", '$ ") ', "a b", "")),
+        Command("if", ("A", "AND", "B")),
+        Command("enable_language", ("CUDA",), conditional=True),
+        Command("endif", (), conditional=True),
+        Command("last", ()),
+    ]
+
+
+@given(st.lists(st.text('ab[]=#"() \n\\')))
+def test_any_text_in_brackets_comes_back(arguments):
+    text = f"set({' '.join(map(cmake_literal, arguments))})"
+    assert list(read_commands(text)) == [Command("set", tuple(arguments))]
+
+
+@given(st.text('a[]=#"() \n\\'))
+def test_damage_does_not_hide_the_commands_before_it(damage):
+    assert next(read_commands(f"project(a)\n{damage}")) == Command("project", ("a",))
