@@ -2,12 +2,10 @@
 
 import os
 import shlex
-import signal
-import subprocess
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,11 +13,11 @@ from typing import TYPE_CHECKING
 from gpuyard.builder.limits import JobLimit
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
+from gpuyard.process import Group
 
 if TYPE_CHECKING:
     from gpuyard.builder.jobserver import JobServer
 
-_GRACE_SECONDS = 3
 _EXCERPT_LINES = 40
 _LONGEST_LINE = 2000
 
@@ -42,9 +40,8 @@ class Runner:
         self._limit = limit
         self._reporter = reporter
         self._lock = threading.Lock()
-        self._stopping = threading.Event()
+        self._children = Group()
         self._server: JobServer | None = None
-        self._running: set[int] = set()
         self._steps = 0
 
     @contextmanager
@@ -70,11 +67,13 @@ class Runner:
         server = self._job_server()
         command = shlex.join(map(str, argv))
         log.parent.mkdir(parents=True, exist_ok=True)
-        with server.slot(self._stopping), log.open("a+b") as stream:
+        with server.slot(self._children.stopping), log.open("a+b") as stream:
             stream.write(os.fsencode(f"$ {command}\n"))
             stream.flush()
             offset, start = stream.tell(), time.time()
-            status = self._wait(argv, {**env, **server.env}, stream.fileno(), cwd)
+            env = {**env, **server.env}
+            with self._children.start(argv, env=env, cwd=cwd, stdout=stream) as child:
+                status = child.process.wait()
             self.spans.append(Span(step, "step", start, time.time()))
             stream.seek(offset)
             output = stream.read().decode(errors="replace")
@@ -87,14 +86,7 @@ class Runner:
 
     def stop(self) -> None:
         """End every running command and all that it started."""
-        with self._lock:
-            self._stopping.set()
-            sessions = set(self._running)
-        deadline = time.monotonic() + _GRACE_SECONDS
-        _signal_all(_members(sessions), signal.SIGTERM)
-        while (members := _members(sessions)) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        _signal_all(members, signal.SIGKILL)
+        self._children.stop()
 
     def close(self) -> None:
         if self._server:
@@ -108,43 +100,6 @@ class Runner:
                 self._reporter.note(f"jobs: {self._limit.jobs} ({self._limit.reason})")
                 self._server = JobServer(self._limit.jobs)
             return self._server
-
-    def _wait(self, argv: Sequence[str | Path], env: dict[str, str], output: int, cwd: Path) -> int:
-        with self._lock:
-            if self._stopping.is_set():
-                return -signal.SIGTERM
-            process = subprocess.Popen(
-                argv,
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-            self._running.add(process.pid)
-        try:
-            return process.wait()
-        finally:
-            with self._lock:
-                self._running.discard(process.pid)
-
-
-def _members(sessions: set[int]) -> list[int]:
-    """By session, because Ninja gives each compiler a process group of its own."""
-    members = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            state, _, _, session = (entry / "stat").read_bytes().rpartition(b")")[2].split()[:4]
-            if int(session) in sessions and state != b"Z":
-                members.append(int(entry.name))
-    return members
-
-
-def _signal_all(pids: list[int], number: int) -> None:
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
 
 
 def _excerpt(output: str) -> str:
