@@ -5,7 +5,7 @@ import pytest
 
 from gpuyard.errors import ConfigError
 from gpuyard.model.catalog import BUILT_IN, Catalog, read_rows
-from gpuyard.model.libraries import LIBRARIES
+from gpuyard.model.libraries import known_libraries
 from gpuyard.model.rows import normalized
 
 CATALOG = Catalog()
@@ -55,7 +55,7 @@ def test_every_toolkit_has_every_library_and_tool(version, platform):
     assert {"nvtx", "nvptxcompiler", "cuobjdump", "profiler-api"} <= components
     from_conda = {"sanitizer", "cuda-driver"}
     assert from_conda & components == (from_conda if platform == "linux-x86_64" else set())
-    for name, library in LIBRARIES.items():
+    for name, library in known_libraries().items():
         if library.vendor == "cuda" and library.component:
             assert library.component in components | from_conda
         elif library.vendor == "cuda":

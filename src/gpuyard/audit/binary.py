@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from gpuyard import vendors
 from gpuyard.audit.findings import FatBinaries, Findings
 from gpuyard.audit.image import Image
 from gpuyard.elf import archive
@@ -13,12 +14,10 @@ from gpuyard.elf.reader import Elf, Linkage
 from gpuyard.elf.span import Span
 from gpuyard.errors import AuditError
 from gpuyard.model.archs import Arch, sort_archs
-from gpuyard.vendors.cuda import binary as fatbin
-from gpuyard.vendors.rocm import binary as offload
 
 
-class Format(Protocol):
-    """What the module for a vendor's device code provides."""
+class BinaryPart(Protocol):
+    """What `vendors/*/binary.py` provides."""
 
     @property
     def MAGICS(self) -> tuple[bytes, ...]: ...
@@ -30,7 +29,7 @@ class Format(Protocol):
     def read_code_object(self, code: Elf, size: int, /) -> Image: ...
 
 
-_FORMATS: tuple[Format, ...] = (fatbin, offload)
+_FORMATS: tuple[BinaryPart, ...] = tuple(vendors.each("binary").values())
 _BY_MACHINE = {format.ELF_MACHINE: format for format in _FORMATS}
 _DATA_SECTIONS = (".data", ".rodata", ".ldata", ".lrodata")
 MAGICS = (elf.MAGIC, archive.MAGIC, *(magic for format in _FORMATS for magic in format.MAGICS))

@@ -1,27 +1,36 @@
 """Whether device code runs on a GPU. Bundles carry this, so it needs only the standard library."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
+from gpuyard import vendors
 from gpuyard.audit.image import Image, Verdict
 from gpuyard.model.archs import Arch, sort_archs
-from gpuyard.vendors.cuda import compat as cuda_rules
-from gpuyard.vendors.rocm import compat as amdgpu_rules
 
 __all__ = ["Image", "Verdict", "verdict"]
 
-# Each is given only its own vendor's images, perhaps none, and its own vendor's GPU.
-_RULES: dict[str, Callable[[Sequence[Image], Any, str | None], Verdict]] = {
-    "cuda": cuda_rules.judge,
-    "rocm": amdgpu_rules.judge,
-}
 _MOST_LISTED = 16
+
+
+class CompatPart(Protocol):
+    """What `vendors/*/compat.py` provides."""
+
+    GPUS: Mapping[str, str]  # product names by architecture
+
+    def judge(self, images: Sequence[Image], gpu: Arch, driver: str | None) -> Verdict:
+        """Judge this vendor's images, perhaps none, on this vendor's GPU."""
+
+
+def compat_part(vendor: str) -> CompatPart:
+    part: CompatPart = vendors.load(vendor, "compat")
+    return part
 
 
 def verdict(images: Sequence[Image], gpu: Arch, driver: str | None) -> Verdict:
     """Whether some image runs on `gpu`. With no `driver`, one that is new enough is assumed."""
     own = [image for image in images if image.arch.vendor == gpu.vendor]
-    found = _RULES[gpu.vendor](own, gpu, driver)  # first, so that a bad driver is always refused
+    # Judged first, so that a bad driver is always refused.
+    found = compat_part(gpu.vendor).judge(own, gpu, driver)
     if not images:
         return Verdict(True, "it holds no device code")
     if found.runs:

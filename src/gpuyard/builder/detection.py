@@ -16,6 +16,7 @@ from pathlib import Path
 from gpuyard.builder.context import CellContext
 from gpuyard.builder.settings import flag_variables
 from gpuyard.builder.stamp import signature
+from gpuyard.model.archs import cmake_variables
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.toolchain.templating import render
 
@@ -65,10 +66,7 @@ def _detect(context: CellContext, findings: Path) -> None:
         argv: list[str | Path] = [cmake_program(), "-S", source, "-B", build, "-G", "Ninja"]
         argv += ["--toolchain", context.files.toolchain_file]
         argv += [f"-DCMAKE_MAKE_PROGRAM={ninja_program()}"]
-        argv += [
-            f"-DCMAKE_{toolchain.language}_ARCHITECTURES={arch.cmake}"
-            for arch in context.cell.archs[:1]
-        ]
+        argv += [f"-D{k}={v}" for k, v in cmake_variables(context.cell.archs[:1]).items()]
         context.run("checking the compilers", argv, log=context.log("compilers"))
         try:
             build.rename(findings)

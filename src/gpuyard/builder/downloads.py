@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from gpuyard import vendors
 from gpuyard.builder.conan.sources import source_rows
 from gpuyard.cache.tools import tool_requests
 from gpuyard.errors import ConfigError, choices_hint
-from gpuyard.model.archs import GRAMMARS
 from gpuyard.model.cells import Backend, split_backend_name
 from gpuyard.model.checks import catalog_backends
 from gpuyard.model.rows import HOST_PLATFORM, Row
@@ -58,7 +58,7 @@ def named_downloads(
     catalog = workspace.catalog
     downloads = Downloads()
     for name in (name.strip().lower() for name in names):
-        if name in GRAMMARS:  # a toolkit is only usable in its vendor's layout
+        if name in vendors.GPU:  # a toolkit is only usable in its vendor's layout
             backend = workspace.backend(f"{name}-{version or catalog.default_version(name)}")
             downloads.add(_of_backends(workspace, [backend], tests=tests))
         elif name in catalog.names():
@@ -98,7 +98,7 @@ def _with_own_rows(workspace: Workspace, downloads: Downloads) -> Downloads:
     taken |= {(row.name, row.version) for row in downloads.sources}
     for row in workspace.config.sdk:
         here = row.platform in ("", HOST_PLATFORM)
-        if here and row.name not in GRAMMARS and (row.name, row.version) not in taken:
+        if here and row.name not in vendors.GPU and (row.name, row.version) not in taken:
             sdk = workspace.catalog.resolve(row.name, row.version, cuda=row.cuda)
             downloads.add(Downloads([PrefixRequest(sdk)]))
     return downloads

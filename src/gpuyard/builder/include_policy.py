@@ -13,7 +13,7 @@ from pathlib import Path
 from gpuyard.builder.ninja import opened_files
 from gpuyard.builder.results import BuiltCell
 from gpuyard.model.includes import FOREIGN_TOOLKIT, IncludeRule
-from gpuyard.model.libraries import LIBRARIES
+from gpuyard.model.libraries import known_libraries
 from gpuyard.model.workspace import Workspace
 
 # These hold much else besides any toolkit that was installed into them.
@@ -132,7 +132,7 @@ class _Policy:
 
     def _is_vendors(self, header: Path, folder: Path) -> bool:
         name = str(header.relative_to(folder))
-        return any(name == library.header for library in LIBRARIES.values()) or any(
+        return any(name == library.header for library in known_libraries().values()) or any(
             (sdk / "include" / name).exists() for sdk in self._pinned
         )
 

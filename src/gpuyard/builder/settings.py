@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from gpuyard.model.archs import cmake_variables
 from gpuyard.model.cells import Cell
 from gpuyard.model.config import Options
 from gpuyard.model.packages import Package
@@ -22,9 +23,10 @@ def flag_variables() -> dict[str, str]:
 
 def package_options(package: Package, cell: Cell) -> Options:
     """Projects test for a list of architectures before project() has read the toolchain file."""
-    names = [cell.archs[0].cmake_variable, package.archs_option] if cell.archs else []
-    archs = ";".join(arch.cmake for arch in cell.archs)
-    return {**dict.fromkeys(filter(None, names), archs), **package.options}
+    variables = cmake_variables(cell.archs)
+    if cell.archs and package.archs_option:
+        variables[package.archs_option] = ";".join(arch.cmake for arch in cell.archs)
+    return {**variables, **package.options}
 
 
 def cache_variables(

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuyard.model.archs import GRAMMARS
+from gpuyard import vendors
 from gpuyard.model.tomlfile import Table, read_toml
 
 SETTINGS_FILE = "ci/pipelines.toml"
@@ -44,7 +44,7 @@ class CiSettings(Table, frozen=True):
     @property
     def runners(self) -> dict[str, tuple[str, ...]]:
         if self.gpu_runners is None:
-            return {vendor: ("self-hosted", vendor) for vendor in GRAMMARS}
+            return {vendor: ("self-hosted", vendor) for vendor in vendors.GPU}
         return {name.lower(): labels for name, labels in self.gpu_runners.items()}
 
 

@@ -7,10 +7,11 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuyard import vendors
 from gpuyard.builder.downloads import named_downloads
 from gpuyard.ci.config import SETTINGS_FILE, CiSettings
 from gpuyard.errors import ConfigError
-from gpuyard.model.archs import VENDORS, parse_arch
+from gpuyard.model.archs import parse_arch
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.checks import errors_at, require
 from gpuyard.model.config import FILE_NAME
@@ -116,7 +117,7 @@ def _sources(workspace: Workspace, cell: Cell) -> tuple[str, ...]:
 
 
 def _runners(workspace: Workspace, settings: CiSettings) -> dict[str, tuple[str, ...]]:
-    names = [*VENDORS, *workspace.config.backend]
+    names = [*vendors.NAMES, *workspace.config.backend]
     runners = {}
     for key, labels in settings.runners.items():
         try:

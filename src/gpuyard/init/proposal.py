@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpuyard import vendors
 from gpuyard.init import usage
 from gpuyard.init.projects import Project
-from gpuyard.init.signs import SIGNS
-from gpuyard.model.archs import VENDORS
+from gpuyard.model.archs import archs_part
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.config import BackendTable, Config, PackageExtras, PackageTable
 from gpuyard.model.packages import dependency_order
@@ -107,7 +107,7 @@ def _table(
     draft.notes += dict.fromkeys(usage.warnings(project))
     return PackageTable(
         path=project.folder.relative_to(root).as_posix(),
-        vendors=None if len(draft.vendors) == len(VENDORS) else tuple(draft.vendors),
+        vendors=None if len(draft.vendors) == len(vendors.NAMES) else tuple(draft.vendors),
         libs=tuple(name for known, _ in libraries.values() for name in known),
         needs=(*everywhere, *sorted(sought.intersection(recipes) - of_a_vendor - set(drafts))),
         options=usage.common_options(project),
@@ -119,10 +119,12 @@ def _backends(drafts: Sequence[_Draft]) -> dict[str, BackendTable]:
     catalog = Catalog()
     used = {vendor for draft in drafts for vendor in usage.gpu_vendors(draft.project)}
     backends = {
-        f"{vendor}-{catalog.default_version(vendor)}": BackendTable(archs=signs.archs)
-        for vendor, signs in SIGNS.items()
+        f"{vendor}-{catalog.default_version(vendor)}": BackendTable(
+            archs=archs_part(vendor).EXAMPLES
+        )
+        for vendor in vendors.GPU
         if vendor in used
     }
-    if not backends or any("cpu" in draft.vendors for draft in drafts):
-        backends["cpu"] = BackendTable()
+    if not backends or any(vendors.HOST in draft.vendors for draft in drafts):
+        backends[vendors.HOST] = BackendTable()
     return backends

@@ -6,17 +6,19 @@ from pathlib import PurePosixPath
 
 from gpuyard.init.listfile import Command
 from gpuyard.init.projects import Project
-from gpuyard.init.signs import LIBRARY_STEMS, SIGNS, Signs
-from gpuyard.model.archs import VENDORS
 from gpuyard.model.config import Options
-from gpuyard.model.libraries import LIBRARIES
+from gpuyard.model.libraries import CMakeNames, known_libraries, libraries_parts
 from gpuyard.model.versions import parse_version
+from gpuyard.vendors import HOST, NAMES
 
 _OLDEST_POLICIES = (3, 5)  # CMake 4 refuses a project that asks for older ones
 _SWITCH = r"(\w+_)?(USE|ENABLE|WITH|BUILD)_({0})|([^\W_]+_)?({0})(_ENABLED?|_SUPPORT)?"
 _NOT_A_SWITCH = re.compile(r"TEST|EXAMPLE|BENCH|STATIC|DISABLE|WITHOUT|(^|_)(NO|REQUIRED?|FORCE)_")
 _ON, _OFF = {"ON", "TRUE", "YES", "1"}, {"OFF", "FALSE", "NO", "0"}
-_STEMS = {name: name for name in LIBRARIES} | LIBRARY_STEMS
+SIGNS = {vendor: part.CMAKE_NAMES for vendor, part in libraries_parts().items()}
+_STEMS = {name: name for name in known_libraries()} | {
+    alias: name for signs in SIGNS.values() for alias, name in signs.aliases.items()
+}
 
 
 def gpu_vendors(project: Project) -> list[str]:
@@ -32,7 +34,7 @@ def vendors(project: Project) -> list[str]:
     """Those that it can be built for."""
     used = gpu_vendors(project)
     if not used:
-        return list(VENDORS)
+        return list(NAMES)
     demands = list(filter(_is_demand, project.commands))
     if bound := [v for v in used if any(_uses(command, SIGNS[v]) for command in demands)]:
         return bound
@@ -41,10 +43,10 @@ def vendors(project: Project) -> list[str]:
         for command in project.named("find_package")
         for vendor in used
     )
-    return [*used, "cpu"] if probes or all(_switches(project, v) for v in used) else used
+    return [*used, HOST] if probes or all(_switches(project, v) for v in used) else used
 
 
-def _uses(command: Command, signs: Signs) -> bool:
+def _uses(command: Command, signs: CMakeNames) -> bool:
     if command.name in ("project", "enable_language"):
         return signs.language in command.arguments[command.name == "project" :]
     if command.name == "find_package":
@@ -57,7 +59,7 @@ def _is_demand(command: Command) -> bool:
     return not (command.conditional or optional)
 
 
-def _targets(command: Command, signs: Signs) -> Iterator[str]:
+def _targets(command: Command, signs: CMakeNames) -> Iterator[str]:
     pattern = rf"(?<![\w.-])(?:{'|'.join(signs.namespaces)})::(\w+)"
     for argument in command.arguments if command.name != "message" else ():
         for name in re.findall(pattern, argument):
@@ -89,7 +91,7 @@ def libraries(project: Project, vendor: str) -> tuple[list[str], list[str]]:
 
 def _library(word: str, vendor: str) -> str:
     found = (name for stem, name in _STEMS.items() if word.startswith(stem))
-    return next((name for name in found if LIBRARIES[name].vendor == vendor), "")
+    return next((name for name in found if known_libraries()[name].vendor == vendor), "")
 
 
 def _switches(project: Project, vendor: str) -> dict[str, bool | None]:

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from gpuyard import vendors
 from gpuyard.errors import ConfigError
 from gpuyard.lock.apt import pin_debs
 from gpuyard.lock.components import rows_of
@@ -13,7 +14,6 @@ from gpuyard.lock.indexes import Indexes
 from gpuyard.lock.pypi import pin_wheels
 from gpuyard.lock.redist import pin_redist
 from gpuyard.lock.source import PLATFORMS, Pin, Source
-from gpuyard.model.archs import GRAMMARS
 from gpuyard.model.cells import split_backend_name
 from gpuyard.model.checks import errors_at, require
 from gpuyard.model.rows import Row, normalized
@@ -50,7 +50,7 @@ def _checked(source: Source) -> Source:
     platforms = tuple(dict.fromkeys(platform.lower() for platform in source.platforms))
     for platform in platforms:
         require("platform", platform, PLATFORMS)
-    if name in GRAMMARS and not split_backend_name(f"{name}-{source.version}"):
+    if name in vendors.GPU and not split_backend_name(f"{name}-{source.version}"):
         raise ConfigError(
             f"{name}-{source.version} cannot name a backend", "give the version as X.Y"
         )

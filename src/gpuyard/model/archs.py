@@ -2,30 +2,57 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
+from gpuyard import vendors
 from gpuyard.errors import ConfigError
 from gpuyard.model.versions import Version
-from gpuyard.vendors.cuda import archs as cuda_archs
-from gpuyard.vendors.rocm import archs as amdgpu_archs
 
-Arch = cuda_archs.CudaArch | amdgpu_archs.AmdArch
+
+class Arch(Protocol):
+    """One architecture: frozen and hashable. `str()` gives the name that users see and type."""
+
+    @property
+    def vendor(self) -> str: ...
+    @property
+    def sort_key(self) -> tuple[int, str]: ...
+    @property
+    def slug(self) -> str:
+        """The name as part of a directory's name."""
+
+    @property
+    def cmake(self) -> str:
+        """The name as an item of a CMake list."""
+
+    @property
+    def machine_code(self) -> "Arch":
+        """Itself or, for code that the driver compiles, the first GPU that it is compiled for."""
+
+
+class ArchsPart(Protocol):
+    """What `vendors/*/archs.py` provides."""
+
+    DEFAULT: str
+    EXAMPLES: tuple[str, ...]  # for hints, and the list that `init` writes
+
+    def parse(self, token: str) -> Sequence[Arch]: ...
+    def expand(self, token: str, version: Version) -> Sequence[Arch]: ...
+    def check_together(self, archs: Sequence[Arch]) -> None: ...
+    def cmake_variables(self, archs: Sequence[Arch]) -> dict[str, str]: ...
+
+
 # Takes a vendor, and gives the architectures of its GPUs in this machine.
 FindNative = Callable[[str], Sequence[Arch]]
 
 
-class Grammar(Protocol):
-    """What a vendor's architecture module provides."""
-
-    DEFAULT: str
-
-    def parse(self, token: str) -> Sequence[Arch]: ...
-    def expand(self, token: str, version: Version) -> Sequence[Arch]: ...
-    def check_together(self, archs: Sequence[Any]) -> None: ...
+def archs_part(vendor: str) -> ArchsPart:
+    part: ArchsPart = vendors.load(vendor, "archs")
+    return part
 
 
-GRAMMARS: dict[str, Grammar] = {"cuda": cuda_archs, "rocm": amdgpu_archs}
-VENDORS = (*GRAMMARS, "cpu")
+def cmake_variables(archs: Sequence[Arch]) -> dict[str, str]:
+    """Return the CMake variables that select one vendor's architectures."""
+    return archs_part(archs[0].vendor).cmake_variables(archs) if archs else {}
 
 
 def split_tokens(written: str | Iterable[str | int]) -> list[str]:
@@ -34,29 +61,30 @@ def split_tokens(written: str | Iterable[str | int]) -> list[str]:
 
 
 def sort_archs(archs: Iterable[Arch]) -> tuple[Arch, ...]:
-    """Each architecture once, in the order used in all output."""
+    """Remove duplicates, and sort into the order used in all output."""
     return tuple(sorted(set(archs), key=lambda arch: (arch.vendor, arch.sort_key)))
 
 
 def parse_arch(name: str) -> Arch:
-    """One architecture of any vendor, such as a GPU's."""
-    for grammar in GRAMMARS.values():
+    """Parse one architecture of any vendor, such as a GPU's."""
+    for vendor in vendors.GPU:
         try:
-            return grammar.parse(name.strip())[0]
+            return archs_part(vendor).parse(name.strip())[0]
         except ConfigError:
             continue
-    raise ConfigError(f'"{name}" is not a GPU architecture', "write it as sm_90, 9.0 or gfx90a")
+    examples = (str(parse_arch(archs_part(vendor).EXAMPLES[0])) for vendor in vendors.GPU)
+    raise ConfigError(f'"{name}" is not a GPU architecture', f"write it as {' or '.join(examples)}")
 
 
 def resolve_archs(
     vendor: str, version: Version, tokens: Sequence[str] | None, find_native: FindNative
 ) -> tuple[Arch, ...]:
-    """The architectures that `tokens` (None: the vendor's default) mean for one toolkit."""
-    grammar = GRAMMARS.get(vendor)
-    if grammar is None:
+    """Expand `tokens` (None: the vendor's default) for one toolkit."""
+    if vendor == vendors.HOST:
         if tokens:
             raise ConfigError(f"{vendor} has no GPU architectures", "remove the list")
         return ()
+    grammar = archs_part(vendor)
     if tokens is not None and not tokens:
         raise ConfigError("the architecture list is empty", f'name some, or "{grammar.DEFAULT}"')
     found: list[Arch] = []

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard import vendors
 from gpuyard.errors import ConfigError, choices_hint
-from gpuyard.model.archs import GRAMMARS, Arch
+from gpuyard.model.archs import Arch
 from gpuyard.model.versions import Version, parse_version
 
 BUILD_TYPES = ("Release", "Debug", "RelWithDebInfo")
@@ -61,7 +62,7 @@ class Cell:
 def split_backend_name(name: str) -> tuple[str, str] | None:
     """The vendor and version in a well-formed name, such as cuda-13.2 or cpu."""
     vendor, _, version = name.partition("-")
-    if name == "cpu" or (vendor in GRAMMARS and re.fullmatch(r"[0-9]+\.[0-9]+", version)):
+    if name == vendors.HOST or (vendor in vendors.GPU and re.fullmatch(r"[0-9]+\.[0-9]+", version)):
         return vendor, version
     return None
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
+from gpuyard import vendors
 from gpuyard.errors import ConfigError, GpuyardError, choices_hint
-from gpuyard.model.archs import GRAMMARS, VENDORS
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import split_backend_name
 from gpuyard.model.config import MIRROR_KINDS, Config, PackageExtras
-from gpuyard.model.libraries import LIBRARIES
+from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
 
 _PACKAGE_NAME = re.compile(r"\w[\w.+-]{0,99}")
@@ -30,8 +30,10 @@ def require(kind: str, name: str, valid: Collection[str]) -> None:
 
 
 def catalog_backends(catalog: Catalog) -> list[str]:
-    pinned = [f"{vendor}-{version}" for vendor in GRAMMARS for version in catalog.versions(vendor)]
-    return [*filter(split_backend_name, pinned), "cpu"]
+    pinned = [
+        f"{vendor}-{version}" for vendor in vendors.GPU for version in catalog.versions(vendor)
+    ]
+    return [*filter(split_backend_name, pinned), vendors.HOST]
 
 
 def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> None:
@@ -45,9 +47,9 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
             for need in backend.needs:
                 require("recipe", need, recipes)
 
-    selectors = [*VENDORS, *config.backend, *backends]
+    selectors = [*vendors.NAMES, *config.backend, *backends]
     needable = dict.fromkeys([*config.package, *recipes])
-    libs = [*LIBRARIES, *catalog.names(), *catalog.own_components()]
+    libs = [*known_libraries(), *catalog.names(), *catalog.own_components()]
     graph = {}
     for name, package in config.package.items():
         with errors_at(f'package "{name}"'):

@@ -1,6 +1,10 @@
-"""The toolkit libraries that a package may name in `libs`. One more library is one more row."""
+"""The toolkit libraries that a package may name in `libs`. Each vendor lists its own."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple, Protocol
+
+from gpuyard import vendors
 
 
 class Library(NamedTuple):
@@ -12,18 +16,29 @@ class Library(NamedTuple):
     static: bool = False  # linked statically as a rule, and never loaded at run time
 
 
-LIBRARIES = {
-    "cudart": Library("cuda", "cuda_runtime.h", "cudart", "cudart", static=True),
-    "cuda-driver": Library("cuda", "cuda.h", "", "cuda-driver"),
-    "cublas": Library("cuda", "cublas_v2.h", "cublas", "cublas"),
-    "cufft": Library("cuda", "cufft.h", "cufft", "cufft"),
-    "curand": Library("cuda", "curand.h", "curand", "curand"),
-    "cusolver": Library("cuda", "cusolverDn.h", "cusolver", "cusolver"),
-    "cusparse": Library("cuda", "cusparse.h", "cusparse", "cusparse"),
-    "nvjitlink": Library("cuda", "nvJitLink.h", "nvJitLink", "nvjitlink"),
-    "nvrtc": Library("cuda", "nvrtc.h", "nvrtc", "nvrtc"),
-    "nvtx": Library("cuda", "nvtx3/nvToolsExt.h", "", "nvtx"),
-    "profiler-api": Library("cuda", "cuda_profiler_api.h", "", "profiler-api"),
-    "cudnn": Library("cuda", "cudnn.h", "cudnn", needs=("cublas",)),
-    "nccl": Library("cuda", "nccl.h", "nccl"),
-}
+class CMakeNames(NamedTuple):
+    """How `init` recognises a vendor in a CMake project."""
+
+    language: str  # empty if the vendor's is no CMake language
+    packages: tuple[str, ...]  # of find_package, in lower case
+    namespaces: tuple[str, ...]  # of imported targets
+    switch_words: str  # a pattern for its name in a project's options
+    built_in: str  # a pattern for the targets that come with the compiler
+    aliases: Mapping[str, str] = {}  # for headers and targets that do not start with a `libs` name
+
+
+class LibrariesPart(Protocol):
+    """What `vendors/*/libraries.py` provides."""
+
+    LIBRARIES: Mapping[str, Library]
+    CMAKE_NAMES: CMakeNames
+
+
+def libraries_parts() -> dict[str, LibrariesPart]:
+    return vendors.each("libraries")
+
+
+@cache
+def known_libraries() -> dict[str, Library]:
+    parts = libraries_parts().values()
+    return {name: library for part in parts for name, library in part.LIBRARIES.items()}

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpuyard import vendors
 from gpuyard.errors import ConfigError
-from gpuyard.model.archs import GRAMMARS, Arch, FindNative, resolve_archs, split_tokens
+from gpuyard.model.archs import Arch, FindNative, resolve_archs, split_tokens
 from gpuyard.model.catalog import Catalog, read_rows
 from gpuyard.model.cells import Backend, Cell, parse_build_type, split_backend_name
 from gpuyard.model.checks import catalog_backends, check_config, errors_at, require
@@ -198,7 +199,7 @@ def _check_cells(backend: Backend, table: BackendTable) -> None:
     with errors_at(f'backend "{backend.name}"'):
         # `native` is left for the commands that use this backend.
         resolve_archs(backend.vendor, backend.release, _tokens(table), _no_gpus)
-        if table.root and backend.vendor not in GRAMMARS:
+        if table.root and backend.vendor not in vendors.GPU:
             raise ConfigError("it has no toolkit", "remove `root`")
         if not [parse_build_type(name) for name in table.build_types]:
             raise ConfigError("build_types is empty", 'remove it, or name "Release"')

@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Literal
 
+from gpuyard import vendors
 from gpuyard.audit.binary import Binary
 from gpuyard.audit.coverage import binary_verdict
-from gpuyard.audit.verdict import verdict
+from gpuyard.audit.verdict import compat_part, verdict
 from gpuyard.model.archs import Arch, parse_arch
-from gpuyard.model.tomlfile import read_toml
-
-_TABLE = Path(__file__).parents[1] / "data" / "gpus.toml"
 
 
 @dataclass(frozen=True)
@@ -25,14 +22,15 @@ class Fit:
 
 @cache
 def known_gpus() -> dict[Arch, str]:
-    return {parse_arch(arch): name for arch, name in read_toml(_TABLE, dict[str, str]).items()}
+    tables = (compat_part(vendor).GPUS for vendor in vendors.GPU)
+    return {parse_arch(arch): name for table in tables for arch, name in table.items()}
 
 
 def fits(binary: Binary) -> tuple[Fit, ...]:
     """For each known GPU of the vendors that the binary has kernels for."""
-    vendors = {image.arch.vendor for choices, _ in binary.fat_binaries for image in choices}
+    held = {image.arch.vendor for choices, _ in binary.fat_binaries for image in choices}
     gpus = known_gpus().items()
-    return tuple(_fit(binary, gpu, name) for gpu, name in gpus if gpu.vendor in vendors)
+    return tuple(_fit(binary, gpu, name) for gpu, name in gpus if gpu.vendor in held)
 
 
 def ptx_needs(binary: Binary) -> dict[str, str]:

@@ -12,7 +12,7 @@ from gpuyard.builder.conan.messages import Node
 from gpuyard.builder.conan.sources import with_own_rows
 from gpuyard.builder.record import Part, read_record
 from gpuyard.model.cells import Cell
-from gpuyard.model.libraries import LIBRARIES
+from gpuyard.model.libraries import known_libraries
 from gpuyard.model.rows import Row
 from gpuyard.model.workspace import Workspace
 from gpuyard.sbom.components import NOT_FETCHED, file_component, note, row_component, set_licences
@@ -58,7 +58,7 @@ class _Graph:
         for name, request in requests.items():
             sdk, ref = request.sdk, f"sdk:{name}"
             parts = self._add_rows(ref, sdk.rows, self._store.find(request))
-            library = LIBRARIES.get(name)
+            library = known_libraries().get(name)
             needs = [*parts, *self._library_refs(library.needs if library else ())]
             self._add(ref, name, sdk.version, needs).type = ComponentType.FRAMEWORK
 
@@ -154,7 +154,7 @@ class _Graph:
         """A name in `libs` is an SDK of its own, or a component of the toolkit."""
         refs = []
         for name in (lib.partition("/")[0] for lib in libs):
-            component = LIBRARIES[name].component if name in LIBRARIES else name
+            component = known_libraries()[name].component if name in known_libraries() else name
             refs += [f"sdk:{name}", f"{self._toolkit}/{component}"]
         return refs
 

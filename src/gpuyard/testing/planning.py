@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuyard.audit.binary import Binary
 from gpuyard.builder.results import BuiltCell, BuiltPackage, ThirdParty
-from gpuyard.model.libraries import LIBRARIES
+from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import with_dependencies
 from gpuyard.testing.linking import Linker, is_elf
 from gpuyard.testing.listing import TEST_FILE, list_ctests
@@ -135,11 +135,11 @@ class _Planner:
         )
 
     def _named_libraries(self, names: Sequence[str]) -> dict[str, Path]:
-        known = [LIBRARIES[name] for name in names if name in LIBRARIES]
+        known = [known_libraries()[name] for name in names if name in known_libraries()]
         # Where one of the static ones is linked dynamically after all, the binaries name it.
         stems = [library.file for library in known if not library.static]
         for name, prefix in self._built.toolchain.sdks.items():
-            if name in names and name not in LIBRARIES:
+            if name in names and name not in known_libraries():
                 stems += sdk_targets.libraries(name, prefix)
         return {k: v for stem in stems if stem for k, v in self.linker.by_link_name(stem).items()}
 

@@ -38,14 +38,16 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 def _applies(item: pytest.Item, vendor: str) -> bool:
-    from gpuyard.model.archs import GRAMMARS, VENDORS
+    from gpuyard import vendors
 
     allowed = [mark.args for mark in item.iter_markers("vendor")]
     allowed += [(wanted,) for wanted, _ in _gpu_marks(item) if wanted]
     # A misspelt vendor would deselect the test in every build, unnoticed.
-    if not all(names and set(names) <= set(VENDORS) for names in allowed):
-        raise pytest.UsageError(f"{item.nodeid}: a vendor is one of {', '.join(VENDORS)}")
-    return all(vendor in names for names in allowed) and (vendor in GRAMMARS or not needs_gpu(item))
+    if not all(names and set(names) <= set(vendors.NAMES) for names in allowed):
+        raise pytest.UsageError(f"{item.nodeid}: a vendor is one of {', '.join(vendors.NAMES)}")
+    return all(vendor in names for names in allowed) and (
+        vendor in vendors.GPU or not needs_gpu(item)
+    )
 
 
 def _gpu_marks(item: pytest.Item) -> list[tuple[str | None, str | None]]:

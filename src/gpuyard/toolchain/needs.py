@@ -8,7 +8,7 @@ from gpuyard.errors import ConfigError
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend
 from gpuyard.model.checks import errors_at
-from gpuyard.model.libraries import LIBRARIES, Library
+from gpuyard.model.libraries import Library, known_libraries
 from gpuyard.model.rows import Sdk
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
@@ -27,7 +27,7 @@ def _versions(written: Iterable[str], backend: Backend) -> dict[str, str]:
     versions: dict[str, str] = {}
     for lib in written:
         name, _, version = lib.partition("/")
-        library = LIBRARIES.get(name)
+        library = known_libraries().get(name)
         if library and library.vendor != backend.vendor:
             continue
         if version and library and library.component:
@@ -58,7 +58,7 @@ def backend_requests(
     requests = {}
     with errors_at(backend.name):
         for name, version in named_libs(workspace, backend, tests=tests).items():
-            library = LIBRARIES.get(name)
+            library = known_libraries().get(name)
             if library and library.component:
                 components.append(library.component)
             elif library and backend.root and not version and has_library(backend.root, library):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuyard.errors import ToolchainError
 from gpuyard.model.cells import Cell
-from gpuyard.model.libraries import LIBRARIES
+from gpuyard.model.libraries import known_libraries
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.toolchain import sdk_targets
@@ -37,9 +37,9 @@ def toolchain_at(workspace: Workspace, cell: Cell, prefixes: Mapping[str, Path])
     backend = cell.backend
     sdks = dict(prefixes)
     toolchain = vendor_of(backend).toolchain(cell, sdks.pop(backend.vendor, backend.root))
-    libraries = [name for name in named_libs(workspace, backend) if name in LIBRARIES]
+    libraries = [name for name in named_libs(workspace, backend) if name in known_libraries()]
     for name in libraries:
-        library = LIBRARIES[name]
+        library = known_libraries()[name]
         if name in sdks or toolchain.root is None:
             continue
         if not has_library(toolchain.root, library):

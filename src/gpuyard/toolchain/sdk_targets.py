@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuyard.model.libraries import LIBRARIES
+from gpuyard.model.libraries import known_libraries
 
 # A wheel keeps its libraries in a folder such as tensorrt_rtx_libs.
 _LIBRARY_FOLDERS = ("lib", "lib64", "*_libs", ".")
@@ -19,7 +19,7 @@ def library_dirs(prefix: Path) -> list[Path]:
 
 def libraries(name: str, prefix: Path) -> dict[str, Path]:
     """One file for each library, by the name that -l would take."""
-    stem = LIBRARIES[name].file if name in LIBRARIES else "*"
+    stem = known_libraries()[name].file if name in known_libraries() else "*"
     files = [
         file
         for pattern in (f"lib{stem}.so*", f"lib{stem}.a")

@@ -9,6 +9,7 @@ from gpuyard.errors import ConfigError
 from gpuyard.model.versions import Version, format_version
 
 DEFAULT = "all-major"
+EXAMPLES = ("80", "90+PTX")
 
 
 @dataclass(frozen=True, order=True)
@@ -16,7 +17,6 @@ class CudaArch:
     """Machine code (`sm_90a`) or PTX (`compute_90`) for one compute capability."""
 
     vendor: ClassVar[str] = "cuda"
-    cmake_variable: ClassVar[str] = "CMAKE_CUDA_ARCHITECTURES"
 
     number: int
     suffix: str = ""
@@ -138,3 +138,7 @@ def check_together(archs: Sequence[CudaArch]) -> None:
                 f"nvcc cannot put both sm_{arch.number} and {arch} in one binary",
                 f"keep one of them: {arch} runs wherever sm_{arch.number} does",
             )
+
+
+def cmake_variables(archs: Sequence[CudaArch]) -> dict[str, str]:
+    return {"CMAKE_CUDA_ARCHITECTURES": ";".join(arch.cmake for arch in archs)}

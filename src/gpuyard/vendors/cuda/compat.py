@@ -9,6 +9,19 @@ from gpuyard.errors import ConfigError
 from gpuyard.model.versions import Version, format_version, parse_version
 from gpuyard.vendors.cuda.archs import CudaArch
 
+# The GPUs in the report. Those built into an Arm system are left out.
+GPUS = {
+    "sm_60": "P100",
+    "sm_70": "V100",
+    "sm_75": "T4, RTX 20",
+    "sm_80": "A100, A30",
+    "sm_86": "A10, RTX 30",
+    "sm_89": "L4, L40S, RTX 40",
+    "sm_90": "H100, H200",
+    "sm_100": "B200",
+    "sm_103": "B300",
+    "sm_120": "RTX 50",
+}
 # Each CUDA version, and the first driver branch that supports it in full.
 _BRANCHES: dict[Version, int] = {
     (major, minor): branch

@@ -10,6 +10,7 @@ from gpuyard.errors import ConfigError
 from gpuyard.model.versions import Version, format_version
 
 DEFAULT = "auto"
+EXAMPLES = ("gfx90a", "gfx1030")
 
 
 class _Support(NamedTuple):
@@ -49,7 +50,6 @@ class AmdArch:
     """A processor, and for each feature whether it must be on, off, or may be either (None)."""
 
     vendor: ClassVar[str] = "rocm"
-    cmake_variable: ClassVar[str] = "CMAKE_HIP_ARCHITECTURES"
 
     processor: str
     sramecc: bool | None = None
@@ -159,3 +159,7 @@ def check_together(archs: Sequence[AmdArch]) -> None:
                 f"give {' and '.join(differing)} a sign in every {one.processor} target or in "
                 "none; without one, the code runs either way",
             )
+
+
+def cmake_variables(archs: Sequence[AmdArch]) -> dict[str, str]:
+    return {"CMAKE_HIP_ARCHITECTURES": ";".join(arch.cmake for arch in archs)}

@@ -5,6 +5,19 @@ from collections.abc import Sequence
 from gpuyard.audit.image import Image, Verdict
 from gpuyard.vendors.rocm.archs import AmdArch
 
+# The GPUs in the report.
+GPUS = {
+    "gfx906": "MI50, Radeon VII",
+    "gfx908": "MI100",
+    "gfx90a": "MI210, MI250X",
+    "gfx942": "MI300X, MI325X",
+    "gfx950": "MI350X, MI355X",
+    "gfx1030": "RX 6800, W6800",
+    "gfx1100": "RX 7900, W7900",
+    "gfx1101": "RX 7800 XT",
+    "gfx1200": "RX 9060 XT",
+    "gfx1201": "RX 9070",
+}
 # The processors that each generic target covers, from LLVM's AMDGPU guide.
 _GENERIC = {
     "gfx9-generic": "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c",

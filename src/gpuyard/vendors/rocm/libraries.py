@@ -1,0 +1,13 @@
+"""The ROCm libraries that a package may name in `libs`, and how CMake projects refer to them."""
+
+from gpuyard.model.libraries import CMakeNames, Library
+
+LIBRARIES: dict[str, Library] = {}
+
+CMAKE_NAMES = CMakeNames(
+    language="HIP",
+    packages=("hip",),
+    namespaces=("hip", "roc"),
+    switch_words="HIP|ROCM",
+    built_in="host|device|amdhip64",
+)
