@@ -6,7 +6,7 @@ from pathlib import Path
 from invoke.parser.argument import Argument
 from invoke.parser.context import ParserContext
 
-from gpuyard.errors import GpuyardError
+from gpuyard.errors import ConfigError, GpuyardError, choices_hint
 from gpuyard.model.cells import BUILD_TYPES
 from gpuyard.model.checks import catalog_backends
 from gpuyard.model.workspace import load_workspace
@@ -19,14 +19,21 @@ _FIXED_VALUES = {
 }
 
 
-def completion_script(shell: str) -> str:
-    return (Path(__file__).with_name("templates") / f"completion.{shell}").read_text()
+def print_script(shell: str) -> None:
+    if shell not in SHELLS:
+        raise ConfigError(f'no completion for "{shell}"', choices_hint(shell, SHELLS))
+    print((Path(__file__).with_name("templates") / f"completion.{shell}").read_text(), end="")
+
+
+def complete(words: Sequence[str], core: ParserContext, tasks: Sequence[ParserContext]) -> None:
+    for word in candidates(words, core, tasks):
+        print(word)
 
 
 def candidates(
     words: Sequence[str], core: ParserContext, tasks: Sequence[ParserContext]
 ) -> list[str]:
-    """What the last of `words` may become. With none, the shell offers files."""
+    """List the completions of the last word. With none, the shell offers files."""
     *before, current = words or [""]
     named = {task.name: task for task in tasks if task.name}
     context = core

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
+from rich.filesize import decimal
 
 from gpuyard.events import Reporter
+from gpuyard.model.archs import Arch
+from gpuyard.model.cells import Cell
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -34,9 +37,26 @@ def short_path(path: Path) -> str:
 
 
 def format_size(size: int) -> str:
-    from rich.filesize import decimal
-
     return decimal(size)
+
+
+def names(archs: Sequence[Arch]) -> list[str]:
+    return [str(arch) for arch in archs]
+
+
+def cell_document(cell: Cell) -> dict[str, object]:
+    return {
+        "name": cell.name,
+        "backend": cell.backend.name,
+        "archs": names(cell.archs),
+        "build_type": cell.build_type,
+    }
+
+
+def write_file(path: Path, text: str) -> None:
+    """Write in place, not by a rename, since the path may be a pipe."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8", errors="replace")
 
 
 class TerminalReporter(Reporter):

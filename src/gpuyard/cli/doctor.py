@@ -1,4 +1,4 @@
-"""Find what this machine lacks, without the network."""
+"""The `doctor` command."""
 
 import os
 import shutil
@@ -6,8 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuyard.cli.terminal import format_size
-from gpuyard.errors import GpuyardError
+from gpuyard.cli.terminal import (
+    format_size,
+    show_json,
+    show_table,
+)
+from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.errors import GpuyardError, ToolchainError
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
@@ -26,6 +31,23 @@ class Finding:
     status: Literal["ok", "missing", "problem"]
     detail: str
     hint: str = ""
+
+
+def doctor(json: bool = False) -> None:
+    """Say what is missing on this machine, and how to get it."""
+
+    workspace = open_workspace(required=False)
+    findings = list(examine(workspace, open_store(workspace, offline=True)))
+    if json:
+        show_json({"checks": findings})
+    else:
+        rows = []
+        for finding in findings:
+            rows.append([finding.subject, finding.status, finding.detail])
+            rows += [["", "", f"hint: {finding.hint}"]] if finding.hint else []
+        show_table(["check", "status", "detail"], rows)
+    if problems := [finding.subject for finding in findings if finding.status == "problem"]:
+        raise ToolchainError(f"not ready to build: {', '.join(problems)}", "see the hints above")
 
 
 def examine(workspace: Workspace, store: Store) -> Iterator[Finding]:

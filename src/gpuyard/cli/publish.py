@@ -1,13 +1,15 @@
-"""The task that uploads Conan binaries."""
+"""The `publish` command."""
 
-from invoke import Context
+from gpuyard.builder.conan.publish import publish_cells
+from gpuyard.cli.terminal import show_json, show_table
+from gpuyard.cli.workspace import open_store, open_workspace
 
-from gpuyard.cli.command import command, open_store, open_workspace
+HELP = {
+    "backend": "for example rocm-5.7; several with commas, or `all`",
+}
 
 
-@command(help={"backend": "for example rocm-5.7; several with commas, or `all`"})
 def publish(
-    c: Context,
     backend: str,
     archs: str = "",
     build_type: str = "",
@@ -15,8 +17,6 @@ def publish(
     json: bool = False,
 ) -> None:
     """Build a backend, and upload its Conan packages to the configured remote."""
-    from gpuyard.builder.conan.publish import publish_cells
-    from gpuyard.cli.terminal import show_json, show_table
 
     workspace = open_workspace()
     cells = [

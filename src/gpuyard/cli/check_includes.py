@@ -1,14 +1,13 @@
-"""The task that checks the include policy."""
+"""The `check-includes` command."""
 
-from invoke import Context
-
-from gpuyard.cli.command import command, open_store, open_workspace
+from gpuyard.builder import include_policy
+from gpuyard.builder.cells import BuildOptions, build_cells
+from gpuyard.cli.terminal import short_path, show_json, show_table
+from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import AuditError
 
 
-@command(iterable=["package"])
 def check_includes(
-    c: Context,
     backend: str,
     archs: str = "",
     package: list[str] | None = None,
@@ -17,9 +16,6 @@ def check_includes(
     json: bool = False,
 ) -> None:
     """Build what is stale, and check the headers it opened against the [[include]] rules."""
-    from gpuyard.builder import include_policy
-    from gpuyard.builder.cells import BuildOptions, build_cells
-    from gpuyard.cli.terminal import short_path, show_json, show_table
 
     workspace = open_workspace()
     cell = workspace.cell(backend, archs, build_type)

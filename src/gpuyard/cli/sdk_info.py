@@ -1,0 +1,57 @@
+"""The `sdk-info` command."""
+
+from gpuyard.cli.terminal import show_json, show_table
+from gpuyard.cli.workspace import open_workspace
+from gpuyard.model.cells import split_backend_name
+from gpuyard.model.rows import Row
+from gpuyard.store.download.addresses import redacted
+
+HELP = {
+    "name": "the SDK or backend",
+    "platform": "for example windows-x86_64",
+    "version": "the SDK's version, in place of the default",
+    "cuda": "the CUDA toolkit (X.Y) that the SDK is to serve",
+}
+
+
+def sdk_info(
+    name: str, version: str = "", cuda: str = "", platform: str = "", json: bool = False
+) -> None:
+    """Show the pinned files of an SDK, without the network."""
+
+    catalog = open_workspace(required=False).catalog
+    name, release = split_backend_name(name.lower()) or (name, "")
+    # The toolkit that serves a CUDA version is that version.
+    version = version or release or (cuda if name.lower() == "cuda" else "")
+    sdk = catalog.resolve(name, version, cuda=cuda, platform=platform)
+    rows = [_described(row) for row in sdk.rows]
+    head = {"name": sdk.name, "version": sdk.version}
+    if json:
+        several = {"urls": [], "sha256": "", "strip_prefix": "", "components": rows}
+        show_json(head | (rows[0] if len(rows) == 1 else several))
+    elif len(rows) == 1:
+        for key, value in (head | rows[0] | {"urls": None, "registry": None}).items():
+            if value:
+                print(f"{key}: {value}")
+        print(f"source: {_source(sdk.rows[0])}")
+    else:
+        print(sdk.name, sdk.version)
+        table = [(row.component, row.release, row.sha256, _source(row)) for row in sdk.rows]
+        show_table(["component", "release", "sha256", "source"], table)
+
+
+def _described(row: Row) -> dict[str, object]:
+
+    optional = ("component", "release", "platform", "cuda", "registry", "path", "size", "license")
+    return {
+        "urls": [redacted(url) for url in row.urls],
+        "sha256": row.sha256,
+        "strip_prefix": row.strip_prefix,
+    } | {key: value for key in optional if (value := getattr(row, key))}
+
+
+def _source(row: Row) -> str:
+
+    if row.registry and not row.path:
+        return f"{row.registry.kind}: {row.registry.file}"
+    return row.path or " ".join(map(redacted, row.urls))

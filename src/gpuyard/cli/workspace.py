@@ -1,0 +1,34 @@
+"""Open the workspace and the store for a command."""
+
+from collections.abc import Sequence
+
+from gpuyard.cli.terminal import TerminalReporter
+from gpuyard.errors import ConfigError
+from gpuyard.model.archs import Arch
+from gpuyard.model.workspace import Workspace, gpuyard_home, load_workspace
+from gpuyard.store.store import Store
+from gpuyard.testing.runner.devices import find_devices
+
+
+def _native_archs(vendor: str) -> Sequence[Arch]:
+
+    if devices := find_devices(vendor):
+        return [device.arch for device in devices]
+    raise ConfigError(
+        f'"native" needs a GPU, and no {vendor} device is visible', "name the architectures"
+    )
+
+
+def open_workspace(*, required: bool = True) -> Workspace:
+
+    return load_workspace(find_native=_native_archs, required=required)
+
+
+def open_store(workspace: Workspace, *, offline: bool = False) -> Store:
+
+    return Store(
+        gpuyard_home(),
+        mirrors=workspace.config.mirrors,
+        offline=offline,
+        reporter=TerminalReporter(),
+    )
