@@ -1,59 +1,57 @@
-"""The codecs that vendors pack device code with. Each is imported only when a file uses it."""
+"""Decompress device code, with limits on the size of the output."""
 
 import sys
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
-from gpuyard.elf.span import Span, damaged
+import lz4.block  # type: ignore[import-untyped]
+from isal import igzip_lib
+
+from gpuyard.elf.view import ByteView, damaged
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _CHUNK = 1 << 16
 # Output allowed for each byte of input, past the first chunks. Device code stays under 100.
-_MOST_RATIO = 1024
+_MAX_RATIO = 1024
 _FREE_OUTPUT = 1 << 20
 
 
-class Stream:
-    """A zlib or zstd stream at the start of `span`. Iterating gives its output in small pieces."""
+class Decompressor:
+    """A zlib or zstd stream at the start of `view`. Iterating gives its output in small pieces."""
 
-    def __init__(self, span: Span, codec: Literal["zlib", "zstd"]) -> None:
-        self._span = span
-        self._decoder: Any
-        self._failure: Any
-        if codec == "zlib":
-            from isal import igzip_lib
-
-            self._decoder = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
-            self._failure = igzip_lib.IsalError
-        else:
-            if sys.version_info >= (3, 14):
-                from compression import zstd
-            else:
-                from backports import zstd
-
-            self._decoder = zstd.ZstdDecompressor()
-            self._failure = zstd.ZstdError
-        self._fed = self._made = 0
+    def __init__(self, view: ByteView, codec: Literal["zlib", "zstd"]) -> None:
+        self._view = view
+        self._decoder = (
+            igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+            if codec == "zlib"
+            else zstd.ZstdDecompressor()
+        )
+        self._fed = self._produced = 0
 
     def __iter__(self) -> Iterator[bytes]:
         while not self._decoder.eof:
-            chunk = self._span.head(_CHUNK, self._fed) if self._decoder.needs_input else b""
+            chunk = self._view.head(_CHUNK, self._fed) if self._decoder.needs_input else b""
             if self._decoder.needs_input and not chunk:
-                raise damaged(f"{self._span.name} ends too early")
+                raise damaged(f"{self._view.name} ends too early")
             self._fed += len(chunk)
             try:
                 output = self._decoder.decompress(chunk, _CHUNK)
-            except self._failure as error:
-                raise damaged(f"{self._span.name} cannot be decompressed ({error})") from None
-            self._made += len(output)
+            except (igzip_lib.IsalError, zstd.ZstdError) as error:
+                raise damaged(f"{self._view.name} cannot be decompressed ({error})") from None
+            self._produced += len(output)
             self._check_ratio(self._fed)
             yield output
 
-    def read(self, least: int) -> bytes:
-        """At least `least` more bytes, or all that are left."""
+    def read(self, size: int) -> bytes:
+        """Return at least `size` more bytes, or all that are left."""
         output = bytearray()
         for piece in self:
             output += piece
-            if len(output) >= least:
+            if len(output) >= size:
                 break
         return bytes(output)
 
@@ -66,14 +64,12 @@ class Stream:
         return size
 
     def _check_ratio(self, packed: int) -> None:
-        if self._made > _FREE_OUTPUT + _MOST_RATIO * packed:
-            raise damaged(f"{self._span.name} expands more than {_MOST_RATIO} times")
+        if self._produced > _FREE_OUTPUT + _MAX_RATIO * packed:
+            raise damaged(f"{self._view.name} expands more than {_MAX_RATIO} times")
 
 
-def expand_lz4(span: Span, size: int) -> bytes:
-    import lz4.block  # type: ignore[import-untyped]
-
+def expand_lz4(view: ByteView, size: int) -> bytes:
     try:
-        return bytes(lz4.block.decompress(span.head(span.size), uncompressed_size=size))
+        return bytes(lz4.block.decompress(view.head(view.size), uncompressed_size=size))
     except lz4.block.LZ4BlockError:
-        raise damaged(f"{span.name} cannot be decompressed") from None
+        raise damaged(f"{view.name} cannot be decompressed") from None

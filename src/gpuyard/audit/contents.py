@@ -1,4 +1,4 @@
-"""The binaries in a file, a wheel or a folder."""
+"""Find the binaries in a file, a wheel or a folder."""
 
 import os
 import shutil
@@ -8,20 +8,20 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuyard.audit.binary import MAGIC_SIZE, MAGICS, Binary, is_binary, read_binary
-from gpuyard.elf.span import damaged
+from gpuyard.audit.binary import MAGIC_SIZE, Binary, has_binary_magic, is_binary, read_binary
+from gpuyard.elf.view import damaged
 from gpuyard.errors import AuditError
 
 _ZIP_MAGICS = (b"PK\3\4", b"PK\5\6")
 # Unpacked bytes allowed for each byte of a wheel, past the first. Real wheels stay under 20.
-_MOST_RATIO = 100
+_MAX_RATIO = 100
 _FREE_BYTES = 64 << 20
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
 _WHEEL_CODECS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 def read_contents(path: Path) -> list[Binary]:
-    """A member of a wheel has the wheel's path in front of its own."""
+    """Read every binary. A wheel's member is named by the wheel's path, then its own."""
     try:
         if path.is_dir():
             return list(_read_folder(path))
@@ -29,14 +29,14 @@ def read_contents(path: Path) -> list[Binary]:
     except OSError as error:
         raise AuditError(
             f"{error.filename or path}: {error.strerror}",
-            "check the path, its rights, and the free space in TMPDIR",
+            "check the path, its permissions, and free space in TMPDIR",
         ) from None
 
 
 def _read_folder(root: Path) -> Iterator[Binary]:
     seen = set()
     paths = _walk(root)
-    # Passing over them would report a folder full of kernels as having none.
+    # Skipping them would report a folder full of kernels as having none.
     dlls = [path for path in paths if path.suffix.lower() == ".dll"]
     if dlls and not any(path.is_file() and is_binary(path) for path in paths):
         raise AuditError(f"{dlls[0]}: Windows binaries cannot be read", "audit the Linux build")
@@ -50,7 +50,7 @@ def _read_folder(root: Path) -> Iterator[Binary]:
 
 
 def _walk(root: Path) -> list[Path]:
-    """Links come last, so that a library goes by its own name. Linked folders are not entered."""
+    """List files, symlinks last so that a library keeps its own name. Skip linked folders."""
     found: list[Path] = []
     folders = [root]
     while folders:
@@ -75,24 +75,21 @@ def _read_wheel(path: Path) -> Iterator[Binary]:
             unpacked = Path(scratch, "member")
             for member in sorted(wheel.infolist(), key=lambda member: member.filename):
                 with wheel.open(member) as source:
-                    if not (head := source.read(MAGIC_SIZE)).startswith(MAGICS):
+                    if not has_binary_magic(head := source.read(MAGIC_SIZE)):
                         continue
                     with unpacked.open("wb") as target:
                         target.write(head)
                         shutil.copyfileobj(source, target)
                 name = Path(f"{path}/{member.filename}")
                 yield read_binary(unpacked, embedded=True, shown_as=name)
-    except _ZIP_FAULTS as error:
+    except _ZIP_ERRORS as error:
         raise damaged(str(error) or "a member ends too early").at(str(path)) from None
 
 
 def _check_members(members: list[zipfile.ZipInfo], path: Path) -> None:
-    if (
-        sum(member.file_size for member in members)
-        > _FREE_BYTES + _MOST_RATIO * path.stat().st_size
-    ):
+    if sum(member.file_size for member in members) > _FREE_BYTES + _MAX_RATIO * path.stat().st_size:
         raise AuditError(
-            f"{path}: it expands more than {_MOST_RATIO} times",
+            f"{path}: it expands more than {_MAX_RATIO} times",
             "if you trust it, unpack it and audit the folder",
         )
     for member in members:
@@ -101,6 +98,6 @@ def _check_members(members: list[zipfile.ZipInfo], path: Path) -> None:
                 f"{path}: {member.filename!r} is neither stored nor deflated",
                 "unpack it, and audit the folder",
             )
-    # Passing over its DLLs would report a wheel full of kernels as having none.
+    # Skipping its DLLs would report a wheel full of kernels as having none.
     if path.stem.lower().endswith(("-win_amd64", "-win_arm64", "-win32")):
         raise AuditError(f"{path}: Windows binaries cannot be read", "audit the Linux wheel")

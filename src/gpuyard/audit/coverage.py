@@ -1,4 +1,4 @@
-"""Verdicts on whole files and sets of files, which hold many fat binaries."""
+"""Judge whole files and sets of files, which hold many fat binaries."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ def binary_verdict(binary: Binary, gpu: Arch, driver: str | None) -> Verdict:
 
 
 def joint_verdict(binaries: Sequence[Binary], gpu: Arch, driver: str | None) -> Verdict:
-    """Every library and program must run. Bare kernels, of which a program picks, count as one."""
+    """Require every library and program to run. Bare kernels are alternatives, judged as one."""
     coded = [binary for binary in binaries if binary.has_device_code]
     if len(binaries) == 1 or not coded:
         return _pooled_verdict(coded, gpu, driver)

@@ -1,15 +1,31 @@
-"""Whether device code runs on a GPU. Bundles carry this, so it needs only the standard library."""
+"""Decide whether device code runs on a GPU. Bundles carry this: standard library only."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from gpuyard import vendors
-from gpuyard.audit.image import Image, Verdict
 from gpuyard.model.archs import Arch, sort_archs
+from gpuyard.model.versions import Version
 
-__all__ = ["Image", "Verdict", "verdict"]
+_MAX_LISTED = 16
 
-_MOST_LISTED = 16
+
+@dataclass(frozen=True)
+class Image:
+    """Device code for one architecture. `size` is its bytes in the file."""
+
+    arch: Arch
+    size: int
+    toolkit: Version | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    runs: bool
+    reason: str
+    # The condition within the reason, in short, such as "driver 580+".
+    given: str = field(default="", compare=False)
 
 
 class CompatPart(Protocol):
@@ -27,7 +43,7 @@ def compat_part(vendor: str) -> CompatPart:
 
 
 def verdict(images: Sequence[Image], gpu: Arch, driver: str | None) -> Verdict:
-    """Whether some image runs on `gpu`. With no `driver`, one that is new enough is assumed."""
+    """Decide whether some image runs on `gpu`. With no `driver`, assume one that is new enough."""
     own = [image for image in images if image.arch.vendor == gpu.vendor]
     # Judged first, so that a bad driver is always refused.
     found = compat_part(gpu.vendor).judge(own, gpu, driver)
@@ -36,5 +52,5 @@ def verdict(images: Sequence[Image], gpu: Arch, driver: str | None) -> Verdict:
     if found.runs:
         return found
     archs = sort_archs(image.arch for image in images)
-    held = ", ".join(map(str, archs[:_MOST_LISTED])) + (", ..." if archs[_MOST_LISTED:] else "")
+    held = ", ".join(map(str, archs[:_MAX_LISTED])) + (", ..." if archs[_MAX_LISTED:] else "")
     return Verdict(False, f"it holds {held}: {found.reason}")

@@ -1,9 +1,9 @@
-"""Static archives."""
+"""Read static archives."""
 
 from collections.abc import Iterator
 from itertools import count
 
-from gpuyard.elf.span import Span, check_count, damaged
+from gpuyard.elf.view import ByteView, check_count, damaged
 from gpuyard.errors import AuditError
 
 MAGIC = b"!<arch>\n"
@@ -14,7 +14,7 @@ _HEADER_SIZE = 60
 _BSD_LONG_NAME = b"#1/"
 
 
-def members(archive: Span) -> Iterator[Span]:
+def members(archive: ByteView) -> Iterator[ByteView]:
     if archive.startswith(THIN_MAGIC):
         raise AuditError("a thin archive holds only the names of its objects", "audit the objects")
     offset = len(MAGIC)
@@ -22,7 +22,7 @@ def members(archive: Span) -> Iterator[Span]:
         if offset >= archive.size:
             return
         check_count(number, "members")
-        archive.passed(offset)
+        archive.release_pages(offset)
         name, size, end = archive.unpack(_HEADER, offset)
         if end != b"`\n" or not size.strip().isdigit():
             raise damaged(f"the archive has no member at byte {offset}")

@@ -1,9 +1,9 @@
-"""The little of ELF that an audit needs. pyelftools takes longer to import than this to run."""
+"""Read the parts of ELF that an audit needs. pyelftools is too slow to import."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpuyard.elf.span import Span, check_count, damaged
+from gpuyard.elf.view import ByteView, check_count, damaged
 
 MAGIC = b"\x7fELF"
 
@@ -13,7 +13,7 @@ _ET_REL = 1
 _SHT_NULL, _SHT_DYNAMIC, _SHT_NOBITS = 0, 6, 8
 _SHN_XINDEX = 0xFFFF
 _DT_NULL, _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 14, 15, 29
-_MOST_DYNAMIC_ENTRIES = 4096
+_MAX_DYNAMIC_ENTRIES = 4096
 _LONGEST_SECTION_NAME = 128
 
 
@@ -25,13 +25,13 @@ class Linkage:
 
 
 class Elf:
-    def __init__(self, span: Span) -> None:
-        self._span = span
-        magic, width, order, self.abi_version = span.unpack("4sBB2xB")
+    def __init__(self, view: ByteView) -> None:
+        self._view = view
+        magic, width, order, self.abi_version = view.unpack("4sBB2xB")
         if magic != MAGIC or width not in _WORDS or order not in _BYTE_ORDERS:
-            raise damaged(f"{span.name} has no valid ELF header")
+            raise damaged(f"{view.name} has no valid ELF header")
         self._order, self._word = _BYTE_ORDERS[order], _WORDS[width]
-        header = span.unpack(self._layout("16xHHIWWWI6xHHH"))
+        header = view.unpack(self._layout("16xHHIWWWI6xHHH"))
         kind, self.machine, self.version, _, _, self._table, self.flags = header[:7]
         self._stride, self._count, self._names = header[7:]
         self.is_object = kind == _ET_REL
@@ -39,14 +39,14 @@ class Elf:
         self._section_layout = self._layout("IIWWWWI")
         if self.has_sections:
             # Numbers too large for the file's header stand in the first section's.
-            *_, count, names = span.unpack(self._section_layout, self._table)
+            *_, count, names = view.unpack(self._section_layout, self._table)
             self._count = self._count or count
             self._names = names if self._names == _SHN_XINDEX else self._names
             check_count(self._count, "sections")
-            span.part("the section table", self._table, self._count * self._stride)
+            view.part("the section table", self._table, self._count * self._stride)
 
-    def sections(self, *prefixes: str) -> Iterator[Span]:
-        """The sections whose names start with one of `prefixes`."""
+    def sections(self, *prefixes: str) -> Iterator[ByteView]:
+        """Yield the sections whose names start with one of `prefixes`."""
         if not self.has_sections:
             return
         names = self._contents(self._names, "the table of section names")
@@ -59,7 +59,7 @@ class Elf:
             name = names.head(_LONGEST_SECTION_NAME, name_at).partition(b"\0")[0]
             if name.startswith(wanted) and kind not in (_SHT_NULL, _SHT_NOBITS):
                 section = self._contents(index, name.decode(errors="replace"))
-                if (total := total + section.size) > self._span.size:
+                if (total := total + section.size) > self._view.size:
                     raise damaged("its sections overlap")
                 yield section
 
@@ -72,7 +72,7 @@ class Elf:
                 )
         return Linkage()
 
-    def _read_dynamic(self, entries: Span, strings: Span) -> Linkage:
+    def _read_dynamic(self, entries: ByteView, strings: ByteView) -> Linkage:
         found: dict[int, list[str]] = {
             _DT_NEEDED: [],
             _DT_SONAME: [],
@@ -81,7 +81,7 @@ class Elf:
         }
         stride = 16 if self._word == "Q" else 8
         for count, offset in enumerate(range(0, entries.size, stride)):
-            check_count(count, "dynamic entries", _MOST_DYNAMIC_ENTRIES)
+            check_count(count, "dynamic entries", _MAX_DYNAMIC_ENTRIES)
             tag, value = entries.unpack(self._layout("WW"), offset)
             if tag == _DT_NULL:
                 break
@@ -96,14 +96,14 @@ class Elf:
         )
 
     def _layout(self, fields: str) -> str:
-        """W is a word of the file's width."""
+        """Build a struct format, in which W is a word of the file's width."""
         return self._order + fields.replace("W", self._word)
 
     def _section(self, index: int) -> tuple[int, ...]:
         if index >= self._count:
             raise damaged(f"there is no section {index}")
-        return self._span.unpack(self._section_layout, self._table + index * self._stride)
+        return self._view.unpack(self._section_layout, self._table + index * self._stride)
 
-    def _contents(self, index: int, name: str) -> Span:
+    def _contents(self, index: int, name: str) -> ByteView:
         *_, offset, size, _ = self._section(index)
-        return self._span.part(name, offset, size)
+        return self._view.part(name, offset, size)

@@ -33,7 +33,7 @@ class Backend:
         return parse_version(self.version)
 
     def is_among(self, names: Iterable[str] | None) -> bool:
-        """Whether a `vendors` list covers it. No list covers every backend."""
+        """Check that a `vendors` list covers it. No list covers every backend."""
         return names is None or any(name.lower() in (self.vendor, self.name) for name in names)
 
     @property
@@ -60,7 +60,7 @@ class Cell:
 
 
 def split_backend_name(name: str) -> tuple[str, str] | None:
-    """The vendor and version in a well-formed name, such as cuda-13.2 or cpu."""
+    """Split a well-formed name, VENDOR-X.Y or cpu, into vendor and version."""
     vendor, _, version = name.partition("-")
     if name == vendors.HOST or (vendor in vendors.GPU and re.fullmatch(r"[0-9]+\.[0-9]+", version)):
         return vendor, version

@@ -21,7 +21,7 @@ _ENTRY = _SOURCE / "testing/runner/bundle_entry.py"
 _RUNNER = {
     "": "errors events",
     "model": "archs versions",
-    "audit": "verdict image",
+    "audit": "verdict",
     "testing": "plugin",
     "testing/runner": "*",
     "vendors": "",

@@ -63,7 +63,7 @@ _TARGETS: dict[str, tuple[Version, Version]] = {
     ]
     for target in targets.split()
 }
-# A later toolkit may have targets that the table lacks; there, nvcc has the last word.
+# A later toolkit may have targets that the table lacks; there, nvcc decides.
 _TABLE_COVERS = (13, 2)
 _LAST_OF_MAJOR = {12: "11.8", 13: "12.9"}
 
@@ -74,7 +74,7 @@ _SPELLING = re.compile(
 
 
 def parse(token: str) -> tuple[CudaArch, ...]:
-    """What one token stands for: `90+PTX` is two architectures."""
+    """Parse one token: `90+PTX` is two architectures."""
     match = _SPELLING.fullmatch(token.lower())
     contradictions = [("sm", "-virtual"), ("compute", "-real"), ("compute", "+ptx")]
     if not match or (match["kind"], match["mode"]) in contradictions:
@@ -89,7 +89,7 @@ def parse(token: str) -> tuple[CudaArch, ...]:
 
 
 def supported(version: Version) -> list[CudaArch]:
-    """Every machine-code target of a toolkit."""
+    """List every machine-code target of a toolkit."""
     return sorted(
         parse(target)[0] for target, (since, until) in _TARGETS.items() if since <= version < until
     )

@@ -1,16 +1,16 @@
-"""NVIDIA's fat binaries. The layout is unpublished; tests hold this reader against cuobjdump."""
+"""Read NVIDIA's fat binaries. The layout is unpublished, so tests compare with cuobjdump."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuyard.audit.compression import Stream, expand_lz4
-from gpuyard.audit.findings import Findings
-from gpuyard.audit.image import Image
+from gpuyard.audit.compression import Decompressor, expand_lz4
+from gpuyard.audit.inventory import Inventory
+from gpuyard.audit.verdict import Image
 from gpuyard.elf import reader as elf
 from gpuyard.elf.reader import Elf
-from gpuyard.elf.span import Span, check_count, damaged
+from gpuyard.elf.view import ByteView, check_count, damaged
 from gpuyard.errors import AuditError
 from gpuyard.model.versions import Version
 from gpuyard.vendors.cuda import cubin
@@ -26,13 +26,13 @@ _HEADER_SIZE = 16
 _START = re.compile(re.escape(MAGICS[0] + b"\1\0\x10\0"))
 _ENTRY = "<H2xIQI4xHHI8xQ8xQ"
 _ENTRY_SIZE = 64
-_MOST_ENTRIES = 4096
+_MAX_ENTRIES = 4096
 _PTX, _CUBIN, _LTO = 1, 2, 8
 _LZ4, _ZSTD = 1 << 13, 1 << 15
 _ACCELERATED, _FAMILY = 1 << 20, 1 << 21
 # Cubins are unpacked only for details, which are not worth more than this for one container.
-_UNPACKING_ALLOWANCE = 64 << 20
-_LEAST_COST = 16 << 10
+_UNPACK_BUDGET = 64 << 20
+_MIN_COST = 16 << 10
 _LARGEST_WITHOUT_CODE = 4096
 
 # An entry gives the version of the PTX language; the toolkit's major is four more, but for these.
@@ -71,35 +71,35 @@ class _Entry(NamedTuple):
         return self.unpacked_size if self.flags & (_LZ4 | _ZSTD) else self.padded_size
 
 
-_FatBinary = list[tuple[_Entry, Span]]
+_FatBinary = list[tuple[_Entry, ByteView]]
 
 
-def read_sections(host: Elf, findings: Findings) -> None:
+def read_sections(host: Elf, inventory: Inventory) -> None:
     for section in host.sections(_LOADED, _RELOCATABLE):
         if section.name == _RELOCATABLE and not host.is_object:
-            _read_link_inputs(section, findings)
+            _read_link_inputs(section, inventory)
         else:
-            read_container(section, findings)
+            read_container(section, inventory)
 
 
-def read_container(span: Span, findings: Findings) -> None:
-    reader = _Reader(findings)
-    for fat_binary in _fat_binaries(span, findings):
-        findings.add_fat_binary(reader.images(fat_binary), has_code=reader.has_code(fat_binary))
+def read_container(view: ByteView, inventory: Inventory) -> None:
+    reader = _EntryReader(inventory)
+    for fat_binary in _fat_binaries(view, inventory):
+        inventory.add_fat_binary(reader.images(fat_binary), has_code=reader.has_code(fat_binary))
 
 
-def read_embedded(data: Span, findings: Findings) -> None:
-    reader = _Reader(findings)
+def read_embedded(data: ByteView, inventory: Inventory) -> None:
+    reader = _EntryReader(inventory)
     offset = 0
     while (offset := data.find(_START, offset)) < data.size:
-        findings.count_part()
+        inventory.count_part()
         try:
-            fat_binary, end = _fat_binary_at(data, offset, findings)
+            fat_binary, end = _fat_binary_at(data, offset, inventory)
             images = reader.images(fat_binary)
         except AuditError:  # data may hold anything, such as a header to be filled in later
             offset += 1
         else:
-            findings.add_fat_binary(images, has_code=False)
+            inventory.add_fat_binary(images, has_code=False)
             offset = end
 
 
@@ -107,22 +107,22 @@ def read_code_object(code: Elf, size: int) -> Image:
     return Image(cubin.read_arch(code), size, cubin.read_toolkit(code))
 
 
-def _read_link_inputs(span: Span, findings: Findings) -> None:
-    """A file linked with -rdc keeps its inputs. Their cubins never run, but their PTX can.
+def _read_link_inputs(view: ByteView, inventory: Inventory) -> None:
+    """Read the inputs that a file linked with -rdc keeps. Only their PTX can run.
 
     The driver must then link all of them, so PTX counts only within every input's range. That
     leaves out the newest PTX of libcudadevrt.a, which is built for every GPU.
     """
-    reader = _Reader(findings)
+    reader = _EntryReader(inventory)
     sizes: Counter[tuple[CudaArch, Version | None]] = Counter()
     lowest, highest = 0, 1000
-    for fat_binary in _fat_binaries(span, findings):
+    for fat_binary in _fat_binaries(view, inventory):
         numbers = [entry.number for entry, _ in fat_binary] or [lowest, highest]
         lowest, highest = max(lowest, min(numbers)), min(highest, max(numbers))
         for entry, payload in fat_binary:
             if entry.kind == _PTX:
                 sizes[entry.arch, reader.toolkit(entry, payload)] += _size(entry)
-    findings.add_fallbacks(
+    inventory.add_fallbacks(
         [
             Image(arch, size, toolkit)
             for (arch, toolkit), size in sizes.items()
@@ -131,26 +131,26 @@ def _read_link_inputs(span: Span, findings: Findings) -> None:
     )
 
 
-def _fat_binaries(span: Span, findings: Findings) -> Iterator[_FatBinary]:
-    """They lie one after another in a section or a file."""
+def _fat_binaries(view: ByteView, inventory: Inventory) -> Iterator[_FatBinary]:
+    """Yield the consecutive fat binaries of a section or a file."""
     offset = 0
-    while (offset := span.skip_padding(offset)) < span.size:
-        findings.count_part()
-        fat_binary, offset = _fat_binary_at(span, offset, findings)
+    while (offset := view.skip_padding(offset)) < view.size:
+        inventory.count_part()
+        fat_binary, offset = _fat_binary_at(view, offset, inventory)
         yield fat_binary
 
 
-def _fat_binary_at(span: Span, start: int, findings: Findings) -> tuple[_FatBinary, int]:
-    """Its entries, and the offset of its end."""
-    magic, header_size, size = span.unpack(_HEADER, start)
+def _fat_binary_at(view: ByteView, start: int, inventory: Inventory) -> tuple[_FatBinary, int]:
+    """Return its entries, and the offset of its end."""
+    magic, header_size, size = view.unpack(_HEADER, start)
     if magic not in MAGICS or header_size < _HEADER_SIZE:
-        raise damaged(f"{span.name} has no fat binary at byte {start}")
-    body = span.part("a fat binary", start + header_size, size)
+        raise damaged(f"{view.name} has no fat binary at byte {start}")
+    body = view.part("a fat binary", start + header_size, size)
     entries: _FatBinary = []
     offset = 0
     while offset < size:
-        findings.count_part()
-        check_count(len(entries), "images in one fat binary", _MOST_ENTRIES)
+        inventory.count_part()
+        check_count(len(entries), "images in one fat binary", _MAX_ENTRIES)
         entry = _Entry(*body.unpack(_ENTRY, offset))
         if entry.header_size < _ENTRY_SIZE:
             raise damaged("an image's header is too short")
@@ -165,13 +165,13 @@ def _size(entry: _Entry) -> int:
     return entry.header_size + entry.padded_size
 
 
-class _Reader:
-    """Learns what it can from entries' headers, and unpacks few cubins: a library has thousands."""
+class _EntryReader:
+    """Reads entry headers, and unpacks few cubins, since a library has thousands."""
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
+    def __init__(self, inventory: Inventory) -> None:
+        self._findings = inventory
         self._toolkits: dict[tuple[int, int], Version | None] = {}
-        self._allowance = _UNPACKING_ALLOWANCE
+        self._budget = _UNPACK_BUDGET
 
     def images(self, fat_binary: _FatBinary) -> list[Image]:
         images = []
@@ -182,34 +182,34 @@ class _Reader:
                 self._findings.add_intermediate(f"lto_{entry.number}{entry.arch.suffix}")
         return images
 
-    def toolkit(self, entry: _Entry, payload: Span) -> Version | None:
+    def toolkit(self, entry: _Entry, payload: ByteView) -> Version | None:
         if entry.kind == _PTX:
             usual = (entry.major + 4, entry.minor) if entry.major >= 7 else None
             return _PTX_TOOLKITS.get((entry.major, entry.minor), usual)
-        # One cubin speaks for all of its architecture and ELF ABI.
-        sort = entry.number, entry.minor
-        if sort not in self._toolkits and (code := self._unpack(entry, payload)):
-            self._toolkits[sort] = cubin.read_toolkit(code)
-        return self._toolkits.get(sort)
+        # Assume one toolkit for all cubins of an architecture and ELF ABI.
+        key = entry.number, entry.minor
+        if key not in self._toolkits and (code := self._unpack(entry, payload)):
+            self._toolkits[key] = cubin.read_toolkit(code)
+        return self._toolkits.get(key)
 
     def has_code(self, fat_binary: _FatBinary) -> bool:
-        """nvcc links in a fat binary without any, perhaps for its default architecture."""
+        """Tell real code from the empty fat binary that nvcc adds when it links."""
         cubins = [(entry, payload) for entry, payload in fat_binary if entry.kind == _CUBIN]
         if not cubins or any(entry.full_size > _LARGEST_WITHOUT_CODE for entry, _ in cubins):
             return True
         unpacked = (self._unpack(entry, payload) for entry, payload in cubins)
         return any(code is None or cubin.has_code(code) for code in unpacked)
 
-    def _unpack(self, entry: _Entry, payload: Span) -> Elf | None:
+    def _unpack(self, entry: _Entry, payload: ByteView) -> Elf | None:
         compressed = entry.flags & (_LZ4 | _ZSTD)
-        cost = _LEAST_COST + (entry.unpacked_size + entry.packed_size if compressed else 0)
-        if cost > self._allowance:
+        cost = _MIN_COST + (entry.unpacked_size + entry.packed_size if compressed else 0)
+        if cost > self._budget:
             return None
-        self._allowance -= cost
+        self._budget -= cost
         if not compressed:
             # It may be packed in a way that came after this reader.
             return Elf(payload) if payload.startswith(elf.MAGIC) else None
         packed = payload.part("a compressed cubin", 0, entry.packed_size)
         if entry.flags & _LZ4:
-            return Elf(Span(expand_lz4(packed, entry.unpacked_size), "a cubin"))
-        return Elf(Span(Stream(packed, "zstd").read(entry.unpacked_size), "a cubin"))
+            return Elf(ByteView(expand_lz4(packed, entry.unpacked_size), "a cubin"))
+        return Elf(ByteView(Decompressor(packed, "zstd").read(entry.unpacked_size), "a cubin"))

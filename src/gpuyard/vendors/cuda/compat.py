@@ -1,10 +1,10 @@
-"""Which CUDA code runs on which GPU and driver."""
+"""Decide which CUDA code runs on which GPU and driver."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuyard.audit.image import Image, Verdict
+from gpuyard.audit.verdict import Image, Verdict
 from gpuyard.errors import ConfigError
 from gpuyard.model.versions import Version, format_version, parse_version
 from gpuyard.vendors.cuda.archs import CudaArch
@@ -66,8 +66,8 @@ def judge(images: Sequence[Image], gpu: CudaArch, driver: str | None) -> Verdict
             unsure = needed and (installed is None or needed > installed.cuda)
             if not unsure:
                 return Verdict(True, f"{how} {device}")
-            given = f"driver {_BRANCHES[needed]}+" if needed in _BRANCHES else _ask(needed)
-            return Verdict(True, f"{how} {device}, given {_ask(needed)}", given)
+            given = f"driver {_BRANCHES[needed]}+" if needed in _BRANCHES else _driver_for(needed)
+            return Verdict(True, f"{how} {device}, given {_driver_for(needed)}", given)
     assert installed is not None
     arch, needed = min(fitting, key=lambda pair: pair[1])
     older = f"CUDA {format_version(installed.cuda)}"
@@ -76,7 +76,7 @@ def judge(images: Sequence[Image], gpu: CudaArch, driver: str | None) -> Verdict
     rebuild = f"build machine code for {device}" if same_major else f"build it with {older}"
     return Verdict(
         False,
-        f"the {arch} {'PTX' if arch.ptx else 'machine code'} needs {_ask(needed)}, and "
+        f"the {arch} {'PTX' if arch.ptx else 'machine code'} needs {_driver_for(needed)}, and "
         f"{installed.name} supports {older}; update the driver, or {rebuild}",
     )
 
@@ -94,7 +94,7 @@ def _needed_cuda(code: CudaArch, toolkit: Version | None) -> Version:
     return toolkit[:2] if code.ptx else (toolkit[0], 0)
 
 
-def _ask(cuda: Version) -> str:
+def _driver_for(cuda: Version) -> str:
     branch = f" ({_BRANCHES[cuda]} or later)" if cuda in _BRANCHES else " or later"
     return f"a driver for CUDA {format_version(cuda)}{branch}"
 

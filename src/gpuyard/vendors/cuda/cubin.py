@@ -1,9 +1,9 @@
-"""NVIDIA's machine code, which is an ELF file."""
+"""Read a cubin: NVIDIA's machine code, in an ELF file."""
 
 import re
 
 from gpuyard.elf.reader import Elf
-from gpuyard.elf.span import damaged
+from gpuyard.elf.view import damaged
 from gpuyard.model.versions import Version
 from gpuyard.vendors.cuda.archs import CudaArch
 
@@ -36,7 +36,7 @@ def read_toolkit(cubin: Elf) -> Version | None:
 
 
 def has_code(cubin: Elf) -> bool:
-    """Device variables count: they too exist only on a GPU that has an image."""
+    """Look for kernels or device variables: both need an image for the GPU."""
     return any(cubin.sections(".text", ".nv.global", ".nv.constant"))
 
 

@@ -22,7 +22,7 @@ class _Support(NamedTuple):
 _XNACK = ("xnack",)
 _BOTH = ("sramecc", "xnack")
 # Exact for the catalog's compilers. For a version between them, the bounds err towards accepting,
-# and the toolkit's own device libraries have the last word.
+# and the toolkit's own device libraries decide.
 _FAMILIES = {
     "600 601 602 700 701 702 703 704 705 802 803 805": _Support(),
     "801 810 900 902 904 909 90c 1010 1011 1012 1013": _Support(_XNACK),
@@ -74,7 +74,7 @@ class AmdArch:
 
     @property
     def slug(self) -> str:
-        """The name without colons, which Make and search paths would split at."""
+        """Drop the colons, which Make and search paths would split at."""
         named = (name if on else f"no{name}" for name, on in self.features.items())
         return "_".join([self.processor, *named])
 
@@ -99,7 +99,7 @@ def parse(token: str) -> tuple[AmdArch, ...]:
 
 
 def supported(version: Version) -> dict[str, tuple[str, ...]]:
-    """The processors that this ROCm version compiles for, each with its features."""
+    """List the processors that this ROCm version compiles for, each with its features."""
     return {
         processor: support.features
         for processor, support in _PROCESSORS.items()
@@ -156,8 +156,8 @@ def check_together(archs: Sequence[AmdArch]) -> None:
         if one.processor == other.processor and differing:
             raise ConfigError(
                 f"{one} and {other} cannot be in one binary",
-                f"give {' and '.join(differing)} a sign in every {one.processor} target or in "
-                "none; without one, the code runs either way",
+                f"add {differing[0]}+ or {differing[0]}- to every {one.processor} target, or to "
+                "none; without either, the code runs in both modes",
             )
 
 

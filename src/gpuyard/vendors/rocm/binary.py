@@ -1,13 +1,13 @@
-"""AMD's code objects, and clang's offload bundles of them, plain and compressed."""
+"""Read AMD's code objects, and clang's offload bundles of them, plain and compressed."""
 
 import struct
 from typing import Literal
 
-from gpuyard.audit.compression import Stream
-from gpuyard.audit.findings import Findings
-from gpuyard.audit.image import Image
+from gpuyard.audit.compression import Decompressor
+from gpuyard.audit.inventory import Inventory
+from gpuyard.audit.verdict import Image
 from gpuyard.elf.reader import Elf
-from gpuyard.elf.span import Span, check_count, damaged
+from gpuyard.elf.view import ByteView, check_count, damaged
 from gpuyard.errors import AuditError, ConfigError
 from gpuyard.vendors.rocm import archs as amdgpu_archs
 from gpuyard.vendors.rocm.archs import AmdArch
@@ -20,8 +20,8 @@ _NEW_DRIVER = ".llvm.offloading"
 MAGICS = (_PLAIN.encode(), _COMPRESSED)
 ELF_MACHINE = 224
 
-_MOST_ENTRIES = 256
-_LONGEST_ID = 200
+_MAX_ENTRIES = 256
+_MAX_ID_LENGTH = 200
 _LARGEST_INDEX = 1 << 16
 # By version: the packed size with this header (not in 1), the unpacked size, then a hash.
 _COMPRESSED_HEADERS = {1: "<8xI8x", 2: "<8xII8x", 3: "<8xQQ8x"}
@@ -50,34 +50,34 @@ _TWO_BIT_ABI = 2
 _SETTINGS = (None, None, False, True)
 
 
-def read_sections(host: Elf, findings: Findings) -> None:
+def read_sections(host: Elf, inventory: Inventory) -> None:
     # With -fgpu-rdc, an object has a section for each target, named by the magic and the ID.
     relocatable = []
     for section in host.sections(".hip_fatbin", _PLAIN, _NEW_DRIVER):
-        findings.count_part()
+        inventory.count_part()
         if section.name.startswith(_PLAIN):
             relocatable.append((section.name.removeprefix(_PLAIN), section.size))
         elif section.name.startswith(_NEW_DRIVER):
-            findings.add_intermediate("llvm-offloading")
+            inventory.add_intermediate("llvm-offloading")
         else:
-            read_container(section, findings)
+            read_container(section, inventory)
     if relocatable:
-        _add(findings, relocatable)
+        _add(inventory, relocatable)
 
 
-def read_embedded(data: Span, findings: Findings) -> None:
-    """AMD's libraries keep the kernels that they load themselves in files of their own."""
+def read_embedded(data: ByteView, inventory: Inventory) -> None:
+    """Do nothing: AMD's libraries keep the kernels that they load in separate files."""
 
 
-def read_container(span: Span, findings: Findings) -> None:
+def read_container(view: ByteView, inventory: Inventory) -> None:
     """Read the bundles that lie one after another in a section or a file."""
     offset = 0
-    while (offset := span.skip_padding(offset)) < span.size:
-        findings.count_bundle()
-        rest = span.part(span.name, offset)
+    while (offset := view.skip_padding(offset)) < view.size:
+        inventory.count_bundle()
+        rest = view.part(view.name, offset)
         entries, size = _read_compressed(rest) if rest.startswith(_COMPRESSED) else _index(rest)
-        span.part("an offload bundle", offset, size)
-        _add(findings, entries)
+        view.part("an offload bundle", offset, size)
+        _add(inventory, entries)
         offset += size
 
 
@@ -92,17 +92,17 @@ def read_code_object(code: Elf, size: int) -> Image:
     return Image(AmdArch(processor, sramecc=sramecc, xnack=xnack), size)
 
 
-def _index(bundle: Span) -> tuple[list[tuple[str, int]], int]:
-    """Each entry's ID and size, and the size of the bundle."""
+def _index(bundle: ByteView) -> tuple[list[tuple[str, int]], int]:
+    """Return each entry's ID and size, and the size of the bundle."""
     if not bundle.startswith(_PLAIN.encode()):
         raise damaged(f"{bundle.name} holds something that is no offload bundle")
     (count,) = bundle.unpack("<Q", len(_PLAIN))
-    check_count(count, "entries in one offload bundle", _MOST_ENTRIES)
+    check_count(count, "entries in one offload bundle", _MAX_ENTRIES)
     entries = []
     end = offset = len(_PLAIN) + 8
     for _ in range(count):
         start, size, id_size = bundle.unpack("<QQQ", offset)
-        check_count(id_size, "letters in a target's name", _LONGEST_ID)
+        check_count(id_size, "letters in a target's name", _MAX_ID_LENGTH)
         (name,) = bundle.unpack(f"{id_size}s", offset + 24)
         entries.append((name.decode(errors="replace"), size))
         offset += 24 + id_size
@@ -110,7 +110,7 @@ def _index(bundle: Span) -> tuple[list[tuple[str, int]], int]:
     return entries, end
 
 
-def _read_compressed(bundle: Span) -> tuple[list[tuple[str, int]], int]:
+def _read_compressed(bundle: ByteView) -> tuple[list[tuple[str, int]], int]:
     version, method = bundle.unpack("<4xHH")
     if version not in _COMPRESSED_HEADERS or method not in _CODECS:
         raise AuditError(
@@ -121,8 +121,8 @@ def _read_compressed(bundle: Span) -> tuple[list[tuple[str, int]], int]:
     header_size = struct.calcsize(layout)
     *stated, unpacked = bundle.unpack(layout)
     packed = stated[0] - header_size if stated else None
-    stream = Stream(bundle.part("a compressed bundle", header_size, packed), _CODECS[method])
-    entries, end = _index(Span(stream.read(_LARGEST_INDEX), "a compressed bundle"))
+    stream = Decompressor(bundle.part("a compressed bundle", header_size, packed), _CODECS[method])
+    entries, end = _index(ByteView(stream.read(_LARGEST_INDEX), "a compressed bundle"))
     if end > unpacked:
         raise damaged("a code object runs past the end of its compressed bundle")
     size = header_size + (stream.packed_size() if packed is None else packed)
@@ -131,15 +131,15 @@ def _read_compressed(bundle: Span) -> tuple[list[tuple[str, int]], int]:
     return [(name, max(1, size * part // total)) for name, part in entries if part], size
 
 
-def _add(findings: Findings, entries: list[tuple[str, int]]) -> None:
-    """An ID is a kind, a triple and a target: hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-."""
+def _add(inventory: Inventory, entries: list[tuple[str, int]]) -> None:
+    """Add a bundle's entries, which have IDs such as hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-."""
     images = []
     for name, size in entries:
-        findings.count_part()
+        inventory.count_part()
         if not size or name.startswith("host-"):
             continue
         if name.endswith("-amdgcnspirv"):
-            findings.add_intermediate("amdgcnspirv")
+            inventory.add_intermediate("amdgcnspirv")
             continue
         try:
             (arch,) = amdgpu_archs.parse("gfx" + name.partition("-gfx")[2])
@@ -149,4 +149,4 @@ def _add(findings: Findings, entries: list[tuple[str, int]]) -> None:
                 "update gpuyard, or check that the file is not damaged",
             ) from None
         images.append(Image(arch, size))
-    findings.add_fat_binary(images)
+    inventory.add_fat_binary(images)

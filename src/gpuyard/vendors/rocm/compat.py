@@ -1,8 +1,8 @@
-"""Which AMD code objects run on which GPU."""
+"""Decide which AMD code objects run on which GPU."""
 
 from collections.abc import Sequence
 
-from gpuyard.audit.image import Image, Verdict
+from gpuyard.audit.verdict import Image, Verdict
 from gpuyard.vendors.rocm.archs import AmdArch
 
 # The GPUs in the report.
@@ -30,7 +30,7 @@ _GENERIC = {
 
 
 def judge(images: Sequence[Image], gpu: AmdArch, driver: str | None) -> Verdict:
-    """A code object names no driver version, so `driver` plays no part."""
+    """Ignore `driver`: a code object names no driver version."""
     near = [
         image.arch
         for image in images
@@ -38,9 +38,9 @@ def judge(images: Sequence[Image], gpu: AmdArch, driver: str | None) -> Verdict:
     ]
     if not near:
         return Verdict(False, f"none of that runs on {gpu}; build it for {gpu.processor}")
-    fitting = [arch for arch in near if not _clashes(arch, gpu)]
+    fitting = [arch for arch in near if not _conflicts(arch, gpu)]
     if not fitting:
-        modes = " and ".join(_clashes(near[0], gpu))
+        modes = " and ".join(_conflicts(near[0], gpu))
         return Verdict(
             False,
             f"{near[0]} needs {modes}, and the GPU is {gpu}; "
@@ -56,7 +56,7 @@ def _covers(code: str, gpu: str) -> bool:
     return code == gpu or gpu in _GENERIC.get(code, "").split()
 
 
-def _clashes(code: AmdArch, gpu: AmdArch) -> list[str]:
+def _conflicts(code: AmdArch, gpu: AmdArch) -> list[str]:
     return [
         _mode(name, on) for name, on in code.features.items() if gpu.features.get(name, on) != on
     ]

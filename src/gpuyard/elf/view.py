@@ -1,4 +1,4 @@
-"""A window on a file's bytes. No size or offset read from a file is trusted past its edges."""
+"""A bounds-checked view of a file's bytes."""
 
 import mmap
 import re
@@ -12,19 +12,19 @@ _LONGEST_TEXT = 1 << 13
 _LONGEST_PATTERN = 32
 _WINDOW = 16 << 20
 # Of sections, archive members, fat binaries, or images in one; far above any real file's.
-MOST_PARTS = 1 << 19
+MAX_PARTS = 1 << 19
 
 
 def damaged(cause: str) -> AuditError:
     return AuditError(f"damaged or truncated: {cause}", "build or download it again")
 
 
-def check_count(count: int, what: str, limit: int = MOST_PARTS) -> None:
+def check_count(count: int, what: str, limit: int = MAX_PARTS) -> None:
     if count > limit:
         raise AuditError(f"it has more than {limit} {what}", "check that it is not damaged")
 
 
-class Span:
+class ByteView:
     """`name` says what the bytes are, for errors."""
 
     __slots__ = ("_data", "_released", "_start", "name", "size")
@@ -36,26 +36,26 @@ class Span:
         self.name = name
         self.size = len(data) if size is None else size
 
-    def part(self, name: str, offset: int, size: int | None = None) -> "Span":
-        """`size` bytes from `offset`, or all the rest."""
+    def part(self, name: str, offset: int, size: int | None = None) -> "ByteView":
+        """Return `size` bytes from `offset`, or all the rest."""
         size = self.size - offset if size is None else size
         if size < 0 or offset + size > self.size:
             raise damaged(f"{name} runs past the end of {self.name}")
-        return Span(self._data, name, self._start + offset, size)
+        return ByteView(self._data, name, self._start + offset, size)
 
     def unpack(self, layout: str, offset: int = 0) -> tuple[Any, ...]:
         if offset + struct.calcsize(layout) > self.size:
             raise damaged(f"{self.name} ends too early")
         return struct.unpack_from(layout, self._data, self._start + offset)
 
-    def head(self, most: int, offset: int = 0) -> bytes:
-        return self._data[self._start + offset : self._start + min(offset + most, self.size)]
+    def head(self, size: int, offset: int = 0) -> bytes:
+        return self._data[self._start + offset : self._start + min(offset + size, self.size)]
 
     def startswith(self, *magics: bytes) -> bool:
         return self.head(max(map(len, magics))).startswith(magics)
 
     def text(self, offset: int) -> str:
-        """The zero-terminated string at `offset`."""
+        """Read the zero-terminated string at `offset`."""
         start = self._start + min(offset, self.size)
         end = self._data.find(b"\0", start, min(start + _LONGEST_TEXT, self._start + self.size))
         if end < 0:
@@ -63,20 +63,20 @@ class Span:
         return self._data[start:end].decode(errors="replace")
 
     def skip_padding(self, offset: int) -> int:
-        """The offset of the next byte that is not zero, or the size."""
+        """Return the offset of the next byte that is not zero, or the size."""
         return self.find(_NOT_PADDING, offset)
 
     def find(self, pattern: re.Pattern[bytes], offset: int) -> int:
-        """The offset of the next match of a short pattern, or the size."""
+        """Return the offset of the next match of a short pattern, or the size."""
         for start in range(offset, self.size, _WINDOW):
-            self.passed(start)
+            self.release_pages(start)
             end = min(start + _WINDOW + _LONGEST_PATTERN, self.size)
             if found := pattern.search(self._data, self._start + start, self._start + end):
                 return found.start() - self._start
         return self.size
 
-    def passed(self, offset: int) -> None:
-        """Give back the pages read on the way here, or a scan would hold the whole file."""
+    def release_pages(self, offset: int) -> None:
+        """Drop the pages read so far, so that a scan does not keep the whole file in memory."""
         if offset - self._released >= _WINDOW and isinstance(self._data, mmap.mmap):
             self._data.madvise(mmap.MADV_DONTNEED)
             self._released = offset

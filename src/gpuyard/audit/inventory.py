@@ -1,20 +1,20 @@
-"""What the readers of one file have found so far."""
+"""Collect the device code that the readers find in one file."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from gpuyard.audit.image import Image
-from gpuyard.elf.span import check_count
+from gpuyard.audit.verdict import Image
+from gpuyard.elf.view import check_count
 
-_MOST_KINDS = 1024
-_MOST_BUNDLES = 1 << 15
+_MAX_KINDS = 1024
+_MAX_BUNDLES = 1 << 15
 
 # The images of which a loader picks one, without their sizes, and how often that list occurs.
 FatBinaries = tuple[tuple[tuple[Image, ...], int], ...]
 
 
-class Findings:
-    """Sums as it goes, so that memory does not grow with the file."""
+class Inventory:
+    """Keeps totals only, so that memory does not grow with the file."""
 
     def __init__(self) -> None:
         self._parts = self._bundles = 0
@@ -25,22 +25,22 @@ class Findings:
         self.intermediate: set[str] = set()
 
     def count_part(self) -> None:
-        """One limit on the whole file bounds the time spent on it."""
+        """Count towards the limit that bounds the time spent on one file."""
         self._parts += 1
         check_count(self._parts, "images")
 
     def count_bundle(self) -> None:
-        """Each may need a decompressor, so their limit is lower."""
+        """Count towards a lower limit, since each bundle may need a decompressor."""
         self._bundles += 1
-        check_count(self._bundles, "offload bundles", _MOST_BUNDLES)
+        check_count(self._bundles, "offload bundles", _MAX_BUNDLES)
 
     def add_fat_binary(self, images: Sequence[Image], *, has_code: bool = True) -> None:
-        """Without code, it is listed but has no say in where the file runs."""
+        """Add one fat binary. Without code, it is listed but does not affect the verdict."""
         self.count_part()
         kinds = self._add(images)
         if kinds and has_code:
             self._lists[kinds] += 1
-            check_count(len(self._lists), "different architecture lists", _MOST_KINDS)
+            check_count(len(self._lists), "different architecture lists", _MAX_KINDS)
 
     def add_fallbacks(self, images: Sequence[Image]) -> None:
         """Add images that stand in for the fat binaries where those have none for a GPU."""
@@ -48,7 +48,7 @@ class Findings:
 
     def add_intermediate(self, name: str) -> None:
         self.intermediate.add(name)
-        check_count(len(self.intermediate), "architectures", _MOST_KINDS)
+        check_count(len(self.intermediate), "architectures", _MAX_KINDS)
 
     @property
     def images(self) -> tuple[Image, ...]:
@@ -63,7 +63,7 @@ class Findings:
         kinds = [Image(image.arch, 0, image.toolkit) for image in images]
         for kind, image in zip(kinds, images, strict=True):
             self._sizes[kind] += image.size
-        check_count(len(self._sizes), "architectures", _MOST_KINDS)
+        check_count(len(self._sizes), "architectures", _MAX_KINDS)
         return frozenset(kinds)
 
 
