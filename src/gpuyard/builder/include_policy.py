@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpuyard.builder.ninja import opened_files
 from gpuyard.builder.results import BuiltCell
-from gpuyard.model.includes import FOREIGN_TOOLKIT, IncludeRule
+from gpuyard.model.config import FOREIGN_TOOLKIT, IncludeRule
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.workspace import Workspace
 

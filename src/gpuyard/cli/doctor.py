@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from gpuyard import vendors
 from gpuyard.cli.terminal import (
     format_size,
     show_json,
@@ -17,7 +18,7 @@ from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.testing.runner.devices import find_devices
-from gpuyard.toolchain.host import find_host_compiler
+from gpuyard.toolchain.host import HostLimits, find_host
 from gpuyard.toolchain.needs import backend_requests
 from gpuyard.toolchain.prepare import toolchain_at
 from gpuyard.toolchain.programs import cmake_program, ninja_program
@@ -75,7 +76,7 @@ def examine(workspace: Workspace, store: Store) -> Iterator[Finding]:
 
 def _host_compiler() -> Finding:
     try:
-        host = find_host_compiler(Backend("cpu"))
+        host = find_host(Backend(vendors.HOST), HostLimits())
     except GpuyardError as error:
         return Finding("C++ compiler", "problem", error.message, error.hint)
     return Finding("C++ compiler", "ok", f"{host.cxx} ({host.identity})")

@@ -33,7 +33,7 @@ class Remote:
 
 
 def chosen_remote(settings: CacheSettings) -> Remote | None:
-    """The environment wins over the config, even when it is empty."""
+    """Return the remote in use. The environment wins over the config, even when it is empty."""
     text = os.environ.get(REMOTE_VARIABLE, settings.remote).strip()
     try:
         return parse_remote(text) if text else None
@@ -43,7 +43,7 @@ def chosen_remote(settings: CacheSettings) -> Remote | None:
 
 
 def parse_remote(text: str) -> Remote:
-    """No message quotes the text: in a malformed URL, the password could be anywhere."""
+    """Parse a URL. No message quotes it: in a malformed one, the password could be anywhere."""
     encode = "percent-encode any / ? # @ | or space in a password or path"
     if len(text) > _LONGEST_URL or not re.fullmatch(r"[!-~]+", text) or re.search(r"[|?#]", text):
         raise ConfigError("this is not a plain URL", f"write {_FORMS}; {encode}")

@@ -16,7 +16,7 @@ class ConanSettings(Table, frozen=True):
 
 
 def remote_url(settings: ConanSettings) -> str:
-    """The environment's remote, or else the config's. Empty: none."""
+    """Return the environment's remote, or else the config's; empty if there is none."""
     place = REMOTE_VARIABLE if REMOTE_VARIABLE in os.environ else "conan.remote"
     url = os.environ.get(REMOTE_VARIABLE, settings.remote).strip().rstrip("/")
     if not url:

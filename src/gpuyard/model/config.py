@@ -1,17 +1,18 @@
-"""The shape of gpuyard.toml. The docstrings become the descriptions in its JSON Schema."""
+"""The tables of gpuyard.toml. Their docstrings describe them in its JSON Schema."""
 
 from typing import Annotated
 
 from msgspec import Meta
 
+from gpuyard.errors import ConfigError
 from gpuyard.model.cache import CacheSettings
 from gpuyard.model.conan import ConanSettings
-from gpuyard.model.includes import IncludeRule
 from gpuyard.model.rows import Row
 from gpuyard.model.tomlfile import Table
 
 FILE_NAME = "gpuyard.toml"
 LOCK_NAME = "gpuyard.lock"
+FOREIGN_TOOLKIT = "pinned-toolkit"  # the include rule that every repository has
 MIRROR_KINDS = ("archives", "pypi", "conda", "debian", "debian-snapshot")
 
 Options = dict[str, str | bool | int]
@@ -59,6 +60,25 @@ class RecipeTable(RecipeExtras, frozen=True):
     """How to build the Conan recipe in third_party/<name>."""
 
     backend: dict[str, RecipeExtras] = {}
+
+
+class IncludeRule(Table, frozen=True):
+    """Where some headers must come from, and which sources may use them."""
+
+    name: str
+    headers: tuple[str, ...]
+    sdk: bool = False
+    vendored: str = ""
+    only: tuple[str, ...] | None = None
+    vendors: tuple[str, ...] | None = None
+
+    def check(self) -> None:
+        if self.sdk and self.vendored:
+            raise ConfigError("both sdk and vendored are given", "keep one of them")
+        if not self.headers or not (self.sdk or self.vendored or self.only is not None):
+            raise ConfigError(
+                "it forbids nothing", "give it `headers`, and one of sdk, vendored and only"
+            )
 
 
 class BuildTable(Table, frozen=True):

@@ -1,4 +1,4 @@
-"""The packages of one backend, in dependency order."""
+"""Resolve the packages of one backend, in dependency order."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Recipe:
 
 
 def _for_backend(tables: Mapping[str, T], backend: Backend) -> list[T]:
-    """The vendor's table, then the backend's, so that the more exact one wins."""
+    """List the vendor's table, then the backend's, so that the more exact one wins."""
     keys = dict.fromkeys([backend.vendor, backend.name])
     return [table for key in keys for name, table in tables.items() if name.lower() == key]
 
@@ -88,7 +88,7 @@ def merge_recipe(name: str, table: RecipeTable, backend: Backend, folder: Path) 
 
 
 def dependency_order(needs: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each name after all that it needs."""
+    """Sort the names so that each comes after all that it needs."""
     try:
         return list(TopologicalSorter(needs).static_order())
     except CycleError as error:
@@ -99,7 +99,7 @@ def dependency_order(needs: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 def with_dependencies(packages: Sequence[Package], names: Iterable[str]) -> list[Package]:
-    """The named packages and all they need. `packages` is in dependency order."""
+    """Select the named packages and all they need. `packages` is in dependency order."""
     wanted = set(names)
     for package in reversed(packages):
         if package.name in wanted:

@@ -5,5 +5,5 @@ from pathlib import Path
 
 
 def user_path(written: str) -> Path:
-    """With `~` expanded. As in a shell, and unlike in pathlib, an unknown home stays as written."""
+    """Expand `~`. As in a shell, and unlike in pathlib, an unknown user stays as written."""
     return Path(os.path.expanduser(written))  # noqa: PTH111

@@ -6,7 +6,7 @@ Version = tuple[int, ...]
 
 
 def parse_version(text: str) -> Version:
-    """The numbers in `text`, so that 7.10 sorts after 7.9."""
+    """Extract the numbers in `text`, so that 7.10 sorts after 7.9."""
     return tuple(int(number) for number in re.findall(r"[0-9]{1,18}", text))
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
+import platformdirs
 from msgspec.structs import replace
 
 from gpuyard import vendors
@@ -36,11 +37,9 @@ from gpuyard.model.tomlfile import read_toml
 
 
 def gpuyard_home() -> Path:
-    """The folder of the store and all caches."""
+    """Return the directory of the store and all caches."""
     if home := os.environ.get("GPUYARD_HOME"):
         return user_path(home).resolve()
-    import platformdirs
-
     return platformdirs.user_cache_path("gpuyard").resolve()
 
 
@@ -60,15 +59,15 @@ class Workspace:
         return [self.backend(name) for name, table in tables if table.default or not only_default]
 
     def named_backends(self, names: str) -> list[Backend]:
-        """Those in a list with commas, or the default ones for `all`."""
+        """Look up a comma-separated list of backends, or the default ones for `all`."""
         if names.lower() != "all":
             return list(dict.fromkeys(map(self.backend, split_tokens(names) or [names])))
         if backends := self.backends(only_default=True):
             return backends
-        raise ConfigError(f"{FILE_NAME} has no default backend", 'add [backend."cuda-13.2"]')
+        raise ConfigError(f"{FILE_NAME} has no default backend", "`gpuyard init` proposes some")
 
     def backend(self, name: str) -> Backend:
-        """A backend of the config, or else of the catalog."""
+        """Look up a backend of the config, or else of the catalog."""
         name = name.strip().lower()
         if name not in self.config.backend:
             with errors_at(FILE_NAME):
@@ -81,7 +80,7 @@ class Workspace:
     def cells(
         self, name: str, archs: str = "", build_type: str = "", *, split: bool = False
     ) -> list[Cell]:
-        """The cells of a backend. `archs` and `build_type` override the config's."""
+        """List the cells of a backend. `archs` and `build_type` override the config's."""
         backend = self.backend(name)
         table = self._table(backend.name)
         with errors_at("--archs" if archs else f'{FILE_NAME}: backend "{backend.name}"'):
@@ -92,11 +91,11 @@ class Workspace:
         return [Cell(backend, part, kind) for kind in dict.fromkeys(build_types) for part in lists]
 
     def cell(self, name: str, archs: str = "", build_type: str = "") -> Cell:
-        """A backend's first build type with all its architectures, for one-cell commands."""
+        """Return a backend's first build type with all its architectures, for one-cell commands."""
         return self.unsplit_cells(name, archs, build_type)[0]
 
     def unsplit_cells(self, name: str, archs: str = "", build_type: str = "") -> list[Cell]:
-        """One cell for each build type, with all the architectures."""
+        """List one cell for each build type, with all the architectures."""
         by_type = groupby(self.cells(name, archs, build_type), lambda cell: cell.build_type)
         return [
             Cell(self.backend(name), sum((cell.archs for cell in parts), ()), kind)
@@ -107,7 +106,7 @@ class Workspace:
         return self.root / "build" / cell.name
 
     def packages(self, backend: Backend) -> list[Package]:
-        """What is built for a backend, in dependency order."""
+        """List the packages built for a backend, in dependency order."""
         tables = self.config.package
         rules = [rule for rule in self.config.include if backend.is_among(rule.vendors)]
         vendored = tuple(self.root / rule.vendored for rule in rules if rule.vendored)
@@ -136,7 +135,7 @@ class Workspace:
         return merge_recipe(name, table, backend, self.recipe_folders[name])
 
     def recipes(self, backend: Backend, packages: Sequence[Package] | None = None) -> list[Recipe]:
-        """What `packages` need; by default what all do, and the backend's own `needs`."""
+        """List the recipes that `packages` need; by default those of all, and of the backend."""
         names = list(self._table(backend.name).needs) if packages is None else []
         for package in self.packages(backend) if packages is None else packages:
             names += package.recipes
@@ -153,20 +152,20 @@ def _tokens(table: BackendTable) -> list[str] | None:
 
 
 def _one_per_gpu(archs: Sequence[Arch]) -> list[tuple[Arch, ...]]:
-    """PTX stays with the machine code of its architecture."""
+    """Split a list by GPU. Portable code stays with the machine code of its architecture."""
     by_target = groupby(archs, key=lambda arch: arch.machine_code)
     return [tuple(group) for _, group in by_target]
 
 
 def find_root(start: Path) -> Path | None:
-    """The nearest folder with a gpuyard.toml, from `start` upwards."""
+    """Find the nearest directory with a gpuyard.toml, from `start` upwards."""
     return next((path for path in [start, *start.parents] if (path / FILE_NAME).is_file()), None)
 
 
 def load_workspace(
     start: Path | None = None, *, find_native: FindNative = _no_gpus, required: bool = True
 ) -> Workspace:
-    """The repository whose gpuyard.toml is in `start` or above; if not `required`, maybe empty."""
+    """Load the gpuyard.toml in `start` or above. If not `required`, there may be none."""
     start = (start or Path.cwd()).resolve()
     root = find_root(start)
     if root is None:

@@ -1,1 +1,1 @@
-"""Compilers, libraries and environment of a cell: one module per vendor."""
+"""Resolve a cell's compilers, SDKs and environment, and write them for CMake and Conan."""

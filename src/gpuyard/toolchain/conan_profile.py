@@ -1,4 +1,4 @@
-"""The Conan profile of a cell. It needs no custom settings, so any Conan home takes it."""
+"""Write the Conan profile of a cell. It needs no custom settings, so any Conan home takes it."""
 
 import os
 import re
@@ -41,13 +41,13 @@ def conan_profile(workspace: Workspace, toolchain: Toolchain, toolchain_file: Pa
 
 
 def graph_profile(workspace: Workspace, cell: Cell) -> str:
-    """Enough to tell which recipes and sources a cell needs, before there is a compiler."""
+    """Write just enough to resolve a cell's recipes and sources, before there is a compiler."""
     compiler = {"compiler": "gcc", "compiler.version": "12", "compiler.libcxx": "libstdc++11"}
     return render_profile(_cell_sections(workspace, cell, compiler))
 
 
 def conf_lines(values: Mapping[str, object]) -> list[str]:
-    """Conan evaluates each value as Python, and takes it for text if that fails."""
+    """Format [conf] lines. Conan evaluates a value as Python, and as text if that fails."""
     return [f"{name}={value}" for name, value in values.items()]
 
 

@@ -1,4 +1,4 @@
-"""A toolchain in the forms that other tools read: CMake file, Conan profile, environment."""
+"""Write a toolchain in the forms that other tools read: CMake file, Conan profile, environment."""
 
 import hashlib
 import os
@@ -10,6 +10,7 @@ from gpuyard.files import write_atomically
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.folders import Folders
 from gpuyard.toolchain import sdk_targets
+from gpuyard.toolchain.conan_profile import conan_profile
 from gpuyard.toolchain.programs import cmake_program
 from gpuyard.toolchain.protocol import Toolchain
 from gpuyard.toolchain.templating import render
@@ -22,7 +23,7 @@ _COMPILER_VARIABLES = {"C": "CC", "CXX": "CXX"}
 
 @dataclass(frozen=True)
 class ToolchainFiles:
-    """Named by their content, so they never change once written."""
+    """The generated files. They are named by their content, so they never change once written."""
 
     workspace: Workspace
     toolchain: Toolchain
@@ -34,9 +35,7 @@ class ToolchainFiles:
 
     @cached_property
     def conan_profile(self) -> Path:
-        """Written on first use. Recipe options change it, but not the toolchain file."""
-        from gpuyard.toolchain.conan_profile import conan_profile
-
+        """Write it on first use. Recipe options change it, but not the toolchain file."""
         text = conan_profile(self.workspace, self.toolchain, self.toolchain_file)
         path = self.folder / f"conan-profile-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
         if not path.exists():
@@ -59,11 +58,11 @@ def write_files(workspace: Workspace, toolchain: Toolchain, home: Path) -> Toolc
             os.utime(files.folder)  # `gc` goes by the last use
         return files
     with Folders(home).disk_errors():
-        _fill(files)
+        _write(files)
     return files
 
 
-def _fill(files: ToolchainFiles) -> None:
+def _write(files: ToolchainFiles) -> None:
     toolchain = files.toolchain
     for name, prefix in toolchain.sdks.items():
         config = render(
@@ -81,7 +80,7 @@ def _fill(files: ToolchainFiles) -> None:
 
 
 def exports(toolchain: Toolchain) -> dict[str, str | None]:
-    """What to change in this process's environment; None removes a variable."""
+    """List the changes to this process's environment; None removes a variable."""
     changes: dict[str, str | None] = dict.fromkeys(toolchain.unset)
     for name in SEARCH_PATHS:
         entries = os.environ.get(name, "").split(os.pathsep)
@@ -100,7 +99,7 @@ def exports(toolchain: Toolchain) -> dict[str, str | None]:
 
 
 def environment(toolchain: Toolchain) -> dict[str, str]:
-    """The whole environment in which the toolchain's programs run."""
+    """Return the whole environment in which the toolchain's programs run."""
     merged = {**os.environ, **exports(toolchain)}
     return {name: value for name, value in merged.items() if value is not None}
 

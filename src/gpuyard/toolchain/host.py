@@ -1,21 +1,18 @@
-"""Find the host's C++ compiler, and one that the toolkit accepts."""
+"""Find the host toolchain: a C++ compiler and C library that the toolkit accepts."""
 
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from gpuyard import process, vendors
 from gpuyard.errors import ToolchainError
 from gpuyard.model.cells import Backend
 from gpuyard.model.paths import user_path
 from gpuyard.model.versions import Version, format_version, parse_version
-
-# The major versions that a toolkit accepts, by compiler family.
-Supported = Mapping[str, range]
 
 _VERSION_MACROS = {
     "clang": ("__clang_major__", "__clang_minor__", "__clang_patchlevel__"),
@@ -26,7 +23,16 @@ _INSTALL_HINT = "install one (apt install g++, or conda-forge's gxx without root
 
 
 @dataclass(frozen=True)
-class HostCompiler:
+class HostLimits:
+    """The host toolchains that a toolkit accepts."""
+
+    compilers: Mapping[str, range] = field(default_factory=dict)  # major versions; empty: any
+
+
+@dataclass(frozen=True)
+class HostToolchain:
+    """The compiler and C library with which host code is built."""
+
     cxx: Path
     family: str
     version: Version
@@ -38,7 +44,7 @@ class HostCompiler:
 
     @property
     def compilers(self) -> dict[str, Path]:
-        """By CMake language: this compiler, and the C compiler beside it."""
+        """Map CMake languages to this compiler, and to the C compiler next to it."""
         c_name = re.sub(r"clang\+\+|[gc]\+\+", lambda name: _C_NAMES[name[0]], self.cxx.name)
         cc = self.cxx.with_name(c_name)
         return {"CXX": self.cxx} | ({"C": cc} if cc != self.cxx and cc.exists() else {})
@@ -56,10 +62,11 @@ class HostCompiler:
         }
 
 
-def find_host_compiler(backend: Backend, supported: Supported | None = None) -> HostCompiler:
-    """The config's compiler; else the default one; else the newest `supported` one on PATH."""
+def find_host(backend: Backend, limits: HostLimits) -> HostToolchain:
+    """Take the config's compiler, else the default one, else the newest that fits on PATH."""
+    supported = limits.compilers
     default = _configured(backend) if backend.host_compiler else _default()
-    if supported is None or _fits(default, supported):
+    if not supported or _fits(default, supported):
         return default
     ranges = " or ".join(f"{name} {span[0]} to {span[-1]}" for name, span in supported.items())
     problem = f"{backend.name} supports {ranges}, but {default.cxx} is {default}"
@@ -73,11 +80,11 @@ def find_host_compiler(backend: Backend, supported: Supported | None = None) -> 
     )
 
 
-def _fits(compiler: HostCompiler, supported: Supported) -> bool:
+def _fits(compiler: HostToolchain, supported: Mapping[str, range]) -> bool:
     return compiler.version[0] in supported.get(compiler.family, ())
 
 
-def _configured(backend: Backend) -> HostCompiler:
+def _configured(backend: Backend) -> HostToolchain:
     if compiler := _identify(backend.host_compiler):
         return compiler
     raise ToolchainError(
@@ -86,10 +93,10 @@ def _configured(backend: Backend) -> HostCompiler:
     )
 
 
-def _default() -> HostCompiler:
+def _default() -> HostToolchain:
     asked = os.environ.get("CXX", "")
     # Another backend's exports name that toolkit's compiler, which must not leak in.
-    if asked == os.environ.get("GPUYARD_EXPORTED_CXX") or Path(asked).name == "hipcc":
+    if asked == os.environ.get("GPUYARD_EXPORTED_CXX") or (asked and _is_gpu_driver(asked)):
         asked = ""
     for name in filter(None, [asked, "g++", "c++", "clang++"]):
         if compiler := _identify(name):
@@ -98,22 +105,26 @@ def _default() -> HostCompiler:
     raise ToolchainError("no working C++ compiler is on PATH", _INSTALL_HINT)
 
 
-def _versioned(supported: Supported) -> Iterator[HostCompiler]:
+def _is_gpu_driver(program: str) -> bool:
+    toolkits = vendors.each("toolkit").values()
+    return any(Path(program).name in getattr(toolkit, "CXX_DRIVERS", ()) for toolkit in toolkits)
+
+
+def _versioned(supported: Mapping[str, range]) -> Iterator[HostToolchain]:
     for family, program in [("gcc", "g++"), ("clang", "clang++")]:
         names = [f"{program}-{major}" for major in reversed(supported.get(family, ()))]
         yield from filter(None, map(_identify, [*names, program]))
 
 
-def _identify(name: str) -> HostCompiler | None:
+def _identify(name: str) -> HostToolchain | None:
     path = shutil.which(user_path(name))
-    return _ask(Path(path).absolute()) if path else None
+    return _probe(Path(path).absolute()) if path else None
 
 
 @cache
-def _ask(cxx: Path) -> HostCompiler | None:
-    """Its own macros are right also for a wrapper, or a compiler with a sysroot of its own."""
-    command = [str(cxx), "-E", "-dM", "-x", "c++", "-include", "features.h", os.devnull]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+def _probe(cxx: Path) -> HostToolchain | None:
+    """Read the compiler's macros, which are also right for a wrapper or a private sysroot."""
+    done = process.run([cxx, "-E", "-dM", "-x", "c++", "-include", "features.h", os.devnull])
     macros = dict(re.findall(r"^#define (__\w+) ([0-9]+)$", done.stdout, re.MULTILINE))
 
     def version(*names: str) -> Version:
@@ -121,7 +132,7 @@ def _ask(cxx: Path) -> HostCompiler | None:
 
     for family, names in _VERSION_MACROS.items():
         if done.returncode == 0 and names[0] in macros:
-            return HostCompiler(
+            return HostToolchain(
                 cxx, family, version(*names), version("__GLIBC__", "__GLIBC_MINOR__")
             )
     return None

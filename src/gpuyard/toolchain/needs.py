@@ -1,5 +1,6 @@
-"""Which SDKs a backend needs, from what its packages name in `libs`."""
+"""Work out which SDKs a backend needs, from what its packages name in `libs`."""
 
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,7 +17,7 @@ from gpuyard.toolchain.protocol import vendor_of
 
 
 def named_libs(workspace: Workspace, backend: Backend, *, tests: bool = False) -> dict[str, str]:
-    """Each library or SDK with its version (empty: the default), less other vendors' libraries."""
+    """Map each library or SDK to its version (empty: the default), except other vendors' ones."""
     written = [lib for recipe in workspace.recipes(backend) for lib in recipe.libs]
     for package in workspace.packages(backend):
         written += package.libs + (package.test_libs if tests else ())
@@ -51,7 +52,7 @@ def has_library(root: Path, library: Library) -> bool:
 def backend_requests(
     workspace: Workspace, backend: Backend, *, tests: bool = False
 ) -> dict[str, PrefixRequest]:
-    """By SDK name. The toolkit, unless it is installed, goes by its vendor's name."""
+    """Map SDK names to requests. The toolkit, unless it is installed, has its vendor's name."""
     catalog = workspace.catalog
     sdk_names = catalog.names()
     components: list[str] = []
@@ -75,17 +76,18 @@ def backend_requests(
 
 
 def _resolve(catalog: Catalog, name: str, version: str, backend: Backend) -> Sdk | None:
-    """None for an SDK that is tied to another vendor's toolkit."""
+    """Resolve an SDK; None if it is tied to another vendor's toolkit."""
     sdk = catalog.resolve(name, version, cuda=backend.cuda)
-    # Python bindings come in one component for each Python, and only one fits in a prefix.
-    if any(row.component.startswith("bindings-cp") for row in sdk.rows):
-        bindings = f"bindings-cp{sys.version_info.major}{sys.version_info.minor}"
-        sdk = catalog.resolve(name, version, cuda=backend.cuda, components=[bindings])
+    # Of components built for one Python each (NAME-cp312), only this Python's fit in the prefix.
+    per_python = (re.fullmatch(r"(.+-cp)3\d+", row.component) for row in sdk.rows)
+    if stems := {match[1] for match in per_python if match}:
+        ours = [f"{stem}3{sys.version_info.minor}" for stem in stems]
+        sdk = catalog.resolve(name, version, cuda=backend.cuda, components=ours)
     return sdk if backend.cuda or not any(row.cuda for row in sdk.rows) else None
 
 
 def sanitizer_request(workspace: Workspace, backend: Backend) -> PrefixRequest | None:
-    """A prefix of its own, so that asking for it changes no toolchain and rebuilds nothing.
+    """Request the toolkit's `sanitizer` component as a separate prefix, so nothing rebuilds.
 
     None for an installed toolkit, or where none is pinned: PATH must then have it.
     """

@@ -1,4 +1,4 @@
-"""From cells to toolchains: fetch what they need, and check it."""
+"""Fetch and check what cells need, and resolve their toolchains."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from gpuyard.model.libraries import known_libraries
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.toolchain import sdk_targets
-from gpuyard.toolchain.host import find_host_compiler
+from gpuyard.toolchain.host import HostLimits, find_host
 from gpuyard.toolchain.needs import backend_requests, has_library, named_libs
 from gpuyard.toolchain.protocol import Toolchain, vendor_of
 
@@ -23,7 +23,7 @@ def prepare_toolchains(
     backends = dict.fromkeys(cell.backend for cell in cells)
     wanted = {backend: backend_requests(workspace, backend) for backend in backends}
     for backend in backends:
-        find_host_compiler(backend)  # fail before gigabytes are fetched
+        find_host(backend, HostLimits())  # fail before gigabytes are fetched
     paths = iter(store.fetch([request for named in wanted.values() for request in named.values()]))
     prefixes = {backend: {name: next(paths) for name in named} for backend, named in wanted.items()}
     toolchains = [toolchain_at(workspace, cell, prefixes[cell.backend]) for cell in cells]
@@ -32,11 +32,29 @@ def prepare_toolchains(
     return toolchains
 
 
+def toolkit_at(cell: Cell, root: Path | None) -> Toolchain:
+    """Combine the vendor's toolkit at `root` with a host toolchain that it accepts."""
+    vendor = vendor_of(cell.backend)
+    limits = vendor.host_limits(cell.backend, root)
+    host = find_host(cell.backend, limits) if limits else None
+    toolkit = vendor.toolchain(cell, root, host)
+    if host is None:
+        return toolkit
+    return replace(
+        toolkit,
+        host=host,
+        compilers={**host.compilers, **toolkit.compilers},
+        conan_settings=host.conan_settings,
+        identity=", ".join(filter(None, [toolkit.identity, host.identity])),
+        notes=(host.note,) if host.note else (),
+    )
+
+
 def toolchain_at(workspace: Workspace, cell: Cell, prefixes: Mapping[str, Path]) -> Toolchain:
-    """The toolchain of a cell whose SDKs are at `prefixes`."""
+    """Resolve the toolchain of a cell whose SDKs are at `prefixes`."""
     backend = cell.backend
     sdks = dict(prefixes)
-    toolchain = vendor_of(backend).toolchain(cell, sdks.pop(backend.vendor, backend.root))
+    toolchain = toolkit_at(cell, sdks.pop(backend.vendor, backend.root))
     libraries = [name for name in named_libs(workspace, backend) if name in known_libraries()]
     for name in libraries:
         library = known_libraries()[name]
@@ -58,13 +76,15 @@ def toolchain_at(workspace: Workspace, cell: Cell, prefixes: Mapping[str, Path])
         prefixes=tuple(dict.fromkeys([*toolchain.prefixes, *sdks.values()])),
         library_dirs=tuple(dict.fromkeys([*toolchain.library_dirs, *folders])),
     )
-    return replace(toolchain, cmake={**toolchain.cmake, **_ended_searches(toolchain)})
+    return replace(
+        toolchain, cmake={**toolchain.cmake, **_disable_system_library_search(toolchain)}
+    )
 
 
-def _ended_searches(toolchain: Toolchain) -> dict[str, str]:
-    """A library that no SDK holds is not to come from another toolkit on the machine.
+def _disable_system_library_search(toolchain: Toolchain) -> dict[str, str]:
+    """Keep CMake from taking a library that no SDK holds from another toolkit on the machine.
 
-    CMake does not search for a variable that is set but empty. That is also most of its time.
+    CMake does not search for a variable that is set but empty. That also saves most of its time.
     """
     if not toolchain.searches:
         return {}
@@ -74,12 +94,12 @@ def _ended_searches(toolchain: Toolchain) -> dict[str, str]:
     return {variable: "" for variable, name in toolchain.searches.items() if name not in held}
 
 
-def _check_path(path: Path, way_out: str) -> None:
-    if bad := next((sign for sign in str(path) if sign in ':;,"$\\`\n'), None):
-        raise ToolchainError(f"CMake and the compilers cannot take the {bad!r} in {path}", way_out)
+def _check_path(path: Path, fix: str) -> None:
+    if bad := next((char for char in str(path) if char in ':;,"$\\`\n'), None):
+        raise ToolchainError(f"CMake and the compilers cannot take the {bad!r} in {path}", fix)
     try:
         str(path).encode()
     except UnicodeError:
         raise ToolchainError(
-            f"{path} is not text in this locale", f"set LC_ALL=C.UTF-8, or {way_out}"
+            f"{path} cannot be encoded in the current locale", f"set LC_ALL=C.UTF-8, or {fix}"
         ) from None

@@ -1,14 +1,15 @@
-"""What a vendor's module provides, and the toolchain that it yields."""
+"""The protocol of a vendor's `toolkit` module, and the toolchain that it describes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Protocol
 
 from gpuyard import vendors
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.store.request import PrefixRequest
+from gpuyard.toolchain.host import HostLimits, HostToolchain
 
 
 @dataclass(frozen=True)
@@ -16,12 +17,14 @@ class Toolchain:
     """Everything needed to compile for one cell, and to run the result."""
 
     cell: Cell
-    # By CMake language: C, CXX, and CUDA or HIP.
-    compilers: Mapping[str, Path]
+    # By CMake language. A vendor gives only its own; the host toolchain's are added to them.
+    compilers: Mapping[str, Path] = field(default_factory=dict)
     # Conan's settings for the host compiler: compiler, compiler.version, compiler.libcxx.
-    conan_settings: Mapping[str, str]
-    # Tells toolchains apart by content, not by place: exact versions, no paths.
-    identity: str
+    conan_settings: Mapping[str, str] = field(default_factory=dict)
+    # Identifies the toolchain on any machine: exact versions, no paths.
+    identity: str = ""
+    # None for a toolkit that brings its own host compiler and C library.
+    host: HostToolchain | None = None
     # The toolkit's prefix, and the language of its device code. The cpu backend has neither.
     root: Path | None = None
     language: str | None = None
@@ -30,7 +33,7 @@ class Toolchain:
     env: Mapping[str, str] = field(default_factory=dict)
     # Variables through which another toolkit could leak in.
     unset: tuple[str, ...] = ()
-    # Globs that give away another toolkit's folder in a search path such as CPATH.
+    # Globs that identify another toolkit's directory in a search path such as CPATH.
     markers: tuple[str, ...] = ()
     # Cache variables that CMake fills by searching the machine, with the library that each is for.
     searches: Mapping[str, str] = field(default_factory=dict)
@@ -43,17 +46,25 @@ class Toolchain:
     loader: tuple[str, ...] = ()
     # The SDKs that packages name in `libs`, apart from the toolkit.
     sdks: Mapping[str, Path] = field(default_factory=dict)
-    # Choices that the user should hear of.
+    # Automatic choices to tell the user about.
     notes: tuple[str, ...] = ()
 
 
 class Vendor(Protocol):
+    """A `toolkit` module. It may also list, in `CXX_DRIVERS`, programs that users put in $CXX."""
+
     def toolkit(
         self, backend: Backend, components: Sequence[str], catalog: Catalog
     ) -> PrefixRequest | None:
-        """The compiler and `components`, or None if nothing is to be fetched. No network."""
+        """Request the compiler and `components`; None if there is nothing to fetch. No network."""
 
-    def toolchain(self, cell: Cell, root: Path | None) -> Toolchain:
+    def host_limits(self, backend: Backend, root: Path | None) -> HostLimits | None:
+        """Say which host toolchains fit; None if the toolkit brings its own.
+
+        `root` is None until the toolkit is fetched.
+        """
+
+    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
         """Check the toolkit at `root`, fetched or installed, and describe it.
 
         Every build calls this, even with nothing to do, so it must take only milliseconds.
@@ -61,4 +72,5 @@ class Vendor(Protocol):
 
 
 def vendor_of(backend: Backend) -> Vendor:
-    return cast(Vendor, vendors.load(backend.vendor, "toolkit"))
+    vendor: Vendor = vendors.load(backend.vendor, "toolkit")
+    return vendor

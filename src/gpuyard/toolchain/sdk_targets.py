@@ -1,10 +1,10 @@
-"""The headers and libraries of an SDK apart from the toolkit, such as cuDNN or TensorRT-RTX."""
+"""Find the libraries of an SDK that is not part of a toolkit."""
 
 from pathlib import Path
 
 from gpuyard.model.libraries import known_libraries
 
-# A wheel keeps its libraries in a folder such as tensorrt_rtx_libs.
+# A wheel keeps its libraries in a folder such as NAME_libs.
 _LIBRARY_FOLDERS = ("lib", "lib64", "*_libs", ".")
 
 
@@ -18,7 +18,7 @@ def library_dirs(prefix: Path) -> list[Path]:
 
 
 def libraries(name: str, prefix: Path) -> dict[str, Path]:
-    """One file for each library, by the name that -l would take."""
+    """Map the names that -l would take to one file each."""
     stem = known_libraries()[name].file if name in known_libraries() else "*"
     files = [
         file

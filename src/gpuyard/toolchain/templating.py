@@ -2,14 +2,12 @@
 
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from jinja2 import Environment
+import jinja2
 
 
 def cmake_literal(value: object) -> str:
-    """One CMake argument in which nothing is expanded. A sequence becomes a CMake list."""
+    """Quote one CMake argument in which nothing is expanded. A sequence becomes a CMake list."""
     if isinstance(value, bool):
         return "ON" if value else "OFF"
     text = ";".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
@@ -21,14 +19,12 @@ def cmake_literal(value: object) -> str:
 
 
 def render(template: Path, **values: object) -> str:
-    """Templates quote with the filter `cmake`."""
+    """Render a template, which may quote with the filter `cmake`."""
     return _environment(template.parent).get_template(template.name).render(values)
 
 
 @cache
-def _environment(folder: Path) -> "Environment":
-    import jinja2
-
+def _environment(folder: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),
         undefined=jinja2.StrictUndefined,

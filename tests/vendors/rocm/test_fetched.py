@@ -69,7 +69,7 @@ def run(*command, env=None, cwd=None):
 
 def describe(prefix, *targets):
     archs = resolve_archs("rocm", BACKEND.release, targets or TARGETS, lambda vendor: ())
-    return vendor.toolchain(Cell(BACKEND, archs), prefix)
+    return vendor.toolchain(Cell(BACKEND, archs), prefix, None)
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ from gpuyard.model.archs import parse_arch
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.toolchain.files import environment
+from gpuyard.toolchain.prepare import toolkit_at
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.vendors.rocm import toolkit as vendor
 
@@ -21,7 +22,7 @@ def root(tmp_path):
 
 def toolchain(root, *archs):
     targets = tuple(map(parse_arch, archs or ["gfx90a:xnack-", "gfx1030"]))
-    return vendor.toolchain(Cell(Backend("rocm", "5.7", root), targets), root)
+    return toolkit_at(Cell(Backend("rocm", "5.7", root), targets), root)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -93,7 +94,7 @@ def test_a_newer_llvm_beside_rocms_own_is_passed_over(root, layout):
         ("include", "no HIP headers"),
         ("lib", "no HIP runtime"),
         ("llvm/bin", "no clang\\+\\+"),
-        ("llvm/lib", "no headers of clang's own"),
+        ("llvm/lib", "no clang resource headers"),
     ],
 )
 def test_a_missing_part_is_named(root, removed, named):

@@ -1,11 +1,11 @@
-"""The backend with no SDK: only the host compiler."""
+"""The backend with no SDK: only the host toolchain."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
-from gpuyard.toolchain.host import find_host_compiler
+from gpuyard.toolchain.host import HostLimits, HostToolchain
 from gpuyard.toolchain.protocol import Toolchain
 
 
@@ -13,12 +13,9 @@ def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> No
     return None
 
 
-def toolchain(cell: Cell, root: Path | None) -> Toolchain:
-    host = find_host_compiler(cell.backend)
-    return Toolchain(
-        cell=cell,
-        compilers=host.compilers,
-        conan_settings=host.conan_settings,
-        identity=host.identity,
-        notes=(host.note,) if host.note else (),
-    )
+def host_limits(backend: Backend, root: Path | None) -> HostLimits:
+    return HostLimits()
+
+
+def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
+    return Toolchain(cell)

@@ -1,16 +1,16 @@
-"""Find what is wrong with a CUDA toolkit before CMake stumbles on it."""
+"""Check a CUDA toolkit before CMake runs, for clearer errors."""
 
 import mmap
 import re
-import subprocess
 from functools import cache
 from pathlib import Path
 
+from gpuyard import process
 from gpuyard.errors import ToolchainError
 from gpuyard.model.cells import Backend
 from gpuyard.model.rows import Row, Sdk
 from gpuyard.model.versions import format_version, parse_version
-from gpuyard.toolchain.host import HostCompiler, Supported
+from gpuyard.toolchain.host import HostToolchain
 
 # From CUDA 13 these ship apart from nvcc, and work only with the nvcc of their own release.
 _COMPILER_PARTS = {"nvvm": "nvvm/bin/cicc", "crt": "include/crt/host_config.h"}
@@ -33,14 +33,14 @@ def check_rows(sdk: Sdk) -> None:
 
 
 def _release(row: Row) -> str:
-    """A row written by hand may have it only in the name of its file."""
+    """Return the component's version. A hand-written row may have it only in its file name."""
     file = row.registry.file if row.registry else row.path or "".join(row.urls[:1])
     in_name = re.search(r"-(\d+\.\d+\.\d+)-", file.rpartition("/")[2])
     return row.release or (in_name[1] if in_name else "")
 
 
 def check_built_in_releases(root: Path) -> None:
-    """cicc has no --version, but both programs hold the same banner. This reads megabytes."""
+    """Compare the version banners in nvcc and cicc, which has no --version. Reads megabytes."""
     nvcc, nvvm = (_banner_release(root / file) for file in ("bin/nvcc", _COMPILER_PARTS["nvvm"]))
     if nvcc and nvvm and nvcc != nvvm:
         raise ToolchainError(
@@ -71,8 +71,8 @@ def check_files(backend: Backend, root: Path) -> None:
 
 @cache
 def nvcc_release(backend: Backend, nvcc: Path) -> str:
-    """The full version, which must be the one in the backend's name."""
-    done = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False)
+    """Return nvcc's full version, which must match the backend's name."""
+    done = process.run([nvcc, "--version"])
     match = re.search(r"\bV(\d+\.\d+\.\d+)", done.stdout)
     if not match:
         raise ToolchainError(
@@ -88,8 +88,8 @@ def nvcc_release(backend: Backend, nvcc: Path) -> str:
     return match[1]
 
 
-def supported_hosts(root: Path) -> Supported:
-    """Read from the header in which the toolkit itself refuses newer compilers."""
+def supported_hosts(root: Path) -> dict[str, range]:
+    """Read the range from the header in which the toolkit itself refuses newer compilers."""
     header = (root / _COMPILER_PARTS["crt"]).read_text(errors="replace")
     supported = {}
     for family, pattern in _NEWEST_HOST.items():
@@ -99,7 +99,7 @@ def supported_hosts(root: Path) -> Supported:
     return supported
 
 
-def check_glibc(backend: Backend, root: Path, host: HostCompiler) -> None:
+def check_glibc(backend: Backend, root: Path, host: HostToolchain) -> None:
     for glibc, functions, fixed_in in _GLIBC_CLASHES:
         if host.glibc < glibc:
             continue

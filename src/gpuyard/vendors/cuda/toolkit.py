@@ -1,4 +1,4 @@
-"""CUDA behind the `Vendor` protocol."""
+"""Choose the files of a CUDA toolkit, and tell CMake how to use it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.rows import Row, Sdk
 from gpuyard.store.request import PrefixRequest
-from gpuyard.toolchain.host import find_host_compiler
+from gpuyard.toolchain.host import HostLimits, HostToolchain
 from gpuyard.toolchain.protocol import Toolchain
 from gpuyard.vendors.cuda import checks
 from gpuyard.vendors.cuda.layout import LAYOUT
@@ -39,21 +39,25 @@ def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> Pr
     return None
 
 
-def toolchain(cell: Cell, root: Path | None) -> Toolchain:
-    assert root is not None
+def host_limits(backend: Backend, root: Path | None) -> HostLimits:
+    if root is None:
+        return HostLimits()
+    checks.check_files(backend, root)
+    return HostLimits(checks.supported_hosts(root))
+
+
+def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
+    assert root and host
     backend = cell.backend
     nvcc = root / "bin" / "nvcc"
-    checks.check_files(backend, root)
     if root == backend.root:  # a fetched one was checked when it was laid out
         checks.check_built_in_releases(root)
     release = checks.nvcc_release(backend, nvcc)
-    host = find_host_compiler(backend, checks.supported_hosts(root) or None)
     checks.check_glibc(backend, root, host)
     return Toolchain(
         cell=cell,
-        compilers=host.compilers | {"CUDA": nvcc},
-        conan_settings=host.conan_settings,
-        identity=f"nvcc {release}, {host.identity}",
+        compilers={"CUDA": nvcc},
+        identity=f"nvcc {release}",
         root=root,
         language="CUDA",
         cmake={
@@ -78,7 +82,6 @@ def toolchain(cell: Cell, root: Path | None) -> Toolchain:
         bin_dirs=(root / "bin",),
         prefixes=(root,),
         library_dirs=(root / "lib64",),
-        notes=(host.note,) if host.note else (),
     )
 
 

@@ -30,10 +30,10 @@ class Installation:
 
     @property
     def resources(self) -> Path:
-        """Clang's own headers and libraries, in a folder named for its version."""
+        """Find clang's resource directory, which is named for its version."""
         found = _matches(self.llvm, ["lib/clang/[0-9]*/include"])
         if not found:
-            raise _missing(self.llvm, "headers of clang's own", ["lib/clang/[0-9]*/include"])
+            raise _missing(self.llvm, "clang resource headers", ["lib/clang/[0-9]*/include"])
         return found[0].parent
 
     @property
@@ -57,7 +57,7 @@ def find_installation(root: Path) -> Installation:
 
 
 def _compiler(root: Path) -> tuple[Path, Path]:
-    """Debian can hold several LLVMs, and bitcode fits only the one that it came with."""
+    """Find LLVM and its bitcode. Debian can hold several LLVMs, and bitcode fits only one."""
     drivers = [f"{folder}/bin/clang++" for folder in _LLVM]
     _first(root, "clang++", drivers)
     candidates = [driver.parents[1] for driver in _matches(root, drivers)]
@@ -69,7 +69,7 @@ def _compiler(root: Path) -> tuple[Path, Path]:
 
 
 def _named_by_hipcc(root: Path, candidates: list[Path]) -> Path:
-    """Debian 12 keeps the bitcode outside LLVM, so only its hipcc tells which LLVM is meant."""
+    """Pick the LLVM that hipcc names, since Debian 12 keeps the bitcode outside LLVM."""
     scripts = _matches(root, ["bin/hipcc.pl"]) if len(candidates) > 1 else []
     text = b"".join(script.read_bytes() for script in scripts)
     names = {f"llvm-{int(major)}" for major in re.findall(rb"clang\+\+-([0-9]{1,3})", text)}
@@ -85,7 +85,7 @@ def _hip_version(header: Path) -> Version:
 
 
 def _matches(root: Path, patterns: Iterable[str]) -> list[Path]:
-    """In the order of the patterns, and for each the highest version first."""
+    """List matches in the order of the patterns, and for each the highest version first."""
     return [
         path
         for pattern in patterns

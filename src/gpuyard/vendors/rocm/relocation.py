@@ -18,7 +18,7 @@ from gpuyard.model.versions import format_version
 from gpuyard.store.request import Layout
 from gpuyard.vendors.rocm.installation import Installation, find_installation
 
-# Raise it when this module comes to make another tree. The templates count by themselves.
+# Increase it when this module's output changes. The templates are hashed automatically.
 _REVISION = 1
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -44,7 +44,7 @@ def layout(sdk: Sdk) -> Layout:
 
 
 def fingerprint_of(rocm: Installation) -> str | None:
-    """What a relocated tree was made from; None for any other tree."""
+    """Return the hash of a relocated tree's inputs; None for any other tree."""
     path = rocm.root / "share/gpuyard/fingerprint"
     return path.read_text(encoding="ascii") if path.is_file() else None
 

@@ -1,4 +1,4 @@
-"""The ROCm vendor: which files make a toolkit, and how CMake is to use one."""
+"""Choose the files of a ROCm toolkit, and tell CMake how to use it."""
 
 import shlex
 from collections.abc import Sequence
@@ -10,11 +10,12 @@ from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.versions import format_version
 from gpuyard.store.request import PrefixRequest
-from gpuyard.toolchain.host import find_host_compiler
+from gpuyard.toolchain.host import HostLimits, HostToolchain
 from gpuyard.toolchain.protocol import Toolchain
 from gpuyard.vendors.rocm import relocation
 from gpuyard.vendors.rocm.installation import Installation, find_installation
 
+CXX_DRIVERS = ("hipcc",)
 # Clang, hipcc, the HIP runtime or their CMake files would take another toolkit's parts from these.
 _LEAKS = (
     "CCC_OVERRIDE_OPTIONS",
@@ -44,7 +45,7 @@ _MARKERS = ("hip/hip_runtime.h", "libamdhip64.so*")
 
 
 def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> PrefixRequest | None:
-    """Every row: a ROCm toolkit holds only the compiler and the runtime."""
+    """Request every row: a ROCm toolkit holds only the compiler and the runtime."""
     if backend.root:
         return None
     if backend.host_compiler:
@@ -56,7 +57,14 @@ def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> Pr
     return PrefixRequest(sdk, relocation.layout(sdk))
 
 
-def toolchain(cell: Cell, root: Path | None) -> Toolchain:
+def host_limits(backend: Backend, root: Path | None) -> HostLimits | None:
+    """Accept any compiler, unless the toolkit is made of Debian's packages and so has its own."""
+    if root is None or relocation.fingerprint_of(find_installation(root)):
+        return None
+    return HostLimits()
+
+
+def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
     assert root is not None
     root = root.resolve()
     if set(str(root)) & set(":;,"):
@@ -90,9 +98,9 @@ def _check_targets(cell: Cell, rocm: Installation) -> None:
 
 
 def _relocated(cell: Cell, rocm: Installation, fingerprint: str) -> Toolchain:
-    """Its own clang compiles the host code too, since everything must share the prefix's glibc."""
+    """Use its own clang for host code too, since everything must share the prefix's glibc."""
     prefix, programs = rocm.root.parent, rocm.root / "bin"
-    shared = _described(cell, rocm, programs)
+    shared = _describe(cell, rocm, programs)
     return replace(
         shared,
         compilers={"C": programs / "clang", "CXX": programs / "clang++", **shared.compilers},
@@ -110,20 +118,12 @@ def _relocated(cell: Cell, rocm: Installation, fingerprint: str) -> Toolchain:
 
 
 def _installed(cell: Cell, rocm: Installation) -> Toolchain:
-    host = find_host_compiler(cell.backend)
-    shared = _described(cell, rocm, rocm.llvm / "bin")
+    shared = _describe(cell, rocm, rocm.llvm / "bin")
     cmake = {**shared.cmake, "CMAKE_HIP_FLAGS_INIT": shlex.join(_location_flags(rocm))}
     if rocm.hip_version < (6, 4):
         # Its hip-config.cmake may ask for CMake 3.3, which CMake 4 refuses.
         cmake["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
-    return replace(
-        shared,
-        compilers={**host.compilers, **shared.compilers},
-        conan_settings=host.conan_settings,
-        identity=f"{shared.identity}, {host.identity}",
-        cmake=cmake,
-        notes=(host.note,) if host.note else (),
-    )
+    return replace(shared, cmake=cmake)
 
 
 def _location_flags(rocm: Installation) -> list[str]:
@@ -137,13 +137,12 @@ def _location_flags(rocm: Installation) -> list[str]:
     ]
 
 
-def _described(cell: Cell, rocm: Installation, clang_folder: Path) -> Toolchain:
-    """All but the host compiler."""
+def _describe(cell: Cell, rocm: Installation, clang_folder: Path) -> Toolchain:
+    """Describe everything but the host compiler."""
     targets = [arch.cmake for arch in cell.archs]
     return Toolchain(
         cell=cell,
         compilers={"HIP": clang_folder / "clang++"},
-        conan_settings={},
         identity=f"hip {format_version(rocm.hip_version)} clang {rocm.resources.name}",
         root=rocm.root,
         language="HIP",
