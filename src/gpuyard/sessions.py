@@ -37,7 +37,7 @@ def _add(step: str, backend: str, command: Sequence[str], *, default: bool) -> N
 
 
 def _backends(start: Path) -> dict[str, Any]:
-    """Only the names are read here: the task checks the whole file."""
+    """Read the backends' tables without checking them, which the task does."""
     candidates = (folder / "gpuyard.toml" for folder in [start, *start.parents])
     path = next((path for path in candidates if path.is_file()), None)
     if path is None:

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from gpuyard.cli.table import COMMANDS
+
 
 @pytest.mark.parametrize("words", ["build --help", "lock -h", "audit --json --help"])
 def test_help_needs_none_of_the_arguments(cli, words):
@@ -74,3 +76,21 @@ def test_help_ends_quietly_when_its_reader_has_gone():
     with os.fdopen(writer) as closed:
         done = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (-signal.SIGPIPE, b"")
+
+
+@pytest.mark.parametrize("program", ["gpuyard", "invoke"])
+@pytest.mark.parametrize(
+    ("argv", "imported"), [(["--list"], []), (["--help", "build"], []), (["schema"], ["schema"])]
+)
+def test_only_the_command_that_runs_is_imported(repo, program, argv, imported):
+    repo.write({"tasks.py": "from gpuyard.tasks import namespace"})
+    script = f"""
+import atexit, runpy, sys
+atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+runpy.run_module({program!r}, run_name="__main__")
+"""
+    argv = [sys.executable, "-c", script, *argv]
+    done = subprocess.run(argv, cwd=repo.root, text=True, capture_output=True, check=True)
+    modules = done.stderr.split()
+    assert [c for c in COMMANDS if f"gpuyard.cli.{c.replace('-', '_')}" in modules] == imported
+    assert ("msgspec" in modules) == bool(imported)

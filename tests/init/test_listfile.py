@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard.init.listfile import Command, read_commands
+from gpuyard.init.listfile import Invocation, read_commands
 from gpuyard.toolchain.templating import cmake_literal
 
 
@@ -17,20 +17,20 @@ def test_comments_quotes_and_brackets_are_read_as_cmake_reads_them():
         last()
     """
     assert list(read_commands(text)) == [
-        Command("project", ("d", "x # (y", '$ ") ', "a b", "")),
-        Command("if", ("A", "AND", "B")),
-        Command("enable_language", ("CUDA",), conditional=True),
-        Command("endif", (), conditional=True),
-        Command("last", ()),
+        Invocation("project", ("d", "x # (y", '$ ") ', "a b", "")),
+        Invocation("if", ("A", "AND", "B")),
+        Invocation("enable_language", ("CUDA",), conditional=True),
+        Invocation("endif", (), conditional=True),
+        Invocation("last", ()),
     ]
 
 
 @given(st.lists(st.text('ab[]=#"() \n\\')))
 def test_any_text_in_brackets_comes_back(arguments):
     text = f"set({' '.join(map(cmake_literal, arguments))})"
-    assert list(read_commands(text)) == [Command("set", tuple(arguments))]
+    assert list(read_commands(text)) == [Invocation("set", tuple(arguments))]
 
 
 @given(st.text('a[]=#"() \n\\'))
 def test_damage_does_not_hide_the_commands_before_it(damage):
-    assert next(read_commands(f"project(a)\n{damage}")) == Command("project", ("a",))
+    assert next(read_commands(f"project(a)\n{damage}")) == Invocation("project", ("a",))

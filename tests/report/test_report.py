@@ -11,7 +11,7 @@ from support import binaries, projects
 from gpuyard.audit.binary import read_binary
 from gpuyard.errors import RunError
 from gpuyard.report import junit
-from gpuyard.report.gpus import fits
+from gpuyard.report.gpus import supported_gpus
 from gpuyard.testing.runner.junit import write_junit
 from gpuyard.testing.runner.results import Outcome, Result
 
@@ -124,7 +124,9 @@ def test_a_built_cell_that_the_config_lacks_is_marked(repo, cli, built):
 
 def gpus_of(tmp_path, data):
     (tmp_path / "lib.so").write_bytes(data)
-    return {fit.arch: (fit.runs, *fit.given) for fit in fits(read_binary(tmp_path / "lib.so"))}
+    return {
+        fit.arch: (fit.runs, *fit.given) for fit in supported_gpus(read_binary(tmp_path / "lib.so"))
+    }
 
 
 def test_ptx_needs_a_newer_driver_than_machine_code(tmp_path):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import archives, projects, recipes
 
 from gpuyard.model.rows import RegistryFile, Row
+from gpuyard.sbom.components import purl_of
 from gpuyard.sbom.copyright import declared_licences
-from gpuyard.sbom.purls import purl_of
 
 ROOT = Path(__file__).parents[2]
 COPYRIGHT = b"""\

@@ -1,5 +1,7 @@
-"""The shape of ci/pipelines.toml."""
+"""Read ci/pipelines.toml, and say how a pipeline installs gpuyard."""
 
+import json
+from importlib.metadata import distribution
 from pathlib import Path
 
 from gpuyard import vendors
@@ -51,3 +53,12 @@ class CiSettings(Table, frozen=True):
 def read_ci_settings(root: Path) -> CiSettings:
     path = root / SETTINGS_FILE
     return read_toml(path, CiSettings) if path.is_file() else CiSettings()
+
+
+def requirement() -> str:
+    """Return a pip requirement for the URL that this copy came from, or else its version."""
+    installed = distribution("gpuyard")
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    if vcs := origin.get("vcs_info"):
+        return f"gpuyard @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    return f"gpuyard @ {origin['url']}" if origin else f"gpuyard=={installed.version}"

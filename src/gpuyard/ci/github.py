@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuyard.ci.config import CiSettings
-from gpuyard.ci.jobs import RESULTS, Job, command
+from gpuyard.ci.jobs import RESULTS, CellJob, command
 
 Yaml = dict[str, Any]
 
@@ -12,7 +12,7 @@ _HOME = "~/.cache/gpuyard"
 _SUMMARY = '"$RUNNER_TEMP/summary.txt"'
 
 
-def pipeline(settings: CiSettings, small: Sequence[Job], full: Sequence[Job]) -> Yaml:
+def pipeline(settings: CiSettings, small: Sequence[CellJob], full: Sequence[CellJob]) -> Yaml:
     jobs = list({job.id: job for job in [*full, *small]}.values())
     steps: Yaml = {"plan": _plan_job(settings, jobs)}
     if settings.checks:
@@ -42,8 +42,8 @@ def pipeline(settings: CiSettings, small: Sequence[Job], full: Sequence[Job]) ->
     }
 
 
-def plan(settings: CiSettings, chosen: Mapping[str, tuple[Job, str]]) -> str:
-    """Lines for $GITHUB_OUTPUT."""
+def plan(settings: CiSettings, chosen: Mapping[str, tuple[CellJob, str]]) -> str:
+    """Format the lines for $GITHUB_OUTPUT."""
     return "".join(
         f"{name}=true\n{name}-packages={packages}\n" for name, (_, packages) in chosen.items()
     )
@@ -58,7 +58,7 @@ def _prepare(settings: CiSettings, *, history: bool = False) -> list[Yaml]:
     ]
 
 
-def _plan_job(settings: CiSettings, jobs: Sequence[Job]) -> Yaml:
+def _plan_job(settings: CiSettings, jobs: Sequence[CellJob]) -> Yaml:
     names = [name for job in jobs for name in (job.id, f"{job.id}-packages")]
     is_small = "github.event_name == 'pull_request' || github.event_name == 'push'"
     ask = command(settings, "gpuyard", "ci", "github")
@@ -81,12 +81,12 @@ def _plan_job(settings: CiSettings, jobs: Sequence[Job]) -> Yaml:
     }
 
 
-def _sdk_cache(job: Job, action: str = "actions/cache@v4") -> Yaml:
+def _sdk_cache(job: CellJob, action: str = "actions/cache@v4") -> Yaml:
     key = f"gpuyard-sdks-{job.cell.backend.name}-{job.sdk_key}"
     return {"uses": action, "with": {"path": f"{_HOME}/archives", "key": key}}
 
 
-def _build_job(job: Job) -> Yaml:
+def _build_job(job: CellJob) -> Yaml:
     objects = f"gpuyard-objects-{job.id}-{job.sdk_key}-"
     sources = ", ".join("'" + pattern.replace("'", "''") + "'" for pattern in job.sources)
     return {
@@ -116,7 +116,7 @@ def _build_job(job: Job) -> Yaml:
     }
 
 
-def _gpu_job(job: Job) -> Yaml:
+def _gpu_job(job: CellJob) -> Yaml:
     return {
         "name": f"test {job.title}",
         "needs": f"build-{job.id}",

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuyard.ci.config import CiSettings
-from gpuyard.ci.jobs import RESULTS, Job, command
+from gpuyard.ci.jobs import RESULTS, CellJob, command
 from gpuyard.ci.yaml_text import yaml_text
 
 Yaml = dict[str, Any]
@@ -19,7 +19,7 @@ _SMALL = (
 )
 
 
-def pipeline(settings: CiSettings, small: Sequence[Job], full: Sequence[Job]) -> Yaml:
+def pipeline(settings: CiSettings, small: Sequence[CellJob], full: Sequence[CellJob]) -> Yaml:
     ask = command(settings, "gpuyard", "ci", "gitlab")
     # Into a file only at the end, or the file itself would count as a change.
     choose = f'plan=$({ask} --plan pull-request --since "${{CI_MERGE_REQUEST_DIFF_BASE_SHA:-}}")'
@@ -44,8 +44,8 @@ def pipeline(settings: CiSettings, small: Sequence[Job], full: Sequence[Job]) ->
     return jobs
 
 
-def plan(settings: CiSettings, chosen: Mapping[str, tuple[Job, str]]) -> str:
-    """The child pipeline, which may not be empty."""
+def plan(settings: CiSettings, chosen: Mapping[str, tuple[CellJob, str]]) -> str:
+    """Format the child pipeline, which GitLab does not allow to be empty."""
     # A job without rules would be left out of a merge request's child pipeline.
     always = '$CI_PIPELINE_SOURCE == "parent_pipeline"'
     jobs: Yaml = {}
@@ -79,7 +79,7 @@ def _job(
     }
 
 
-def _cell_jobs(job: Job, packages: str, condition: str) -> Yaml:
+def _cell_jobs(job: CellJob, packages: str, condition: str) -> Yaml:
     sdks = {"key": f"sdks-{job.cell.backend.name}-{job.sdk_key}", "paths": [f"{_HOME}/archives"]}
     objects = {
         "key": f"objects-{job.id}-{job.sdk_key}",

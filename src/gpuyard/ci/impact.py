@@ -1,13 +1,14 @@
-"""Which packages and recipes of which cells a change can affect. In doubt, all of them."""
+"""Find the packages and recipes that a Git change can affect. In doubt, keep all of them."""
 
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from gpuyard.ci.git import Changes, changes_since
+from gpuyard import process
 from gpuyard.errors import GpuyardError
 from gpuyard.events import Reporter
 from gpuyard.model.cells import Backend, Cell
@@ -17,12 +18,12 @@ from gpuyard.model.workspace import Workspace, read_workspace
 from gpuyard.toolchain.needs import backend_requests
 
 
-class _Everything(Exception):
-    """The reason why nothing can be left out."""
+class _AffectsEverything(Exception):
+    """Nothing can be left out. The message says why."""
 
 
 def all_parts(workspace: Workspace, backend: Backend) -> list[str]:
-    """The names that `--package` takes."""
+    """List the names that `--package` takes."""
     recipes = [recipe.name for recipe in workspace.recipes(backend)]
     return recipes + [package.name for package in workspace.packages(backend)]
 
@@ -30,25 +31,26 @@ def all_parts(workspace: Workspace, backend: Backend) -> list[str]:
 def affected(
     workspace: Workspace, cells: Sequence[Cell], ref: str, ignore: Sequence[str], reporter: Reporter
 ) -> dict[Cell, list[str]]:
-    """For each cell that the changes since `ref` can affect, its affected packages and recipes."""
+    """Map each cell that the changes since `ref` can affect to its affected parts."""
     try:
-        change = _Change(workspace, changes_since(workspace.root, ref), ignore)
+        change = _Change(workspace, ref, ignore)
         parts = {backend: change.parts(backend) for backend in {cell.backend for cell in cells}}
-    except (GpuyardError, _Everything) as doubt:
-        reporter.note(f"keeping everything since {ref}: {doubt}")
+    except (GpuyardError, _AffectsEverything) as reason:
+        reporter.note(f"keeping everything since {ref}: {reason}")
         parts = {cell.backend: all_parts(workspace, cell.backend) for cell in cells}
     return {cell: parts[cell.backend] for cell in cells if parts[cell.backend]}
 
 
 class _Change:
-    def __init__(self, workspace: Workspace, changes: Changes, ignore: Sequence[str]) -> None:
+    def __init__(self, workspace: Workspace, ref: str, ignore: Sequence[str]) -> None:
+        base, files = _changed_files(workspace.root, ref)
         self._now = workspace
         config_files = [workspace.root / FILE_NAME, workspace.root / LOCK_NAME]
-        edited = any(file in changes.files for file in config_files)
-        self._before = _workspace_before(changes) if edited else workspace
+        edited = any(file in files for file in config_files)
+        self._before = _workspace_at(workspace.root, base) if edited else workspace
         if self._before.config.include != workspace.config.include:
-            raise _Everything("the include rules changed")
-        self._files = [file for file in changes.files if file not in config_files]
+            raise _AffectsEverything("the include rules changed")
+        self._files = [file for file in files if file not in config_files]
         self._check_all_are_owned(ignore)
 
     def _check_all_are_owned(self, ignore: Sequence[str]) -> None:
@@ -63,9 +65,9 @@ class _Change:
             name = os.path.relpath(file, root)
             ignored = any(fnmatchcase(name, pattern) for pattern in ignore)
             if _is_in(file, shared):
-                raise _Everything(f"any package may use {name}")
+                raise _AffectsEverything(f"any package may use {name}")
             if not ignored and not _is_in(file, owners):
-                raise _Everything(f"{name} is in no package")
+                raise _AffectsEverything(f"{name} is in no package")
 
     def parts(self, backend: Backend) -> list[str]:
         if self._backend_changed(backend):
@@ -96,7 +98,7 @@ class _Change:
         return before.config.backend.get(backend.name) != now.config.backend.get(backend.name)
 
     def _changed_sdks(self, backend: Backend) -> set[str]:
-        """A toolkit that only gains or loses components has not changed for other packages."""
+        """List the SDKs with a changed row. Gaining or losing a component is no change."""
         before, now = (
             {
                 (name, row.component): row
@@ -108,7 +110,7 @@ class _Change:
         return {key[0] for key, row in now.items() if before.get(key, row) != row}
 
     def _changed_recipes(self, backend: Backend) -> set[str]:
-        """One recipe counts as needing another if its conanfile has the other's name."""
+        """List the changed recipes, and those whose conanfile mentions one of them."""
         folders = self._now.recipe_folders
         changed = {
             name
@@ -136,16 +138,35 @@ def _sdk_names(package: Package) -> set[str]:
 
 
 def _is_in(file: Path, folders: Sequence[Path]) -> bool:
-    """A folder may also lie within `file`, which is then a submodule or a link."""
+    """Also true if a folder lies within `file`, which is then a submodule or a symlink."""
     places = [Path(os.path.normpath(folder)) for folder in folders]
     return any(file.is_relative_to(place) or place.is_relative_to(file) for place in places)
 
 
-def _workspace_before(changes: Changes) -> Workspace:
+def _changed_files(root: Path, ref: str) -> tuple[str, list[Path]]:
+    """Return the merge base with `ref`, and the files changed since, committed or not."""
+    top = Path(_git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
+    base = _git(top, "merge-base", "--end-of-options", ref, "HEAD").strip()
+    listed = _git(top, "diff", "--name-only", "--no-renames", "-z", base)
+    listed += _git(top, "ls-files", "--others", "--exclude-standard", "-z")
+    return base, [top / name for name in listed.split("\0") if name]
+
+
+def _workspace_at(root: Path, commit: str) -> Workspace:
     with tempfile.TemporaryDirectory() as scratch:
         for name in (FILE_NAME, LOCK_NAME):
-            if (content := changes.before(name)) is not None:
-                Path(scratch, name).write_bytes(content)
+            shown = process.run(["git", "show", f"{commit}:./{name}"], cwd=root)
+            if not shown.returncode:
+                Path(scratch, name).write_bytes(os.fsencode(shown.stdout))
             elif name == FILE_NAME:
-                raise _Everything(f"{FILE_NAME} is new")
-        return read_workspace(changes.root, config_folder=Path(scratch))
+                raise _AffectsEverything(f"{FILE_NAME} is new")
+        return read_workspace(root, config_folder=Path(scratch))
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    if not shutil.which("git"):
+        raise _AffectsEverything("git is not installed")
+    done = process.run(["git", *arguments], cwd=folder)
+    if done.returncode:
+        raise _AffectsEverything(done.stderr.strip() or "there is no common commit")
+    return done.stdout

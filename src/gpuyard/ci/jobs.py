@@ -1,4 +1,4 @@
-"""The work of a pipeline, apart from any provider's syntax."""
+"""Define the jobs of a pipeline, independent of any provider's syntax."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ RESULTS = "build/ci"
 
 
 @dataclass(frozen=True)
-class Job:
+class CellJob:
     """One cell: built on a CPU runner, then tested on `gpu_runner`, if there is one."""
 
     cell: Cell
@@ -29,7 +29,7 @@ class Job:
     gpu_runner: tuple[str, ...]
     # Changes exactly when the files to download do.
     sdk_key: str
-    # Patterns for the files that the compiler cache's content follows from.
+    # Glob patterns for the sources whose hash keys the compiler cache.
     sources: tuple[str, ...]
     checks_includes: bool
 
@@ -47,7 +47,7 @@ class Job:
         return f"{RESULTS}/{self.id}.pyz"
 
     def build_commands(self, packages: str) -> list[str]:
-        """`packages` is shell text that expands to --package flags, or to nothing."""
+        """List the shell commands. `packages` expands to --package flags, or to nothing."""
         cell = self.cell
         flags = [cell.backend.name, f"--build-type={cell.build_type}"]
         flags += [f"--archs={','.join(map(str, cell.archs))}"] if cell.archs else []
@@ -75,7 +75,7 @@ def full_cells(workspace: Workspace) -> list[Cell]:
 
 
 def pull_request_cells(workspace: Workspace, settings: CiSettings) -> list[Cell]:
-    """The first build type of each chosen backend."""
+    """List the cells of the first build type of each chosen backend."""
     chosen = settings.pull_request
     if chosen is None:
         chosen = {backend.name: "" for backend in workspace.backends(only_default=True)}
@@ -84,7 +84,7 @@ def pull_request_cells(workspace: Workspace, settings: CiSettings) -> list[Cell]
     return [cell for cells in lists for cell in cells if cell.build_type == cells[0].build_type]
 
 
-def make_jobs(workspace: Workspace, settings: CiSettings, cells: Sequence[Cell]) -> list[Job]:
+def make_jobs(workspace: Workspace, settings: CiSettings, cells: Sequence[Cell]) -> list[CellJob]:
     runners = _runners(workspace, settings)
     jobs = []
     for cell in dict.fromkeys(cells):
@@ -95,7 +95,9 @@ def make_jobs(workspace: Workspace, settings: CiSettings, cells: Sequence[Cell])
         runner = next((runners[key] for key in keys if key in runners), ()) if cell.archs else ()
         sdk_key = _sdk_key(workspace, backend)
         sources = _sources(workspace, cell)
-        jobs.append(Job(cell, settings, runner, sdk_key, sources, bool(workspace.config.include)))
+        jobs.append(
+            CellJob(cell, settings, runner, sdk_key, sources, bool(workspace.config.include))
+        )
     return jobs
 
 
@@ -109,7 +111,7 @@ def _sdk_key(workspace: Workspace, backend: Backend) -> str:
 
 
 def _sources(workspace: Workspace, cell: Cell) -> tuple[str, ...]:
-    """Top folders only, so that the pattern stays short in a repository of many packages."""
+    """List top-level directories only, so that the pattern stays short with many packages."""
     paths = [os.path.relpath(p.source, workspace.root) for p in workspace.packages(cell.backend)]
     tops = {path.partition("/")[0] for path in paths} - {".."}
     tops |= {"third_party"} if workspace.recipes(cell.backend) else set()

@@ -1,4 +1,4 @@
-"""YAML for people to read: keys in order, no anchors, scripts as blocks."""
+"""Write readable YAML: keys in order, no anchors, scripts as blocks."""
 
 import yaml
 

@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from invoke import Exit, ParseError, ParserContext, Program
 
-from gpuyard.cli.table import call, namespace, reporting_errors
+from gpuyard.cli.table import load, namespace, reporting_errors
 from gpuyard.errors import ConfigError, choices_hint
 
 # Invoke's other flags, such as --dry, govern its own `run`, which no task here uses.
@@ -40,12 +40,12 @@ class _Gpuyard(Program):
         for flag in _given(self.core[0], but=_OWN_FLAGS):
             raise _unknown_flag(None, flag)
         if shell := self.args["print-completion-script"].value:
-            call("completion", "print_script", shell)
+            load("completion").print_script(shell)
             raise Exit
         if self.args.complete.value:
             # Invoke's own remainder has lost an empty last word.
             words = self.argv[self.argv.index("--") + 1 :] if "--" in self.argv else []
-            call("completion", "complete", words, self._own_context(), namespace.to_contexts())
+            load("completion").complete(words, self._own_context(), namespace.to_contexts())
             raise Exit
 
     def parse_tasks(self) -> None:

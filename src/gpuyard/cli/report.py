@@ -9,7 +9,7 @@ from gpuyard.cli.terminal import (
     write_file,
 )
 from gpuyard.cli.workspace import open_workspace
-from gpuyard.report.cells import survey
+from gpuyard.report.cells import collect_cells
 from gpuyard.report.page import render_page, report_document
 
 HELP = {
@@ -21,7 +21,7 @@ def report(output: str = "", json: bool = False) -> None:
     """Write one HTML page on the built cells: binaries, GPUs, tests and build times."""
 
     workspace = open_workspace()
-    cells = survey(workspace, TerminalReporter())
+    cells = collect_cells(workspace, TerminalReporter())
     path = Path(output or workspace.root / "build" / "report.html").absolute()
     write_file(path, render_page(cells))
     if json:

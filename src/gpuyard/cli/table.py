@@ -56,11 +56,11 @@ _SHARED_HELP = FLAGS | {
 }
 
 
-def call(module: str, function: str, /, *args: Any, **kwargs: Any) -> None:
-    """Import a file of `cli/`, and call a function in it."""
+def load(module: str) -> Any:
+    """Import a file of `cli/`."""
     # Invoke turns bytecode off, so that everything imported here would be compiled on every run.
     sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
-    getattr(import_module(f"gpuyard.cli.{module}"), function)(*args, **kwargs)
+    return import_module(f"gpuyard.cli.{module}")
 
 
 def _task(command: str) -> Task[Callable[..., None]]:
@@ -73,7 +73,7 @@ def _task(command: str) -> Task[Callable[..., None]]:
                 raise ConfigError(f"{command} cannot honour Invoke's --dry", usage)
             if {"--help", "-h"} & set(map(str, kwargs.values())):  # Invoke took it for a value
                 raise ConfigError("--help is in the place of an argument", usage)
-            call(name, name, *args, **kwargs)
+            getattr(load(name), name)(*args, **kwargs)
 
     function, own_help = _read_definition(name)
     flags = function.args.args

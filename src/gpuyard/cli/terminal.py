@@ -5,26 +5,23 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from rich.filesize import decimal
 
+from gpuyard.cli.table import load
 from gpuyard.events import Reporter
 from gpuyard.model.archs import Arch
 from gpuyard.model.cells import Cell
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
 
 def show_json(document: object) -> None:
-    """Paths are written as text."""
+    """Print a JSON document, with paths as text."""
     print(msgspec.json.format(msgspec.json.encode(document, enc_hook=str)).decode())
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns that are never wrapped or cut, so that grep finds a whole row."""
+    """Print plain columns that are never wrapped or cut, so that grep finds a whole row."""
     lines = [list(header), *([str(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -32,7 +29,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def short_path(path: Path) -> str:
-    """Relative to the current folder, if it is inside."""
+    """Make a path relative to the current directory, if it is inside."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
@@ -62,7 +59,6 @@ def write_file(path: Path, text: str) -> None:
 class TerminalReporter(Reporter):
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._bars: Progress | None = None
 
     def note(self, text: str) -> None:
         with self._lock:
@@ -73,34 +69,10 @@ class TerminalReporter(Reporter):
 
     @contextmanager
     def transfer(self, name: str, total: int | None) -> Iterator[Callable[[int], None]]:
-        if not sys.stderr.isatty():
+        if sys.stderr.isatty():
+            # Rich's console is slow to import, and most commands download nothing.
+            with load("progress").bar(name, total) as advance:
+                yield advance
+        else:
             self.note(f"fetching {name}" + (f" ({format_size(total)})" if total else ""))
             yield lambda done: None
-            return
-        with self._lock:
-            bars = self._bars = self._bars or _start_bars()
-            bar = bars.add_task(name, total=total)
-        try:
-            yield lambda done: bars.update(bar, completed=done)
-        finally:
-            with self._lock:
-                bars.remove_task(bar)
-                if not bars.tasks:
-                    bars.stop()
-                    self._bars = None
-
-
-def _start_bars() -> "Progress":
-    from rich import progress
-    from rich.console import Console
-
-    bars = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-    )
-    bars.start()
-    return bars

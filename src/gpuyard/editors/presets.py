@@ -1,4 +1,4 @@
-"""CMakePresets.json for each package, with one preset for each cell."""
+"""Write CMakePresets.json for each package, with one preset for each cell."""
 
 import hashlib
 import json
@@ -74,7 +74,8 @@ def _document(workspace: Workspace, builds: list[tuple[Cell, Package]]) -> _Docu
     for cell, package in builds:
         name = f"{cell.name}-{package.name}" if is_shared else cell.name
         configure.append(
-            {"name": name} | _preset(cell, package, _place(workspace.cell_folder(cell), package))
+            {"name": name}
+            | _preset(cell, package, _source_relative(workspace.cell_folder(cell), package))
         )
     uses = [{"name": preset["name"], "configurePreset": preset["name"]} for preset in configure]
     body = {"version": 3, "configurePresets": configure, "buildPresets": uses, "testPresets": uses}
@@ -82,14 +83,16 @@ def _document(workspace: Workspace, builds: list[tuple[Cell, Package]]) -> _Docu
 
 
 def _preset(cell: Cell, package: Package, cell_folder: str) -> _Document:
-    """An editor has folders of its own, so that it never disturbs a build."""
+    """Make a preset with its own directories, so that an editor never disturbs a build."""
     options = {
         name: value if isinstance(value, bool) else _literal(str(value))
         for name, value in package_options(package, cell).items()
     }
     if package.vendored:
         options[HOOKS] = _list(options.get(HOOKS), f"{cell_folder}/{VENDORED_LINK}")
-        options["GPUYARD_VENDORED"] = _list(*(_place(path, package) for path in package.vendored))
+        options["GPUYARD_VENDORED"] = _list(
+            *(_source_relative(path, package) for path in package.vendored)
+        )
     return {
         "generator": "Ninja",
         "binaryDir": f"{cell_folder}/editor/packages/{package.name}",
@@ -105,7 +108,7 @@ def _preset(cell: Cell, package: Package, cell_folder: str) -> _Document:
     }
 
 
-def _place(path: Path, package: Package) -> str:
+def _source_relative(path: Path, package: Package) -> str:
     return "${sourceDir}/" + _literal(os.path.relpath(path, package.source.resolve()))
 
 
@@ -122,7 +125,7 @@ def _digest(body: _Document) -> str:
 
 
 def _is_ours(path: Path) -> bool:
-    """Written by gpuyard, and not edited since. Reformatting is no edit."""
+    """Check that gpuyard wrote the file, and that at most its formatting has changed since."""
     try:
         document = json.loads(path.read_bytes())
         vendor = document.pop("vendor")

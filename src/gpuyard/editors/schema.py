@@ -1,4 +1,4 @@
-"""The JSON Schema of gpuyard.toml."""
+"""Generate the JSON Schema of gpuyard.toml."""
 
 import tomllib
 from pathlib import Path
@@ -27,7 +27,7 @@ def config_schema() -> dict[str, Any]:
 
 
 def _drop_null(shape: dict[str, Any]) -> None:
-    """TOML has no null: such a key is left out."""
+    """Remove null from a key's type, since TOML has none."""
     if shape.get("default", "") is None:
         del shape["default"]
         shape["anyOf"].remove({"type": "null"})

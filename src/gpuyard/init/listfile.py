@@ -17,7 +17,7 @@ _TOKEN = re.compile(
 _BLOCKS = ("if", "foreach", "while", "function", "macro")
 
 
-class Command(NamedTuple):
+class Invocation(NamedTuple):
     name: str  # in lower case
     arguments: tuple[str, ...]
     conditional: bool = False  # inside a block that may never run
@@ -27,8 +27,8 @@ class Command(NamedTuple):
         return self.arguments[0] if self.arguments else ""
 
 
-def read_commands(text: str) -> Iterator[Command]:
-    """What is malformed is passed over: CMake itself will name it."""
+def read_commands(text: str) -> Iterator[Invocation]:
+    """Yield each command. Malformed text is skipped: CMake itself will report it."""
     name = ""
     arguments: list[str] = []
     depth = blocks = 0
@@ -39,7 +39,7 @@ def read_commands(text: str) -> Iterator[Command]:
             depth += 1
         elif token["parenthesis"]:
             if depth == 1:
-                yield Command(name, tuple(arguments), blocks > 0)
+                yield Invocation(name, tuple(arguments), blocks > 0)
                 closes = name.startswith("end") and name[3:] in _BLOCKS
                 blocks = max(blocks + (name in _BLOCKS) - closes, 0)
                 name, arguments = "", []

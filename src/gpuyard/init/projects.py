@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuyard.init.listfile import Command, read_commands
+from gpuyard.init.listfile import Invocation, read_commands
 
 MAX_BYTES = 2**20  # of each file; includes and commands come early
 
@@ -25,12 +25,12 @@ _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', re.MULTILINE
 @dataclass
 class Project:
     folder: Path
-    # Those of other files than the top one count as conditional.
-    commands: list[Command]
+    # Commands outside the top CMakeLists.txt count as conditional.
+    commands: list[Invocation]
     headers: set[str] = field(default_factory=set)
     file_names: set[str] = field(default_factory=set)
 
-    def named(self, *names: str) -> list[Command]:
+    def named(self, *names: str) -> list[Invocation]:
         return [command for command in self.commands if command.name in names]
 
 
@@ -62,7 +62,7 @@ def find_projects(root: Path) -> list[Project]:
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Parents first. Links to folders are not followed."""
+    """Yield each directory and its files, parents first, without following symlinks."""
     for place, folders, names in os.walk(root):
         folder = Path(place)
         folders[:] = [name for name in sorted(folders) if not _is_generated(folder / name)]
@@ -80,8 +80,8 @@ def _lies_in(kind: re.Pattern[str], folder: Path, top: Path) -> bool:
     return folder.is_relative_to(top) and any(map(kind.fullmatch, folder.relative_to(top).parts))
 
 
-def _added_folders(top: Path, lists: Mapping[Path, list[Command]]) -> set[Path]:
-    """A variable in the argument of add_subdirectory may stand for anything."""
+def _added_folders(top: Path, lists: Mapping[Path, list[Invocation]]) -> set[Path]:
+    """Follow add_subdirectory. A variable in its argument matches anything."""
     found = [top]
     for folder in found:
         for command in lists[folder]:
@@ -121,7 +121,7 @@ def _read_into(project: Project, file: Path) -> None:
         project.commands += [command._replace(conditional=True) for command in _commands(file)]
 
 
-def _commands(file: Path) -> list[Command]:
+def _commands(file: Path) -> list[Invocation]:
     return list(read_commands(_text(file)))
 
 

@@ -1,4 +1,4 @@
-"""From the projects of a repository to the config that builds them."""
+"""Propose the config that builds a repository's projects."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ class _Draft:
 
 
 def propose(root: Path, projects: Sequence[Project]) -> tuple[Config, list[str]]:
-    """The config, and what its owner should look into."""
+    """Return the config, and warnings about it."""
     drafts: dict[str, _Draft] = {}
     for project in projects:
         drafts[_free_name(project, drafts)] = _Draft(project, usage.vendors(project))
@@ -43,7 +43,7 @@ def _free_name(project: Project, taken: Mapping[str, object]) -> str:
 
 
 def _exported_names(project: Project) -> Iterator[str]:
-    """By which find_package may know it, the surest first."""
+    """Yield the names that find_package may use for a project, the likeliest first."""
     installed = [word for command in project.named("install") for word in command.arguments]
     for word in [*installed, *sorted(project.file_names)]:
         if config := re.search(r"(?:^|/)([\w+-]+?)-?config\.cmake(\.in)?$", word.lower()):
@@ -52,13 +52,13 @@ def _exported_names(project: Project) -> Iterator[str]:
 
 
 def _connect(drafts: Mapping[str, _Draft]) -> None:
-    """Fill in `needs`, and keep a package to the vendors of those it cannot do without."""
+    """Fill in `needs`, and limit a package to the vendors of its required dependencies."""
     providers = {
         exported: name
         for name, draft in drafts.items()
         for exported in _exported_names(draft.project)
     }
-    demands: dict[str, list[str]] = {name: [] for name in drafts}
+    required: dict[str, list[str]] = {name: [] for name in drafts}
     for name, draft in drafts.items():
         for command in draft.project.named("find_package"):
             need = providers.get(command.first.lower(), name)
@@ -69,9 +69,9 @@ def _connect(drafts: Mapping[str, _Draft]) -> None:
                 continue
             draft.needs = list(dict.fromkeys([*draft.needs, need]))
             if "REQUIRED" in command.arguments and not command.conditional:
-                demands[name].append(need)
-    for name in dependency_order(demands):
-        for need in demands[name]:
+                required[name].append(need)
+    for name in dependency_order(required):
+        for need in required[name]:
             drafts[name].vendors = [v for v in drafts[name].vendors if v in drafts[need].vendors]
 
 

@@ -1,4 +1,4 @@
-"""The files that `gpuyard init` writes."""
+"""Write the files that `gpuyard init` adds to a repository."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from gpuyard.ci.installation import requirement
+from gpuyard.ci.config import requirement
 from gpuyard.errors import ConfigError
 from gpuyard.files import write_atomically
 from gpuyard.init.projects import find_projects
@@ -26,14 +26,14 @@ _SCRIPTS = {"noxfile.py": "gpuyard.sessions", "tasks.py": "gpuyard.tasks"}
 
 
 @dataclass(frozen=True)
-class Start:
+class InitResult:
     config: Config
     written: list[str]
     additions: dict[str, str]  # for each file that exists, the lines that it lacks
     warnings: list[str]
 
 
-def start_repository(root: Path) -> Start:
+def start_repository(root: Path) -> InitResult:
     projects = find_projects(root)
     if not projects:
         raise ConfigError(
@@ -54,7 +54,9 @@ def start_repository(root: Path) -> Start:
         for name, module in _SCRIPTS.items()
         if name not in written and module.encode() not in (root / name).read_bytes()
     }
-    if FILE_NAME not in written and (lines := _config_text(_lacking(config, root), fresh=False)):
+    if FILE_NAME not in written and (
+        lines := _config_text(_missing_tables(config, root), fresh=False)
+    ):
         additions[FILE_NAME] = lines
     if "file://" in source and _SCRIPTS.keys() & {*written, *additions}:
         warnings.append(
@@ -63,11 +65,11 @@ def start_repository(root: Path) -> Start:
         )
     for name in written:
         write_atomically(root / name, texts[name])
-    return Start(config, written, additions, warnings)
+    return InitResult(config, written, additions, warnings)
 
 
-def _lacking(proposed: Config, root: Path) -> Config:
-    """The packages that the existing config does not have, and backends for new vendors."""
+def _missing_tables(proposed: Config, root: Path) -> Config:
+    """Keep the packages that the existing config lacks, and the backends of new vendors."""
     present = read_toml(root / FILE_NAME, Config)
     folders = {(root / package_path(*item)).resolve() for item in present.package.items()}
     vendors = {name.lower().partition("-")[0] for name in present.backend}
@@ -84,7 +86,7 @@ def _lacking(proposed: Config, root: Path) -> Config:
 
 
 def _config_text(config: Config, *, fresh: bool = True) -> str:
-    """Dotted keys and one-line lists, as a person would write them and no serializer does."""
+    """Format TOML with dotted keys and one-line lists, which no serializer writes."""
     tables = {
         f"{kind}.{_key(name)}": list(_entries(table))
         for kind, named in msgspec.to_builtins(config).items()

@@ -1,10 +1,10 @@
-"""What one CMake project asks of a toolkit: vendors, libraries and options."""
+"""Infer what a CMake project needs from a toolkit: vendors, libraries and options."""
 
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from gpuyard.init.listfile import Command
+from gpuyard.init.listfile import Invocation
 from gpuyard.init.projects import Project
 from gpuyard.model.config import Options
 from gpuyard.model.libraries import CMakeNames, known_libraries, libraries_parts
@@ -22,7 +22,7 @@ _STEMS = {name: name for name in known_libraries()} | {
 
 
 def gpu_vendors(project: Project) -> list[str]:
-    """Those that it mentions."""
+    """List the GPU vendors that a project mentions."""
     return [
         vendor
         for vendor, signs in SIGNS.items()
@@ -31,12 +31,12 @@ def gpu_vendors(project: Project) -> list[str]:
 
 
 def vendors(project: Project) -> list[str]:
-    """Those that it can be built for."""
+    """List the vendors that a project can be built for."""
     used = gpu_vendors(project)
     if not used:
         return list(NAMES)
-    demands = list(filter(_is_demand, project.commands))
-    if bound := [v for v in used if any(_uses(command, SIGNS[v]) for command in demands)]:
+    required = list(filter(_is_required, project.commands))
+    if bound := [v for v in used if any(_uses(command, SIGNS[v]) for command in required)]:
         return bound
     probes = project.named("check_language") or any(
         _uses(command, SIGNS[vendor]) and not command.conditional
@@ -46,7 +46,7 @@ def vendors(project: Project) -> list[str]:
     return [*used, HOST] if probes or all(_switches(project, v) for v in used) else used
 
 
-def _uses(command: Command, signs: CMakeNames) -> bool:
+def _uses(command: Invocation, signs: CMakeNames) -> bool:
     if command.name in ("project", "enable_language"):
         return signs.language in command.arguments[command.name == "project" :]
     if command.name == "find_package":
@@ -54,12 +54,12 @@ def _uses(command: Command, signs: CMakeNames) -> bool:
     return any(_targets(command, signs))
 
 
-def _is_demand(command: Command) -> bool:
+def _is_required(command: Invocation) -> bool:
     optional = command.name == "find_package" and "REQUIRED" not in command.arguments
     return not (command.conditional or optional)
 
 
-def _targets(command: Command, signs: CMakeNames) -> Iterator[str]:
+def _targets(command: Invocation, signs: CMakeNames) -> Iterator[str]:
     pattern = rf"(?<![\w.-])(?:{'|'.join(signs.namespaces)})::(\w+)"
     for argument in command.arguments if command.name != "message" else ():
         for name in re.findall(pattern, argument):
@@ -67,7 +67,7 @@ def _targets(command: Command, signs: CMakeNames) -> Iterator[str]:
 
 
 def libraries(project: Project, vendor: str) -> tuple[list[str], list[str]]:
-    """The vendor's libraries that it uses: those that `libs` can name, and the others."""
+    """List the vendor's libraries in use: those that `libs` can name, and the others."""
     if vendor not in SIGNS:
         return [], []
     signs = SIGNS[vendor]
@@ -80,7 +80,7 @@ def libraries(project: Project, vendor: str) -> tuple[list[str], list[str]]:
         if header.suffix in (".h", ".hpp") and header.name not in project.file_names
     }
     linked = {
-        re.sub(r"^-l|^\$\{cuda_|_library\}$", "", argument.lower())
+        re.sub(rf"^-l|^\$\{{{vendor}_|_library\}}$", "", argument.lower())
         for command in project.named("target_link_libraries", "link_libraries")
         for argument in command.arguments[command.name != "link_libraries" :]
     }
@@ -95,7 +95,7 @@ def _library(word: str, vendor: str) -> str:
 
 
 def _switches(project: Project, vendor: str) -> dict[str, bool | None]:
-    """Options such as USE_CUDA with their defaults; None if the default is computed."""
+    """Map the options that enable a vendor to their defaults; None if the default is computed."""
     pattern = _SWITCH.format(SIGNS[vendor].switch_words)
     found: dict[str, bool | None] = {}
     for command in project.commands:
@@ -113,7 +113,7 @@ def _switches(project: Project, vendor: str) -> dict[str, bool | None]:
 
 
 def vendor_options(project: Project, vendor: str) -> Options:
-    """Its own vendor's switch on, and the others' off."""
+    """Turn the vendor's switch on, and the other vendors' off."""
     return {
         name: owner == vendor
         for owner in SIGNS
@@ -132,7 +132,7 @@ def common_options(project: Project) -> Options:
 
 
 def archs_option(project: Project, vendor: str) -> str:
-    """The project's own cache variable that it copies over CMake's architecture list."""
+    """Find the cache variable that the project copies over CMake's architecture list."""
     if vendor not in SIGNS:
         return ""
     settings = project.named("set")
@@ -147,7 +147,7 @@ def archs_option(project: Project, vendor: str) -> str:
 
 
 def warnings(project: Project) -> Iterator[str]:
-    """What may fail the first build, and no setting of ours can mend."""
+    """Yield what may fail the first build."""
     lists = [f"CMAKE_{signs.language}_ARCHITECTURES" for signs in SIGNS.values()]
     for command in project.named("set"):
         values = " ".join(command.arguments[1:])

@@ -1,4 +1,4 @@
-"""What there is to say of each cell, from the files under build/."""
+"""Collect the report's data on each cell from the files under build/."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ from gpuyard.errors import AuditError, ConfigError, RunError
 from gpuyard.events import Reporter
 from gpuyard.model.cells import Backend
 from gpuyard.model.workspace import Workspace, gpuyard_home
-from gpuyard.report.gpus import Fit, fits, ptx_needs
-from gpuyard.report.junit import Run, read_junit
+from gpuyard.report.gpus import GpuSupport, ptx_needs, supported_gpus
+from gpuyard.report.junit import JunitReport, read_junit
 from gpuyard.store.folders import listing
 
 
@@ -25,7 +25,7 @@ class BinaryReport:
     ptx_needs: dict[str, str]
     intermediate: tuple[str, ...]
     missing: list[str]
-    gpus: tuple[Fit, ...]
+    gpus: tuple[GpuSupport, ...]
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ class CellReport:
     configured: bool = True
     built: bool = False
     toolchain: str = ""
-    tests: Run | None = None
+    tests: JunitReport | None = None
     # A binary has changed since the tests ran.
     stale: bool = False
     problems: list[str] = field(default_factory=list)
 
 
-def survey(workspace: Workspace, reporter: Reporter) -> list[CellReport]:
-    """The config's cells, then any others that were built."""
+def collect_cells(workspace: Workspace, reporter: Reporter) -> list[CellReport]:
+    """List the config's cells, then any others that were built."""
     backends = {backend.name: backend for backend in workspace.backends()}
     cells = {cell.name: cell for each in backends.values() for cell in _configured(workspace, each)}
     for folder in filter(Path.is_dir, listing(workspace.root / "build")):
@@ -93,7 +93,7 @@ def _expected(workspace: Workspace, backend: Backend) -> dict[str, PackageReport
 
 def _fill(cell: CellReport, record: Record, folder: Path, root: Path) -> None:
     cell.built, cell.toolchain = True, record.toolchain
-    shorten = partial(_without_places, root)
+    shorten = partial(_without_local_paths, root)
     changed = [0]
 
     def read(part: Part, *, third_party: bool) -> PackageReport:
@@ -129,10 +129,10 @@ def _binary(folder: Path, name: str, missing: list[str]) -> BinaryReport:
         ptx_needs(binary),
         binary.intermediate,
         missing,
-        fits(binary),
+        supported_gpus(binary),
     )
 
 
-def _without_places(root: Path, text: str) -> str:
-    """The page is for passing on, so it does not say where the checkout and the store are."""
+def _without_local_paths(root: Path, text: str) -> str:
+    """Hide where the checkout and the store are, since the page is meant to be shared."""
     return text.replace(f"{gpuyard_home()}/", "$GPUYARD_HOME/").replace(f"{root}/", "")

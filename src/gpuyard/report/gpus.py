@@ -1,4 +1,4 @@
-"""Which well-known GPUs a binary runs on."""
+"""Say which well-known GPUs a binary runs on."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +12,7 @@ from gpuyard.model.archs import Arch, parse_arch
 
 
 @dataclass(frozen=True)
-class Fit:
+class GpuSupport:
     gpu: str
     arch: str
     # "partly": some of the binary's kernels have no code for this GPU.
@@ -26,32 +26,32 @@ def known_gpus() -> dict[Arch, str]:
     return {parse_arch(arch): name for table in tables for arch, name in table.items()}
 
 
-def fits(binary: Binary) -> tuple[Fit, ...]:
-    """For each known GPU of the vendors that the binary has kernels for."""
+def supported_gpus(binary: Binary) -> tuple[GpuSupport, ...]:
+    """Check each known GPU of the vendors that the binary has kernels for."""
     held = {image.arch.vendor for choices, _ in binary.fat_binaries for image in choices}
     gpus = known_gpus().items()
-    return tuple(_fit(binary, gpu, name) for gpu, name in gpus if gpu.vendor in held)
+    return tuple(_support(binary, gpu, name) for gpu, name in gpus if gpu.vendor in held)
 
 
 def ptx_needs(binary: Binary) -> dict[str, str]:
-    """The least driver that compiles each PTX, also for GPUs that are not known yet."""
+    """Give the oldest driver that compiles each PTX, also for GPUs that are not known yet."""
     images = [image for image in binary.images if _is_ptx(image.arch)]
     # Where toolkits differ, the newest comes last and decides.
     images.sort(key=lambda image: image.toolkit or ())
     return {str(image.arch): verdict([image], image.arch, None).given for image in images}
 
 
-def _fit(binary: Binary, gpu: Arch, name: str) -> Fit:
+def _support(binary: Binary, gpu: Arch, name: str) -> GpuSupport:
     if not binary_verdict(binary, gpu, None).runs:
-        return Fit(name, str(gpu), "no")
+        return GpuSupport(name, str(gpu), "no")
     lists = [choices for choices, _ in binary.fat_binaries]
     verdicts = [verdict(choices, gpu, None) for choices in lists]
     given = tuple(sorted({found.given for found in verdicts if found.given}))
     if not all(found.runs for found in verdicts):
-        return Fit(name, str(gpu), "partly", given)
+        return GpuSupport(name, str(gpu), "partly", given)
     machine_code = [[image for image in choices if not _is_ptx(image.arch)] for choices in lists]
     direct = all(choices and verdict(choices, gpu, None).runs for choices in machine_code)
-    return Fit(name, str(gpu), "machine code" if direct else "PTX", given)
+    return GpuSupport(name, str(gpu), "machine code" if direct else "PTX", given)
 
 
 def _is_ptx(arch: Arch) -> bool:

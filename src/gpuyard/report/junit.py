@@ -14,14 +14,14 @@ _HINT = "run the tests again"
 
 
 @dataclass(frozen=True)
-class Run:
+class JunitReport:
     results: tuple[Result, ...]
     # The devices, or why there was none.
     devices: tuple[str, ...]
 
 
-def read_junit(path: Path, shorten: Callable[[str], str]) -> Run:
-    """`shorten` is applied to whatever the tests said."""
+def read_junit(path: Path, shorten: Callable[[str], str]) -> JunitReport:
+    """Read the results, applying `shorten` to names, messages and output."""
     if path.stat().st_size > MAX_BYTES:
         raise RunError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB", _HINT)
     try:
@@ -33,7 +33,7 @@ def read_junit(path: Path, shorten: Callable[[str], str]) -> Run:
         raise RunError(f"{path} is not a JUnit file", _HINT)
     devices = root.iterfind("testsuite/properties/property[@name='device']")
     names = dict.fromkeys(shorten(device.get("value", "")) for device in devices)
-    return Run(results, tuple(name for name in names if name != "none"))
+    return JunitReport(results, tuple(name for name in names if name != "none"))
 
 
 def _result(case: ElementTree.Element, shorten: Callable[[str], str]) -> Result:

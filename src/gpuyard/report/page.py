@@ -1,4 +1,4 @@
-"""The report as a page, and as JSON."""
+"""Render the report as a page, and as JSON."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import jinja2
 from rich.filesize import decimal
 
 from gpuyard.report.cells import CellReport
-from gpuyard.report.gpus import Fit
+from gpuyard.report.gpus import GpuSupport
 from gpuyard.testing.runner.results import Result, count
 
 
@@ -59,8 +59,8 @@ def _results_of(cell: CellReport, package: str | None = None) -> list[Result]:
     return [result for result in results if package in (None, result.suite)]
 
 
-def _gpu_groups(cell: CellReport) -> dict[tuple[Fit, ...], list[str]]:
-    """Most of a cell's binaries run on the same GPUs, which are then shown once."""
+def _gpu_groups(cell: CellReport) -> dict[tuple[GpuSupport, ...], list[str]]:
+    """Group the binaries that run on the same GPUs, to show those once."""
     groups = defaultdict(list)
     for package in cell.packages.values():
         for binary in package.binaries:

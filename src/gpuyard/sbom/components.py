@@ -1,5 +1,6 @@
-"""CycloneDX components for pinned rows, and for local files."""
+"""Make CycloneDX components for pinned rows and local files."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,11 +15,12 @@ from cyclonedx.model import (
 )
 from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.model.license import DisjunctiveLicense, LicenseExpression
+from packageurl import PackageURL
 
 from gpuyard.model.rows import Row
 from gpuyard.sbom.copyright import copyright_text, declared_licences, is_debian_package
-from gpuyard.sbom.purls import purl_of
 from gpuyard.store.download.addresses import local_path, redacted
+from gpuyard.store.download.settings import CONDA_CHANNEL
 from gpuyard.store.download.sources import file_sha256
 from gpuyard.store.keys import is_folder
 from gpuyard.store.store import Store
@@ -26,13 +28,19 @@ from gpuyard.store.store import Store
 NOT_DECLARED = "not declared"
 NOT_FETCHED = "not declared: the package is not in the store"
 
+_PYPI = re.compile(r"[^-]+-(?P<version>[^-]+)-.+\.whl|.+-(?P<source>[^-]+)\.(tar\.gz|zip)")
+_CONDA = re.compile(
+    r"(?P<subdir>[^/]+)/.+-(?P<version>[^-]+)-(?P<build>[^-]+)\.(?P<type>conda|tar\.bz2)"
+)
+_DEBIAN = re.compile(r".*/[^_/]+_(?P<version>[^_/]+)(_(?P<arch>[^_/]+)\.deb|\.orig\.tar\.\w+)")
+
 
 def note(component: Component, name: str, value: str) -> None:
     component.properties.add(Property(name=f"gpuyard:{name}", value=value))
 
 
 def set_licences(component: Component, names: Sequence[str], source: str) -> None:
-    """A name that SPDX does not know stays as it was written."""
+    """Add licences by SPDX identifier, or else by the name as written."""
     names = [name for name in names if name]
     for name in names:
         if identifier := spdx.fixup_id(name):
@@ -80,6 +88,26 @@ def row_component(
     else:
         set_licences(component, [row.license], "pin")
     return component
+
+
+def purl_of(row: Row) -> PackageURL | None:
+    """Derive the package URL from the name of a registry's file."""
+    if row.registry is None:
+        return None
+    kind, name, file = row.registry.kind, row.registry.package, row.registry.file
+    if kind == "pypi" and (parts := _PYPI.fullmatch(file)):
+        version = parts["version"] or parts["source"]
+        return PackageURL("pypi", None, name, version, {"file_name": file})
+    if kind == "conda" and (parts := _CONDA.fullmatch(file)):
+        qualifiers = {key: parts[key] for key in ("build", "subdir", "type")}
+        return PackageURL(
+            "conda", None, name, parts["version"], qualifiers | {"channel": CONDA_CHANNEL}
+        )
+    if kind == "debian" and (parts := _DEBIAN.fullmatch(file)):
+        # A file's name leaves out the epoch.
+        version = row.release if row.release.endswith(f":{parts['version']}") else parts["version"]
+        return PackageURL("deb", "debian", name, version, {"arch": parts["arch"] or "source"})
+    return None
 
 
 def _hash_of(path: Path) -> HashType:

@@ -1,4 +1,4 @@
-"""The licences that a Debian package declares, read from what is in the store already."""
+"""Read the licences that a Debian package declares, without downloading."""
 
 import logging
 import posixpath
@@ -28,7 +28,7 @@ def is_debian_package(row: Row) -> bool:
 def copyright_text(
     row: Row, siblings: Sequence[Row], prefix: Path | None, store: Store
 ) -> bytes | None:
-    """None if the package is not in the store; empty if it has no such file within the limit."""
+    """Read debian/copyright: None if the package is not fetched, empty if absent or too large."""
     assert row.registry
     if prefix and (path := prefix / _DOCS / row.registry.package / "copyright").is_file():
         return path.read_bytes() if path.stat().st_size <= MAX_BYTES else b""
@@ -38,7 +38,7 @@ def copyright_text(
 
 
 def declared_licences(text: bytes) -> list[str]:
-    """The short names of its Files paragraphs, as written. Free-form text declares none."""
+    """List the licence names of the Files paragraphs. Free-form text declares none."""
     try:
         parsed = copyright.Copyright(text.decode(errors="replace").splitlines(), strict=False)
         # python-debian's types do not show what its fields are read as.
@@ -69,7 +69,7 @@ def _from_archive(row: Row, siblings: Sequence[Row], store: Store) -> bytes | No
 
 
 def _from_sibling(package: str, siblings: Sequence[Row], store: Store) -> bytes | None:
-    """Packages from one source often link to the documents of one of them."""
+    """Follow a symlink to the documentation of another package from the same source."""
     for row in siblings:
         if row.registry and row.registry.package == package:
             return _from_archive(row, (), store) if store.has_archive(row) else None

@@ -1,4 +1,4 @@
-"""A cell's CycloneDX document: what goes into it, and what depends on what."""
+"""Assemble a cell's CycloneDX document: its components and their dependencies."""
 
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
@@ -8,6 +8,7 @@ from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentScope, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 
+from gpuyard.builder.conan.client import resolve_graph
 from gpuyard.builder.conan.messages import Node
 from gpuyard.builder.conan.sources import with_own_rows
 from gpuyard.builder.record import Part, read_record
@@ -21,7 +22,7 @@ from gpuyard.toolchain.needs import backend_requests
 
 
 def cyclonedx_json(workspace: Workspace, cell: Cell, store: Store) -> str:
-    """Nothing is fetched or built."""
+    """Return the document, without fetching or building anything."""
     graph = _Graph(workspace, cell, store)
     graph.add_sdks()
     graph.add_recipes()
@@ -66,8 +67,6 @@ class _Graph:
         roots = [recipe.name for recipe in self._workspace.recipes(self._backend)]
         if not roots:
             return
-        from gpuyard.builder.conan.client import resolve_graph
-
         answer = resolve_graph(self._workspace, self._backend, roots)
         sources = with_own_rows(self._workspace, answer.sources)
         # A recipe is there twice if it is both linked and used as a tool. The linked one wins.
@@ -151,7 +150,7 @@ class _Graph:
                 owner.components.add(file_component(path, shown, f"{owner.bom_ref}#{name}"))
 
     def _library_refs(self, libs: Iterable[str]) -> list[str]:
-        """A name in `libs` is an SDK of its own, or a component of the toolkit."""
+        """Resolve each name in `libs` to an SDK or a component of the toolkit."""
         refs = []
         for name in (lib.partition("/")[0] for lib in libs):
             component = known_libraries()[name].component if name in known_libraries() else name
