@@ -75,20 +75,22 @@ def test_tensorrt_rtx_unpacks_in_each_of_its_formats(server, repo, cli):
     pinned = [r for v in catalog.versions("tensorrt-rtx") for r in catalog.rows("tensorrt-rtx", v)]
     own = []
     for kind in ("zip", "tar.gz", "tar.zst"):
-        taken = [(row.version, row.cuda) for row in own]
+        taken = [(row.version, row.toolkit) for row in own]
         row = next(
-            r for r in pinned if r.urls[0].endswith(kind) and (r.version, r.cuda) not in taken
+            r for r in pinned if r.urls[0].endswith(kind) and (r.version, r.toolkit) not in taken
         )
         top = row.strip_prefix
         body = archive(kind, {f"{top}/lib/rtx.1": kind.encode(), f"{top}/lib/rtx": Link("rtx.1")})
         url = server.serve("/" + row.urls[0].rpartition("/")[2], body)
         fields = {"urls": (url,), "sha256": sha256(body), "strip_prefix": top}
-        own.append(Row(row.name, row.version, platform=HOST_PLATFORM, cuda=row.cuda, **fields))
+        own.append(
+            Row(row.name, row.version, platform=HOST_PLATFORM, toolkit=row.toolkit, **fields)
+        )
     repo.write({"gpuyard.toml": toml_of(*own)})
     fetched = cli("fetch-sdks", "--json").json["sdks"]
     contents = [Path(sdk["path"], "lib/rtx").read_text() for sdk in fetched]
     assert contents == ["zip", "tar.gz", "tar.zst"]
-    last = ["--only", "tensorrt-rtx", "--version", own[2].version, "--cuda", own[2].cuda]
+    last = ["--only", "tensorrt-rtx", "--version", own[2].version, "--cuda", own[2].toolkit]
     assert cli("fetch-sdks", *last, "--offline", "--json").json["sdks"] == fetched[2:]
 
 

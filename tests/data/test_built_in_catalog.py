@@ -17,13 +17,13 @@ TOOLKITS = [("12.9", X86), *((v, p) for v in ("13.0", "13.1", "13.2") for p in (
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_every_row_is_pinned_once_and_its_needs_exist(path):
     rows = read_rows(path)
-    keys = {(row.component, row.platform, row.cuda) for row in rows}
+    keys = {(row.component, row.platform, row.toolkit) for row in rows}
     assert len(keys) == len(rows) > 0
     for row in rows:
         assert (row.name, row.version) == (path.parent.name, path.stem)
         assert normalized(row) == row
         assert row.sha256 and row.platform and (row.urls or (row.registry and row.size))
-        assert {(need, row.platform, row.cuda) for need in row.needs} <= keys
+        assert {(need, row.platform, row.toolkit) for need in row.needs} <= keys
 
 
 def test_every_version_has_a_source_to_update_it_from():
@@ -59,7 +59,7 @@ def test_every_toolkit_has_every_library_and_tool(version, platform):
         if library.vendor == "cuda" and library.component:
             assert library.component in components | from_conda
         elif library.vendor == "cuda":
-            (row,) = CATALOG.resolve(name, cuda=version, platform=platform).rows
+            (row,) = CATALOG.resolve(name, toolkit=version, platform=platform).rows
             assert row.registry.package.endswith(f"-cu{version[:2]}")
     solver = CATALOG.resolve("cuda", version, platform=platform, components=["cusolver"])
     assert {"cublas", "cusparse", "nvjitlink"} <= {row.component for row in solver.rows}
@@ -71,7 +71,7 @@ def test_tensorrt_rtx_has_16_different_archives():
     ]
     assert len(rows) == len({row.sha256 for row in rows}) == 16
     for row in rows:
-        assert f"-{row.version}-" in row.urls[0] and f"-cuda-{row.cuda}-" in row.urls[0]
+        assert f"-{row.version}-" in row.urls[0] and f"-cuda-{row.toolkit}-" in row.urls[0]
         assert row.urls[0].endswith(".zip") == (row.platform == WINDOWS)
 
 
@@ -80,8 +80,8 @@ def test_tensorrt_rtx_has_16_different_archives():
     [("", "", "12.9"), ("", "12.4", "12.9"), ("", "13.0", "13.2"), ("1.3.0.35", "13.1", "13.1")],
 )
 def test_a_toolkit_gets_the_lowest_bound_of_its_major_version(version, cuda, bound):
-    (row,) = CATALOG.resolve("tensorrt-rtx", version, cuda=cuda, platform=X86).rows
-    assert row.cuda == bound
+    (row,) = CATALOG.resolve("tensorrt-rtx", version, toolkit=cuda, platform=X86).rows
+    assert row.toolkit == bound
 
 
 @pytest.mark.parametrize(
@@ -100,5 +100,7 @@ def test_what_does_not_exist_lists_what_does(asked, listed):
 
 
 def test_tensorrt_bindings_bring_their_libraries_and_no_other_python():
-    sdk = CATALOG.resolve("tensorrt-lean", cuda="13.2", platform=X86, components=["bindings-cp312"])
+    sdk = CATALOG.resolve(
+        "tensorrt-lean", toolkit="13.2", platform=X86, components=["bindings-cp312"]
+    )
     assert {row.component for row in sdk.rows} == {"libs", "bindings-cp312"}

@@ -72,7 +72,7 @@ def test_a_flat_repository_is_read(site, pin_debs, suite):
 
 def test_an_unmet_dependency_names_the_way_out(site, pin_debs):
     site.apt({"a 1": "Depends: libc6 (>= 2.34)", "libc6 2.31": ""})
-    with pytest.raises(ConfigError, match=r"a needs libc6 >= 2\.34") as error:
+    with pytest.raises(ConfigError, match=r"a depends on libc6 >= 2\.34") as error:
         pin_debs("a")
     assert "--exclude libc6" in error.value.hint
 

@@ -19,7 +19,7 @@ def path(repo):
 def test_only_the_same_version_platform_and_toolkit_is_replaced(path, home):
     others = [
         Row("a", "1", platform="arm"),
-        Row("a", "1", platform="x86", cuda="12.9"),
+        Row("a", "1", platform="x86", toolkit="12.9"),
         Row("a", "2", platform="x86"),
         Row("b", "1", platform="x86"),
     ]

@@ -43,7 +43,7 @@ def test_credentials_reach_neither_the_rows_nor_the_message(site, pin, key):
         ({"pypi": ("a",), "name": "cuda", "version": "13.3.1"}, "cannot name a backend"),
         ({"pypi": ("a",), "version": "../1"}, "cannot name an SDK"),
         ({"pypi": ("a",), "version": ""}, "cannot name an SDK"),
-        ({"pypi": ("a",), "cuda": "13"}, "not a toolkit version"),
+        ({"pypi": ("a",), "toolkit": "13"}, "not a toolkit version"),
         ({"pypi": ("a",), "platforms": ("linux-arm64",)}, "unknown platform"),
         ({"url": "sdk.tar.gz"}, "not http"),
     ],

@@ -33,8 +33,8 @@ def test_the_toolkit_selects_a_variant(site, pin):
     }
     index = {"cudnn": {"version": "9.1", "cuda_variant": ["12", "13"], "linux-x86_64": variants}}
     url = site.put("redistrib.json", json.dumps(index).encode())
-    row = pin("cudnn", redist=url, cuda="13.2")[""]
-    assert (row.sha256, row.cuda) == ("3" * 64, "13.2")
+    row = pin("cudnn", redist=url, toolkit="13.2")[""]
+    assert (row.sha256, row.toolkit) == ("3" * 64, "13.2")
     with pytest.raises(ConfigError, match="cuda12, cuda13"):
         pin("cudnn", redist=url)
 

@@ -149,6 +149,14 @@ def test_a_busy_server_is_tried_again(server, fetch):
     assert len(server.requests) == 4
 
 
+@pytest.mark.parametrize(("header", "waits"), [("7", [7]), ("9999", [60]), ("soon", [])])
+def test_retry_after_is_honoured(server, fetch, monkeypatch, header, waits):
+    slept = []
+    monkeypatch.setattr("time.sleep", slept.append)
+    fetch(server.row(SMALL, faults={"fail_first": 1, "headers": {"Retry-After": header}}))
+    assert slept == waits
+
+
 def test_a_gzip_labelled_as_an_encoding_is_kept_as_sent(server, fetch):
     row = server.row(SMALL, faults={"headers": {"Content-Encoding": "gzip"}})
     assert (fetch(row) / "file").exists()

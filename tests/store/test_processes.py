@@ -25,7 +25,7 @@ BODY = archive("tar", {"lib/data": DATA})
 # Dies by SIGKILL just before its Nth change to the store, for each N until a fetch gets through.
 KILLED_AT_EACH_STEP = """
 import itertools, os, signal, sys
-import gpuyard.store.fetching, gpuyard.store.network
+import gpuyard.store.fetching
 from pathlib import Path
 from gpuyard.model.rows import Row, Sdk
 from gpuyard.store.request import PrefixRequest

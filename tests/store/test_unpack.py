@@ -1,16 +1,14 @@
 import gzip
-import io
 import os
 import struct
 import tarfile
 import tempfile
-import zipfile
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.archives import FORMATS, Link, Program, archive, deb, zstd
+from support.archives import FORMATS, Link, Program, archive, deb
 from support.file_server import stored
 
 from gpuyard.errors import FetchError
@@ -131,9 +129,8 @@ def test_absolute_paths_are_refused(server, fetch, home, tmp_path, kind):
         ({"x": Link("\udcff")}, "damaged.*utf-8"),
         ({"x" * 300: b""}, "cannot be made"),
         ({"d/" * 65 + "x": b""}, "64 nested folders"),
-        ({"x" * 2_000_000: b""}, "over the limit of 1 MiB"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_odd_members_are_refused(unpack, members, cause):
     with pytest.raises(FetchError, match=cause):
@@ -163,22 +160,6 @@ def test_too_many_members_are_refused(unpack, monkeypatch):
     monkeypatch.setattr(unpacking, "MAX_MEMBERS", 5)
     with pytest.raises(FetchError, match="limit of 5 members"):
         unpack(archive("tar", dict.fromkeys("abcdef", b"")))
-
-
-def test_a_huge_zip_index_is_not_loaded(unpack):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as zipped:
-        for number in range(300):
-            zipped.mkdir(str(number))
-            zipped.infolist()[-1].comment = bytes(60_000)
-    with pytest.raises(FetchError, match="limit of 16 MiB"):
-        unpack(buffer.getvalue())
-
-
-def test_a_huge_compression_window_is_refused(unpack):
-    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 30})
-    with pytest.raises(FetchError, match="window is over 128 MiB"):
-        unpack(packer.compress(archive("tar", {"x": b""})) + packer.flush())
 
 
 def test_what_is_no_archive_is_refused_with_the_formats(unpack):

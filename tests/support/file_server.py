@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
+import msgspec
 import pytest
 from support.archives import archive, sha256
 
 from gpuyard.events import Reporter
 from gpuyard.model.rows import Row, Sdk
 from gpuyard.store.download import network
-from gpuyard.store.download import transfer as download
 from gpuyard.store.request import PrefixRequest
 from gpuyard.store.store import Store
 
@@ -36,7 +36,7 @@ class _Handler(BaseHTTPRequestHandler):
         served = self.server.files.get(path, Served(status=404))
         if served.fail_first:
             served.fail_first -= 1
-            served = Served(status=503)
+            served = Served(status=503, headers=served.headers)
         if served.barrier:
             served.barrier.wait(20)
         body, status, headers = served.body, served.status, dict(served.headers)
@@ -101,13 +101,7 @@ def request_for(*rows, layout=None):
 
 
 def toml_of(*rows):
-    import msgspec
-
-    return msgspec.toml.encode({"sdk": [_set_fields(row) for row in rows]}).decode()
-
-
-def _set_fields(row):
-    return {name: value for name in row.__struct_fields__ if (value := getattr(row, name))}
+    return msgspec.toml.encode({"sdk": rows}).decode()
 
 
 def stored(home, *kinds):
@@ -119,8 +113,7 @@ def stored(home, *kinds):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "RETRY_SECONDS", (0.001,) * 4)
-    monkeypatch.setattr(network, "_PAGE_RETRY_SECONDS", (0.001,) * 3)
+    monkeypatch.setattr(network, "BACKOFF_SECONDS", 0)
     with FileServer() as running:
         yield running
 

@@ -20,9 +20,9 @@ from gpuyard.builder.stamp import Signatures
 from gpuyard.cache.compiler_cache import open_cache
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
+from gpuyard.files import file_lock
 from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace
-from gpuyard.store.folders import file_lock
 from gpuyard.store.store import Store
 from gpuyard.toolchain.files import write_files
 from gpuyard.toolchain.prepare import prepare_toolchains

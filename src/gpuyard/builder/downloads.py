@@ -65,7 +65,7 @@ def named_downloads(
             used = [] if version or cuda else default_downloads(workspace, tests=True).requests
             chosen = [request for request in used if request.sdk.name == name]
             downloads.add(
-                Downloads(chosen or [PrefixRequest(catalog.resolve(name, version, cuda=cuda))])
+                Downloads(chosen or [PrefixRequest(catalog.resolve(name, version, toolkit=cuda))])
             )
         elif split_backend_name(name):
             if version or cuda:
@@ -99,6 +99,6 @@ def _with_own_rows(workspace: Workspace, downloads: Downloads) -> Downloads:
     for row in workspace.config.sdk:
         here = row.platform in ("", HOST_PLATFORM)
         if here and row.name not in vendors.GPU and (row.name, row.version) not in taken:
-            sdk = workspace.catalog.resolve(row.name, row.version, cuda=row.cuda)
+            sdk = workspace.catalog.resolve(row.name, row.version, toolkit=row.toolkit)
             downloads.add(Downloads([PrefixRequest(sdk)]))
     return downloads

@@ -67,7 +67,7 @@ def lock(
         repository=repository,
         exclude=tuple(exclude or ()),
         platforms=tuple(platform or [HOST_PLATFORM]),
-        cuda=cuda,
+        toolkit=cuda,
         strip_prefix=strip_prefix,
         license=license,
     )

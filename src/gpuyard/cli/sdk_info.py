@@ -1,5 +1,7 @@
 """The `sdk-info` command."""
 
+import msgspec
+
 from gpuyard.cli.terminal import show_json, show_table
 from gpuyard.cli.workspace import open_workspace
 from gpuyard.model.cells import split_backend_name
@@ -23,7 +25,7 @@ def sdk_info(
     name, release = split_backend_name(name.lower()) or (name, "")
     # The toolkit that serves a CUDA version is that version.
     version = version or release or (cuda if name.lower() == "cuda" else "")
-    sdk = catalog.resolve(name, version, cuda=cuda, platform=platform)
+    sdk = catalog.resolve(name, version, toolkit=cuda, platform=platform)
     rows = [_described(row) for row in sdk.rows]
     head = {"name": sdk.name, "version": sdk.version}
     if json:
@@ -43,11 +45,12 @@ def sdk_info(
 def _described(row: Row) -> dict[str, object]:
 
     optional = ("component", "release", "platform", "cuda", "registry", "path", "size", "license")
+    fields = msgspec.to_builtins(row)
     return {
         "urls": [redacted(url) for url in row.urls],
         "sha256": row.sha256,
         "strip_prefix": row.strip_prefix,
-    } | {key: value for key in optional if (value := getattr(row, key))}
+    } | {key: value for key in optional if (value := fields.get(key))}
 
 
 def _source(row: Row) -> str:

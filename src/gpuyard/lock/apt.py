@@ -12,7 +12,7 @@ from debian.debian_support import Version
 
 from gpuyard.errors import ConfigError, FetchError, choices_hint
 from gpuyard.lock.components import is_wanted
-from gpuyard.lock.indexes import Indexes, understood
+from gpuyard.lock.indexes import Indexes, wrap_parse_errors
 from gpuyard.lock.source import PLATFORMS, Pin, Source
 from gpuyard.model.rows import RegistryFile
 
@@ -42,7 +42,7 @@ class _Packages:
                     table[name].append(paragraph)
 
     def candidates(self, need: _Need) -> list[Deb822]:
-        """The packages that meet a need: the newest of that name first, then its providers."""
+        """List the packages that meet a need: the newest of that name first, then its providers."""
         real = map(Deb822, self.real.get(need[0], ()))
         newest_first = sorted(real, key=lambda one: Version(one["Version"]), reverse=True)
         providers = sorted(map(Deb822, self._virtual.get(need[0], ())), key=lambda p: p["Package"])
@@ -52,7 +52,7 @@ class _Packages:
 def pin_debs(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
     addresses = [source.repository] if source.repository else indexes.addresses("debian")
     packages = _read(addresses, source.suite, PLATFORMS[platform].apt, indexes)
-    with understood(addresses[0], "an apt repository"):
+    with wrap_parse_errors(addresses[0], "an apt repository"):
         chosen, needs = _closure(source, packages)
         return [
             Pin(
@@ -74,11 +74,11 @@ def _location(source: Source, package: str, file: str) -> RegistryFile | str:
 
 
 def _read(addresses: list[str], suite: str, arch: str, indexes: Indexes) -> _Packages:
-    """The `main` area, or a flat repository if the suite ends in a slash, as in sources.list."""
+    """Read the `main` area, or a flat repository if the suite ends in a slash."""
     flat = suite.endswith("/")
     folder = suite.removeprefix("./").lstrip("/") if flat else f"dists/{suite}/"
     release = indexes.first(addresses, [f"{folder}InRelease", f"{folder}Release"])
-    with understood(release.url, "an apt Release file"):
+    with wrap_parse_errors(release.url, "an apt Release file"):
         hashes = {line["name"]: line["sha256"] for line in Release(release.data)["SHA256"]}
     stem = "Packages" if flat else f"main/binary-{arch}/Packages"
     names = [stem + ending for ending in (".xz", ".gz", "") if stem + ending in hashes]
@@ -90,7 +90,7 @@ def _read(addresses: list[str], suite: str, arch: str, indexes: Indexes) -> _Pac
             f"{stem} differs from the hash in the suite's Release file",
             "the mirror may be half-way through an update; try again later",
         )
-    with understood(document.url, "an apt index"):
+    with wrap_parse_errors(document.url, "an apt index"):
         return _Packages(document.unpacked().decode())
 
 
@@ -110,7 +110,8 @@ def _closure(source: Source, packages: _Packages) -> tuple[dict[str, Deb822], di
                     continue
                 if not met or met[0]["Package"] in chosen:
                     raise ConfigError(
-                        f"{name} needs {' or '.join(map(_written, options))}, which cannot be had",
+                        f"{name} depends on {' or '.join(map(_written, options))}, "
+                        "which is not available in this suite",
                         f"if the host supplies it, add --exclude {options[0][0]}",
                     )
                 chosen[met[0]["Package"]] = met[0]

@@ -35,7 +35,7 @@ def naming_of(name: str) -> Naming:
 
 
 def is_wanted(source: Source, package: str) -> bool:
-    """Whether to take a package that the user did not name, but one of theirs did."""
+    """Decide whether to take a package that the user did not name, but one of theirs did."""
     naming = naming_of(source.name)
     known = [pattern for part in naming.component.values() for pattern in part.packages]
     if known and not matches(package, [*known, *naming.sets]):
@@ -67,7 +67,7 @@ def rows_of(source: Source, platform: str, pins: Sequence[Pin]) -> list[Row]:
             component="" if whole else _with_variant(names[pin.package], pin),
             release=pin.release,
             platform=platform,
-            cuda=source.cuda,
+            toolkit=source.toolkit,
             urls=(pin.location,) if isinstance(pin.location, str) else (),
             registry=pin.location if isinstance(pin.location, RegistryFile) else None,
             sha256=pin.sha256,
@@ -86,7 +86,7 @@ def _with_variant(name: str, pin: Pin) -> str:
 
 
 def _components(naming: Naming, pins: Sequence[Pin]) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """Each package's component, and the components it needs."""
+    """Return each package's component, and the components it needs."""
     names = {pin.package: pin.package for pin in pins}
     # The table replaces the index's own dependencies, which name more than a build needs.
     needs = {pin.package: [] if naming.component else list(pin.needs) for pin in pins}

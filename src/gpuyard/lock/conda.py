@@ -14,12 +14,12 @@ from rattler.exceptions import InvalidMatchSpecError, SolverError
 
 from gpuyard.errors import ConfigError, FetchError, choices_hint
 from gpuyard.lock.components import is_wanted, naming_of
-from gpuyard.lock.indexes import Indexes, understood
+from gpuyard.lock.indexes import Indexes, wrap_parse_errors
 from gpuyard.lock.source import PLATFORMS, Pin, Source
 from gpuyard.model.rows import RegistryFile
 
 
-class _Record(msgspec.Struct, omit_defaults=True):
+class _Build(msgspec.Struct, omit_defaults=True):
     name: str
     version: str
     build: str
@@ -36,11 +36,11 @@ class _Record(msgspec.Struct, omit_defaults=True):
 class _Repodata(msgspec.Struct):
     """Only `.conda` files: the store does not read the older `.tar.bz2`."""
 
-    records: dict[str, _Record] = msgspec.field(name="packages.conda", default_factory=dict)
+    records: dict[str, _Build] = msgspec.field(name="packages.conda", default_factory=dict)
 
 
 # By package name, then by `<subdir>/<file>`.
-_Records = dict[str, dict[str, _Record]]
+_Builds = dict[str, dict[str, _Build]]
 
 
 def pin_conda(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
@@ -73,12 +73,12 @@ def _name(spec: str) -> str:
     return re.split(r"[\s=<>!~\[]", spec.strip(), maxsplit=1)[0].lower()
 
 
-def _read(subdirs: Iterable[str], indexes: Indexes) -> _Records:
-    records: _Records = defaultdict(dict)
+def _read(subdirs: Iterable[str], indexes: Indexes) -> _Builds:
+    records: _Builds = defaultdict(dict)
     for subdir in subdirs:
         names = [f"{subdir}/repodata.json.zst", f"{subdir}/repodata.json"]
         document = indexes.first(indexes.addresses("conda"), names)
-        with understood(document.url, "a conda index"):
+        with wrap_parse_errors(document.url, "a conda index"):
             repodata = msgspec.json.decode(document.unpacked(), type=_Repodata)
         for file, record in repodata.records.items():
             if record.sha256:
@@ -86,9 +86,9 @@ def _read(subdirs: Iterable[str], indexes: Indexes) -> _Records:
     return dict(records)
 
 
-def _reachable(source: Source, records: _Records, roots: Iterable[str]) -> _Records:
-    """What the roots may need, cut off at what is unwanted and at the host's own (`__glibc`)."""
-    reached: _Records = {}
+def _reachable(source: Source, records: _Builds, roots: Iterable[str]) -> _Builds:
+    """Keep what the roots may need, less unwanted and virtual packages (`__glibc`)."""
+    reached: _Builds = {}
     named = set(roots)
     pending = list(named)
     while pending:
@@ -105,7 +105,7 @@ def _reachable(source: Source, records: _Records, roots: Iterable[str]) -> _Reco
     return reached
 
 
-def _solve(specs: list[str], records: _Records, subdirs: Iterable[str]) -> list[tuple[str, str]]:
+def _solve(specs: list[str], records: _Builds, subdirs: Iterable[str]) -> list[tuple[str, str]]:
     files = {file: record for versions in records.values() for file, record in versions.items()}
     with TemporaryDirectory() as folder:
         repodata = []

@@ -3,25 +3,21 @@
 import hashlib
 import io
 import lzma
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from isal import igzip
-from requests import Session
+from pypi_simple import DistributionPackage
 
 from gpuyard.errors import FetchError
-from gpuyard.store.download import network, registries
-from gpuyard.store.download.addresses import joined, local_path, redacted
-from gpuyard.store.manifest import CHUNK
-from gpuyard.store.store import Mirrors
+from gpuyard.files import CHUNK
+from gpuyard.store.download import registries
+from gpuyard.store.download.addresses import Mirrors, joined, local_path, redacted
+from gpuyard.store.download.network import Client, Stream
 from gpuyard.store.unpack.formats import DAMAGE, zstd
-
-if TYPE_CHECKING:
-    from pypi_simple import DistributionPackage
 
 MAX_INDEX_BYTES = 2**30
 _DECOMPRESSORS: dict[str, Any] = {".gz": igzip.open, ".xz": lzma.open, ".zst": zstd.open}
@@ -30,8 +26,7 @@ _ADDRESSES = {
     "conda": registries.conda_channels,
     "debian": registries.debian_archives,
 }
-_MISREAD: tuple[type[Exception], ...] = (*DAMAGE, msgspec.DecodeError, KeyError, TypeError)
-_MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<[!?A-Za-z]")
+_PARSE_ERRORS: tuple[type[Exception], ...] = (*DAMAGE, msgspec.DecodeError, KeyError, TypeError)
 
 
 class Document(NamedTuple):
@@ -44,12 +39,16 @@ class Document(NamedTuple):
         if not (decompress := _DECOMPRESSORS.get(PurePosixPath(self.name).suffix)):
             return self.data
         with decompress(io.BytesIO(self.data)) as file:
-            return _joined(iter(lambda: file.read(CHUNK), b""), self.url)
+            data = io.BytesIO()
+            while data.write(file.read(CHUNK)):
+                if data.tell() > MAX_INDEX_BYTES:
+                    raise ValueError(f"it is over {MAX_INDEX_BYTES >> 20} MiB")
+        return data.getvalue()
 
 
 class Indexes:
-    def __init__(self, session: Session | None, mirrors: Mirrors) -> None:
-        self._session = session
+    def __init__(self, client: Client, mirrors: Mirrors) -> None:
+        self._client = client
         self._mirrors = mirrors
 
     def addresses(self, kind: str) -> list[str]:
@@ -57,21 +56,21 @@ class Indexes:
             return found
         raise registries.no_address(kind)
 
-    def project_files(self, package: str) -> list["DistributionPackage"]:
-        """From the first index that has the package, so that a later one cannot outbid it."""
+    def project_files(self, package: str) -> list[DistributionPackage]:
+        """List files from the first index that has the package; a later one cannot outbid it."""
         problems = []
         for index in self.addresses("pypi"):
             try:
-                files = registries.project_page(self._session, index, package).packages
+                files = registries.project_page(self._client, index, package).packages
             except FetchError as problem:
                 problems.append(problem)
                 continue
             # An index on the network has no say over local files.
             return [file for file in files if local_path(index) or not local_path(file.url)]
-        raise _together(f"no index has {package}", problems)
+        raise _combined(f"no index has {package}", problems)
 
     def first(self, bases: Sequence[str], names: Sequence[str]) -> Document:
-        """The first of `names` at the first of `bases` that has one."""
+        """Read the first of `names` at the first of `bases` that has one."""
         problems = []
         for base in bases:
             for name in names:
@@ -79,74 +78,41 @@ class Indexes:
                     return self.read(joined(base, name))._replace(base=base, name=name)
                 except FetchError as problem:
                     problems.append(problem)
-        raise _together(f"cannot read {names[-1]}", problems)
+        raise _combined(f"cannot read {names[-1]}", problems)
 
     def read(self, url: str) -> Document:
-        return Document(url, _joined(self._chunks(url), url))
+        return Document(url, Stream(self._client, url).read(MAX_INDEX_BYTES))
 
     def digest(self, url: str) -> tuple[str, int]:
-        """The sha256 and size of an archive."""
+        """Return the sha256 and size of an archive."""
         digest, size = hashlib.sha256(), 0
-        for chunk in self._chunks(url):
-            if not size and _MARKUP.match(chunk):
-                raise FetchError(
-                    f"{redacted(url)} sent a web page (HTML), not an archive",
-                    "if the site wants a login, put it in ~/.netrc",
-                )
+        for offset, chunk in (stream := Stream(self._client, url)):
+            if not offset:
+                stream.refuse_web_page(chunk[:512])
+                digest = hashlib.sha256()
             digest.update(chunk)
-            size += len(chunk)
+            size = offset + len(chunk)
         if not size:
             raise FetchError(f"{redacted(url)} is empty", "check the address")
         return digest.hexdigest(), size
 
-    def _chunks(self, url: str) -> Iterator[bytes]:
-        """The bytes as the store will get them: with no content encoding undone."""
-        if path := local_path(url):
-            if not path.is_file():
-                raise FetchError(f"{path} is not a file", "check the address")
-            with path.open("rb") as file:
-                yield from iter(lambda: file.read(CHUNK), b"")
-            return
-        if not self._session:
-            raise FetchError(f"{redacted(url)} is on the network", "unset GPUYARD_OFFLINE")
-        headers = {"Accept-Encoding": "identity"}
-        try:
-            with self._session.get(url, headers=headers, stream=True) as response:
-                if response.status_code != 200:
-                    refusal = network.refusal(response)
-                    raise FetchError(refusal.message, refusal.hint or "check the address")
-                yield from response.raw.stream(CHUNK, decode_content=False)
-        except network.FAULTS as error:
-            raise network.explained(error, url) from None
-
 
 @contextmanager
 def open_indexes(mirrors: Mirrors, *, offline: bool = False) -> Iterator[Indexes]:
-    with network.open_session() as session:
-        yield Indexes(None if offline else session, mirrors)
+    with closing(Client(offline=offline)) as client:
+        yield Indexes(client, mirrors)
 
 
 @contextmanager
-def understood(url: str, kind: str) -> Iterator[None]:
+def wrap_parse_errors(url: str, kind: str) -> Iterator[None]:
     """Blame the document for whatever its parser raises."""
     try:
         yield
-    except _MISREAD as error:
+    except _PARSE_ERRORS as error:
         detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
         raise FetchError(f"{redacted(url)} is not {kind}: {detail}", "check the address") from None
 
 
-def _joined(chunks: Iterator[bytes], url: str) -> bytes:
-    data = io.BytesIO()
-    for chunk in chunks:
-        if data.tell() + len(chunk) > MAX_INDEX_BYTES:
-            raise FetchError(
-                f"{redacted(url)} is over {MAX_INDEX_BYTES >> 20} MiB", "is it an index?"
-            )
-        data.write(chunk)
-    return data.getvalue()
-
-
-def _together(summary: str, problems: Sequence[FetchError]) -> FetchError:
+def _combined(summary: str, problems: Sequence[FetchError]) -> FetchError:
     causes = "".join(f"\n  {problem.message}" for problem in problems)
     return FetchError(f"{summary}:{causes}", problems[0].hint or "check the name and the address")

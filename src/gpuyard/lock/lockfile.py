@@ -7,11 +7,10 @@ from pathlib import Path
 import msgspec
 import tomli_w
 
-from gpuyard.files import replacing
+from gpuyard.files import file_lock, replacing
 from gpuyard.model.catalog import read_rows
 from gpuyard.model.rows import FORMAT, Row, RowFile
 from gpuyard.model.versions import parse_version
-from gpuyard.store.folders import file_lock
 
 
 def write_rows(path: Path, rows: Sequence[Row], writer: str) -> None:
@@ -28,11 +27,11 @@ def merge_rows(path: Path, rows: Sequence[Row], home: Path) -> None:
     """Put `rows` in place of those for the same SDK version, platform and toolkit."""
     groups = {_group(row) for row in rows}
     (home / "locks").mkdir(parents=True, exist_ok=True)
-    with file_lock(home / "locks" / "gpuyard.lock", on_wait=lambda: None):
+    with file_lock(home / "locks" / "gpuyard.lock"):
         present = read_rows(path) if path.exists() else ()
         kept = [row for row in present if _group(row) not in groups]
         write_rows(path, [*kept, *rows], "`gpuyard lock`")
 
 
 def _group(row: Row) -> tuple[str, ...]:
-    return row.name, row.version, row.platform, row.cuda
+    return row.name, row.version, row.platform, row.toolkit

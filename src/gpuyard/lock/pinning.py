@@ -1,4 +1,4 @@
-"""From a source to its rows."""
+"""Pin a source: check it, and read its rows from its index."""
 
 from collections.abc import Callable
 from urllib.parse import urlsplit
@@ -35,7 +35,7 @@ _READERS: dict[str, Callable[[Source, str, Indexes], list[Pin]]] = {
 
 
 def pin_rows(source: Source, indexes: Indexes) -> list[Row]:
-    """The rows of a source, for each of its platforms."""
+    """Return the rows of a source, for each of its platforms."""
     source = _checked(source)
     (reader,) = (reader for kind, reader in _READERS.items() if getattr(source, kind))
     rows: list[Row] = []
@@ -46,7 +46,7 @@ def pin_rows(source: Source, indexes: Indexes) -> list[Row]:
 
 
 def _checked(source: Source) -> Source:
-    name = normalized(Row(source.name, source.version, cuda=source.cuda)).name
+    name = normalized(Row(source.name, source.version, toolkit=source.toolkit)).name
     platforms = tuple(dict.fromkeys(platform.lower() for platform in source.platforms))
     for platform in platforms:
         require("platform", platform, PLATFORMS)
@@ -69,7 +69,7 @@ def _checked(source: Source) -> Source:
 
 
 def _check_url(url: str) -> None:
-    """It goes into a file that is committed."""
+    """Check a URL that goes into a committed file."""
     try:
         parts = urlsplit(url)
     except ValueError as error:

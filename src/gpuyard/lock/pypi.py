@@ -5,22 +5,20 @@ import io
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
+from pypi_simple import DistributionPackage
 
 from gpuyard.errors import ConfigError, FetchError
 from gpuyard.lock.components import is_wanted, naming_of
-from gpuyard.lock.indexes import Indexes, understood
+from gpuyard.lock.indexes import Indexes, wrap_parse_errors
 from gpuyard.lock.source import PLATFORMS, Pin, Source, matches
 from gpuyard.model.rows import RegistryFile
-
-if TYPE_CHECKING:
-    from pypi_simple import DistributionPackage
 
 _MAX_SET_BYTES = 2**20
 
@@ -28,7 +26,7 @@ _MAX_SET_BYTES = 2**20
 class _Wheel(NamedTuple):
     version: Version
     tags: frozenset[Tag]
-    file: "DistributionPackage"
+    file: DistributionPackage
 
     @property
     def python(self) -> str:
@@ -80,7 +78,7 @@ def _requirement(text: str) -> Requirement:
 def _select(
     requirement: Requirement, platform: str, indexes: Indexes, *, oldest: bool
 ) -> list[_Wheel]:
-    """The wheels of one version: a single one, or one for each Python."""
+    """Select the wheels of one version: a single one, or one for each Python."""
     by_version = defaultdict(list)
     for wheel in _wheels(indexes.project_files(canonicalize_name(requirement.name))):
         if any(matches(tag.platform, ["any", *PLATFORMS[platform].wheel]) for tag in wheel.tags):
@@ -99,7 +97,7 @@ def _select(
     return list({wheel.python: wheel for wheel in reversed(wheels)}.values())
 
 
-def _wheels(files: Sequence["DistributionPackage"]) -> Iterator[_Wheel]:
+def _wheels(files: Sequence[DistributionPackage]) -> Iterator[_Wheel]:
     for file in files:
         try:
             _, version, _, tags = parse_wheel_filename(file.filename)
@@ -111,14 +109,14 @@ def _wheels(files: Sequence["DistributionPackage"]) -> Iterator[_Wheel]:
 def _set_members(
     wheel: _Wheel, requirement: Requirement, platform: str, indexes: Indexes
 ) -> list[Requirement] | None:
-    """What a wheel requires if it holds nothing but metadata; with no extras named, all count."""
+    """List the requirements of a metadata-only wheel. With no extras named, all count."""
     if any(tag.platform != "any" for tag in wheel.tags) or (wheel.file.size or 0) > _MAX_SET_BYTES:
         return None
     data = indexes.read(wheel.file.url).data
     digest = hashlib.sha256(data).hexdigest()
     if wheel.file.digests.get("sha256", digest) != digest:
         raise FetchError(f"{wheel.file.filename} differs from its index's hash", "try again")
-    with understood(wheel.file.url, "a wheel"), zipfile.ZipFile(io.BytesIO(data)) as archive:
+    with wrap_parse_errors(wheel.file.url, "a wheel"), zipfile.ZipFile(io.BytesIO(data)) as archive:
         tops = {name.partition("/")[0] for name in archive.namelist()}
         if len(tops) != 1 or not (top := tops.pop()).endswith(".dist-info"):
             return None

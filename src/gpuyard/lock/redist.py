@@ -9,7 +9,7 @@ import msgspec
 
 from gpuyard.errors import ConfigError
 from gpuyard.lock.components import is_wanted
-from gpuyard.lock.indexes import Indexes, understood
+from gpuyard.lock.indexes import Indexes, wrap_parse_errors
 from gpuyard.lock.source import PLATFORMS, Pin, Source
 
 
@@ -22,7 +22,7 @@ class _Archive(msgspec.Struct):
 def pin_redist(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
     document = indexes.read(source.redist)
     key = PLATFORMS[platform].redist
-    with understood(source.redist, "a redistrib index"):
+    with wrap_parse_errors(source.redist, "a redistrib index"):
         index = msgspec.json.decode(document.data, type=dict[str, Any])
         entries = {name: one for name, one in index.items() if isinstance(one, dict)}
         if not any(key in entry for entry in entries.values()):
@@ -38,10 +38,10 @@ def pin_redist(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
 
 
 def _variant(source: Source, name: str, files: dict[str, Any]) -> Any:
-    """cuDNN and its like have one archive for each major version of CUDA."""
+    """Choose among archives for several major versions of CUDA, as cuDNN has."""
     if "relative_path" in files:
         return files
-    if (variant := f"cuda{source.cuda.partition('.')[0]}") not in files:
+    if (variant := f"cuda{source.toolkit.partition('.')[0]}") not in files:
         raise ConfigError(
             f"{name} comes in the variants {', '.join(files)}",
             "choose one with --cuda X.Y, the newest toolkit that it serves",

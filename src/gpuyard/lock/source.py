@@ -1,9 +1,11 @@
-"""What to pin, and what an index answers."""
+"""Describe what to pin, and the files that an index offers."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
+
+from msgspec import field
 
 from gpuyard.model.rows import HOST_PLATFORM, RegistryFile
 from gpuyard.model.tomlfile import Table
@@ -23,7 +25,7 @@ class Source(Table, frozen=True):
     repository: str = ""  # of apt packages; empty: Debian's
     exclude: tuple[str, ...] = ()
     platforms: tuple[str, ...] = (HOST_PLATFORM,)
-    cuda: str = ""
+    toolkit: str = field(default="", name="cuda")
     strip_prefix: str = ""
     license: str = ""
     default: bool = False

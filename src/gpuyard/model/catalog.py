@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpuyard.errors import ConfigError, choices_hint
-from gpuyard.model.rows import FORMAT, HOST_PLATFORM, Row, RowFile, Sdk
+from gpuyard.model.rows import FORMAT, HOST_PLATFORM, TOOLKIT_KEY, Row, RowFile, Sdk
 from gpuyard.model.tomlfile import read_toml
 from gpuyard.model.versions import parse_version
 
@@ -41,7 +41,7 @@ class Catalog:
         return sorted({*_built_in_names(), *(row.name for row in (*self._locked, *self._own))})
 
     def own_components(self) -> list[str]:
-        """Those that the repository pins itself, in its lock or its config."""
+        """List the components that the repository pins itself, in its lock or its config."""
         return [row.component for row in (*self._locked, *self._own) if row.component]
 
     def versions(self, name: str) -> list[str]:
@@ -50,11 +50,11 @@ class Catalog:
         return sorted({*built_in, *own}, key=lambda version: (parse_version(version), version))
 
     def rows(self, name: str, version: str) -> list[Row]:
-        """Every row of one version, for all platforms and toolkits."""
+        """List every row of one version, for all platforms and toolkits."""
         rows = [row for row in self._locked if (row.name, row.version) == (name, version)]
-        relocked = {(row.platform, row.cuda) for row in rows}
+        relocked = {(row.platform, row.toolkit) for row in rows}
         built_in = _built_in_rows(name, version)
-        rows += [row for row in built_in if (row.platform, row.cuda) not in relocked]
+        rows += [row for row in built_in if (row.platform, row.toolkit) not in relocked]
         for own in self._own:
             if (own.name, own.version) == (name, version):
                 rows = _overridden(rows, own)
@@ -70,11 +70,11 @@ class Catalog:
         name: str,
         version: str = "",
         *,
-        cuda: str = "",
+        toolkit: str = "",
         platform: str = "",
         components: Iterable[str] | None = None,
     ) -> Sdk:
-        """One SDK for a platform (default: this one) and a toolkit (default: the oldest served).
+        """Pick an SDK for a platform (default: this one) and a toolkit (default: the oldest).
 
         With `components`, only those and what they need.
         """
@@ -88,7 +88,9 @@ class Catalog:
                 f"versions: {', '.join(versions)}; `gpuyard lock` pins others",
             )
         label = f"{name} {version}"
-        rows = _for_toolkit(label, _for_platform(label, self.rows(name, version), platform), cuda)
+        rows = _for_toolkit(
+            label, _for_platform(label, self.rows(name, version), platform), toolkit
+        )
         if components is not None:
             rows = _with_needs(label, rows, components)
         return Sdk(name, version, tuple(rows))
@@ -101,7 +103,7 @@ def _overridden(rows: list[Row], own: Row) -> list[Row]:
         for row in rows
         if row.component == own.component
         and row.platform in (own.platform, own.platform or HOST_PLATFORM)
-        and own.cuda in ("", row.cuda)
+        and own.toolkit in ("", row.toolkit)
     ]
     kept = [row for row in rows if row not in replaced]
     if same_file := [row for row in replaced if own.sha256 in ("", row.sha256)]:
@@ -139,22 +141,24 @@ def _for_platform(label: str, rows: list[Row], platform: str) -> list[Row]:
     return chosen
 
 
-def _for_toolkit(label: str, rows: list[Row], cuda: str) -> list[Row]:
-    """A row's `cuda` is an upper bound: take the lowest one of the same major version."""
-    bounds = sorted({row.cuda for row in rows if row.cuda}, key=parse_version)
-    wanted = parse_version(cuda)[:2]
+def _for_toolkit(label: str, rows: list[Row], toolkit: str) -> list[Row]:
+    """Take the rows with the lowest upper bound that covers `toolkit` in its major version."""
+    bounds = sorted({row.toolkit for row in rows if row.toolkit}, key=parse_version)
+    wanted = parse_version(toolkit)[:2]
     covering = [
         bound
         for bound in bounds
-        if not cuda or (parse_version(bound)[:1] == wanted[:1] and parse_version(bound) >= wanted)
+        if not toolkit
+        or (parse_version(bound)[:1] == wanted[:1] and parse_version(bound) >= wanted)
     ]
-    exact = [row for row in rows if covering and row.cuda == covering[0]]
+    exact = [row for row in rows if covering and row.toolkit == covering[0]]
     taken = {row.component for row in exact}
-    chosen = exact + [row for row in rows if not row.cuda and row.component not in taken]
+    chosen = exact + [row for row in rows if not row.toolkit and row.component not in taken]
     if not chosen:
+        name = TOOLKIT_KEY.upper()
         raise ConfigError(
-            f"{label} has no files for CUDA {cuda}",
-            f"it has files for CUDA {', '.join(bounds)}; each also serves earlier minor versions",
+            f"{label} has no files for {name} {toolkit}",
+            f"it has files for {name} {', '.join(bounds)}; each also serves earlier minor versions",
         )
     return chosen
 

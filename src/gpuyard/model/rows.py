@@ -5,12 +5,14 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import field
 from msgspec.structs import replace
 
 from gpuyard.errors import ConfigError
 from gpuyard.model.tomlfile import Table
 
 FORMAT = 1
+TOOLKIT_KEY = "cuda"  # the public name of `Row.toolkit`, and the vendor of that toolkit
 HOST_PLATFORM = f"{os.uname().sysname.lower()}-{os.uname().machine}"
 
 
@@ -41,7 +43,8 @@ class Row(Table, frozen=True):
     component: str = ""
     release: str = ""  # the component's own version
     platform: str = ""  # empty: any
-    cuda: str = ""  # the newest toolkit it serves, within that major version
+    # For an SDK that is tied to a toolkit: the newest version it serves, within that major version.
+    toolkit: str = field(default="", name=TOOLKIT_KEY)
     urls: tuple[str, ...] = ()
     registry: RegistryFile | None = None
     path: str = ""
@@ -55,6 +58,12 @@ class Row(Table, frozen=True):
     @property
     def label(self) -> str:
         return " ".join(filter(None, [self.name, self.version, self.component]))
+
+    @property
+    def file_name(self) -> str:
+        address = self.registry.file if self.registry else "".join(self.urls[:1])
+        without_login = re.sub(r"://[^/]*@", "://", address)
+        return re.split("[?#]", without_login)[0].rpartition("/")[2] or self.label
 
 
 class RowFile(Table, frozen=True):
@@ -74,7 +83,7 @@ class Sdk:
 
 
 def normalized(row: Row) -> Row:
-    """A row as typed by hand, checked, and in the catalog's letter case."""
+    """Check a row that was typed by hand, and put it in the catalog's letter case."""
     row = replace(
         row,
         name=row.name.lower(),
@@ -88,8 +97,10 @@ def normalized(row: Row) -> Row:
             raise ConfigError(f'"{value}" cannot name an SDK', "use letters, digits and . _ + -")
     if row.sha256 and not _SHA256.fullmatch(row.sha256):
         raise ConfigError("sha256 is not 64 hexadecimal digits", "take it from `sha256sum FILE`")
-    if row.cuda and not _MAJOR_MINOR.fullmatch(row.cuda):
-        raise ConfigError(f'cuda = "{row.cuda}" is not a toolkit version', 'write it as "13.2"')
+    if row.toolkit and not _MAJOR_MINOR.fullmatch(row.toolkit):
+        raise ConfigError(
+            f'{TOOLKIT_KEY} = "{row.toolkit}" is not a toolkit version', 'write it as "13.2"'
+        )
     # A misspelt one would pass for another machine's, and the row would be left out in silence.
     if row.platform and not _PLATFORM.fullmatch(row.platform):
         raise ConfigError(

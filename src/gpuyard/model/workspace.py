@@ -230,7 +230,7 @@ def _own_rows(written: Sequence[Row], root: Path) -> tuple[Row, ...]:
     for row in written:
         with errors_at(f'sdk "{row.label}"'):
             row = normalized(row)
-            key = (row.name, row.version, row.component, row.platform, row.cuda)
+            key = (row.name, row.version, row.component, row.platform, row.toolkit)
             if key in rows:
                 raise ConfigError("it has two rows", "give each its own component or platform")
         path = str(root / user_path(row.path)) if row.path else ""

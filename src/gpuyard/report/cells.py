@@ -13,7 +13,7 @@ from gpuyard.model.cells import Backend
 from gpuyard.model.workspace import Workspace, gpuyard_home
 from gpuyard.report.gpus import GpuSupport, ptx_needs, supported_gpus
 from gpuyard.report.junit import JunitReport, read_junit
-from gpuyard.store.folders import listing
+from gpuyard.files import listing
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from gpuyard.model.rows import Row
 from gpuyard.sbom.copyright import copyright_text, declared_licences, is_debian_package
 from gpuyard.store.download.addresses import local_path, redacted
 from gpuyard.store.download.settings import CONDA_CHANNEL
-from gpuyard.store.download.sources import file_sha256
-from gpuyard.store.keys import is_folder
+from gpuyard.files import file_sha256
+from gpuyard.store.request import is_folder
 from gpuyard.store.store import Store
 
 NOT_DECLARED = "not declared"

@@ -15,7 +15,7 @@ Tree = tuple[Path, Manifest]
 
 
 def assemble(trees: Sequence[Tree], layout: Layout | None, root: Path) -> Manifest:
-    """Where two trees have the same name, the later one wins, as with any installer."""
+    """Fill `root`. Where two trees have the same file, the later one wins."""
     try:
         known = _merge(trees, root)
     except (FileExistsError, NotADirectoryError) as error:
@@ -50,7 +50,7 @@ def _identity(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _merge(trees: Sequence[Tree], root: Path) -> dict[tuple[int, ...], File]:
-    """Returns the checksums by inode, which stay true when a layout moves files."""
+    """Return the checksums by inode, which stay true when a layout moves files."""
     links: dict[str, str] = {}
     written = [link for _, tree in trees for link in tree.links.items()]
     for name, target in sorted(written, key=lambda link: link[0].count("/")):
@@ -74,7 +74,7 @@ def _merge(trees: Sequence[Tree], root: Path) -> dict[tuple[int, ...], File]:
 
 
 def _placed(name: str, links: dict[str, str]) -> str:
-    """One package's folder may be another's link, as Debian's lib is to usr/lib."""
+    """Resolve a file's parent, which may be another package's symlink, as Debian's lib is."""
     parent, _, base = name.rpartition("/")
     return f"{_followed(parent, links)}/{base}".lstrip("/")
 

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard.files import listing, remove
 from gpuyard.model.rows import Row
-from gpuyard.store.folders import MANIFEST, Folders, listing, remove
-from gpuyard.store.keys import prefix_name, tree_name
+from gpuyard.store.folders import MANIFEST, Folders
 from gpuyard.store.manifest import read_manifest, walk
-from gpuyard.store.request import PrefixRequest
+from gpuyard.store.request import PrefixRequest, prefix_name, tree_name
 from gpuyard.store.store import Store
 
 _DAY = 24 * 60 * 60
@@ -71,7 +71,7 @@ def _unused_sdks(
 
 
 def _unused_by_builds(home: Path, needed: Needed, cutoff: float, held: ExitStack) -> Iterator[Path]:
-    """Toolchain files and Conan homes, which a build makes again."""
+    """Yield old toolchain files and Conan homes, which a build makes again."""
     cutoff = min(cutoff, time.time() - _DAY)  # a running build may not hold a lock on them
     for folder in listing(home / "toolchains"):
         if folder.is_dir() and _last_use(folder, *listing(folder)) < cutoff:
@@ -89,7 +89,7 @@ def _last_use(*paths: Path) -> float:
 
 
 def _claim(lock: Path, held: ExitStack) -> bool:
-    """False while a running command holds it."""
+    """Take the lock, unless a running command holds it."""
     try:
         fcntl.flock(held.enter_context(lock.open("r+b")), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
@@ -100,7 +100,7 @@ def _claim(lock: Path, held: ExitStack) -> bool:
 
 
 def _space(paths: Sequence[Path]) -> int:
-    """A hard-linked file counts once, and only if its last name goes."""
+    """Sum the sizes. A hard-linked file counts once, and only if its last name goes."""
     stats = [path.lstat() for path in paths if not path.is_dir()]
     for folder in filter(Path.is_dir, paths):
         entries = (entry for _, entry in walk(folder) if entry.is_file(follow_symlinks=False))

@@ -1,28 +1,35 @@
-"""From rows to archives, trees and prefixes, each made once under its own lock."""
+"""Turn rows into archives, trees and prefixes, each made once under its own lock."""
 
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from gpuyard.errors import FetchError
+from gpuyard.events import Reporter
+from gpuyard.files import file_lock, file_sha256
 from gpuyard.model.rows import Row
 from gpuyard.store.assemble import Tree, assemble
-from gpuyard.store.download.addresses import redacted
-from gpuyard.store.download.sources import Sources, file_sha256, local_archive
-from gpuyard.store.folders import MANIFEST
-from gpuyard.store.keys import is_folder, merge_order, prefix_name, stand_in_folder, tree_name
+from gpuyard.store.download.addresses import Mirrors, redacted
+from gpuyard.store.download.network import Client
+from gpuyard.store.download.sources import Downloader, adopted_row, local_archive
+from gpuyard.store.folders import MANIFEST, Folders
 from gpuyard.store.manifest import Manifest, read_manifest, write_manifest
 from gpuyard.store.parallel import CORES, Workers
-from gpuyard.store.request import PrefixRequest
+from gpuyard.store.request import (
+    PrefixRequest,
+    is_folder,
+    merge_order,
+    prefix_name,
+    stand_in_folder,
+    tree_name,
+)
 from gpuyard.store.unpack.extract import unpack
-
-if TYPE_CHECKING:
-    from gpuyard.store.store import Store
 
 Result = TypeVar("Result")
 _WORKERS = 8
@@ -30,20 +37,23 @@ _LARGE = 32 << 20
 
 
 @contextmanager
-def fetching(store: "Store", *, alone: bool = False) -> Iterator["Fetcher"]:
-    def waiting() -> None:
-        store.reporter.note(f"waiting for another process that uses {store.home}")
-
-    with store.folders.writing(waiting, alone=alone):
-        yield Fetcher(store)
+def fetching(
+    folders: Folders, mirrors: Mirrors, reporter: Reporter, *, offline: bool, alone: bool
+) -> Iterator["Fetcher"]:
+    waiting = partial(reporter.note, f"waiting for another process that uses {folders.home}")
+    with (
+        folders.writing(waiting, alone=alone),
+        closing(Client(reporter, offline=offline)) as client,
+    ):
+        yield Fetcher(folders, mirrors, client)
 
 
 class Fetcher:
-    def __init__(self, store: "Store") -> None:
-        self._folders = store.folders
-        self._reporter = store.reporter
+    def __init__(self, folders: Folders, mirrors: Mirrors, client: Client) -> None:
+        self._folders = folders
+        self._reporter = client.reporter
         self._workers = Workers(_WORKERS)
-        self._sources = Sources(store, self._workers.checkpoint)
+        self._downloader = Downloader(client, mirrors, self._workers.checkpoint)
         # A few large archives fill the link and the cores. More would only slow the largest,
         # whose unpacking cannot be split and would be left to run alone at the end.
         self._large = threading.Semaphore(CORES + 1)
@@ -63,10 +73,13 @@ class Fetcher:
     def archives(self, rows: Sequence[Row]) -> list[Path]:
         return self._each(self._archive, rows, lambda row: row.path or row.sha256)
 
+    def adopt(self, files: Sequence[Path], rows: Sequence[Row]) -> None:
+        self.archives([adopted_row(file, rows) for file in files])
+
     def _each(
         self, work: Callable[[Row], Result], rows: Sequence[Row], key: Callable[[Row], str]
     ) -> list[Result]:
-        """Largest first: the largest archive's unpacking then overlaps the other downloads."""
+        """Start with the largest archive, so that its unpacking overlaps the other downloads."""
 
         def labelled(row: Row) -> Result:
             try:
@@ -84,9 +97,8 @@ class Fetcher:
         return [by_key[each] for each in keys]
 
     def _locked(self, name: str, label: str) -> AbstractContextManager[None]:
-        return self._folders.locked(
-            name, lambda: self._reporter.note(f"waiting for another fetch of {label}")
-        )
+        waiting = partial(self._reporter.note, f"waiting for another fetch of {label}")
+        return file_lock(self._folders.locks / name, waiting)
 
     def _archive(self, row: Row) -> Path:
         stored = self._folders.archives / row.sha256
@@ -98,13 +110,13 @@ class Fetcher:
                     os.utime(stored)  # for gc
                 return stored
             stored.unlink(missing_ok=True)
-            self._sources.obtain(row, self._folders.partial / row.sha256).rename(stored)
+            self._downloader.download(row, self._folders.partial / row.sha256).rename(stored)
         return stored
 
     def _tree(self, row: Row) -> Tree:
         folder = self._folders.trees / tree_name(row)
         with self._locked(folder.name, row.label):
-            if (manifest := read_manifest(folder)) and _looks_whole(folder, manifest):
+            if (manifest := read_manifest(folder)) and _is_intact(folder, manifest):
                 return folder, manifest
             source = stand_in_folder(row) if is_folder(row) else self._archive(row)
             with self._unpacking, self._folders.staged(folder) as staging:
@@ -126,8 +138,8 @@ class Fetcher:
         return prefix
 
 
-def _looks_whole(folder: Path, manifest: Manifest) -> bool:
-    """Damage to a prefix is damage to its trees, and must not pass to the next prefix."""
+def _is_intact(folder: Path, manifest: Manifest) -> bool:
+    """Check sizes and times: damage to a prefix reaches its trees through the hard links."""
     try:
         written = (folder / MANIFEST).stat().st_mtime_ns
         stats = (((folder / name).stat(), file) for name, file in manifest.files.items())

@@ -1,7 +1,6 @@
-"""Where things lie in the store, and the locks and renames that keep them whole."""
+"""Lay the store out on disk, and keep it consistent with locks and renames."""
 
 import errno
-import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuyard.errors import FetchError
+from gpuyard.files import file_lock, remove
 
 FORMAT = 1
 MANIFEST = ".gpuyard-manifest.json"
@@ -38,7 +38,7 @@ class Folders:
 
     @contextmanager
     def writing(self, on_wait: Callable[[], None], *, alone: bool = False) -> Iterator[None]:
-        """Fetches share the store; `gc` and repairs need it alone."""
+        """Lock the store: shared for a fetch, exclusive (`alone`) for `gc` and repairs."""
         with self.disk_errors():
             for folder in (
                 self.archives,
@@ -55,13 +55,8 @@ class Folders:
                 yield
 
     @contextmanager
-    def locked(self, name: str, on_wait: Callable[[], None]) -> Iterator[None]:
-        with file_lock(self.locks / name, on_wait):
-            yield
-
-    @contextmanager
     def staged(self, destination: Path) -> Iterator[Path]:
-        """An empty folder that becomes `destination` by one rename. The caller holds its lock."""
+        """Yield an empty folder that then becomes `destination`. The caller holds its lock."""
         staging = self.staging / destination.name
         remove(staging)  # left by a killed process
         staging.mkdir()
@@ -94,27 +89,3 @@ class Folders:
                 f"{error.strerror or error}",
                 "set GPUYARD_HOME to a folder that you may write to",
             ) from error
-
-
-def listing(folder: Path) -> list[Path]:
-    return sorted(folder.iterdir()) if folder.is_dir() else []
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-@contextmanager
-def file_lock(path: Path, on_wait: Callable[[], None], *, shared: bool = False) -> Iterator[None]:
-    """The kernel frees this lock when its process dies, however it dies."""
-    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-    with path.open("a+b") as file:
-        try:
-            fcntl.flock(file, mode | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(file, mode)
-        yield

@@ -1,4 +1,4 @@
-"""The list of files that each tree and prefix carries."""
+"""Read and write the lists of files that trees, prefixes and mirrors carry."""
 
 import os
 from collections.abc import Iterator
@@ -8,11 +8,12 @@ import msgspec
 from isal.isal_zlib import crc32
 
 from gpuyard.errors import FetchError
+from gpuyard.files import CHUNK, remove
 from gpuyard.model.rows import Row
-from gpuyard.store.folders import FORMAT, MANIFEST, remove
+from gpuyard.store.folders import FORMAT, MANIFEST
 from gpuyard.store.versioned import read_versioned
 
-CHUNK = 1 << 20
+MIRROR_INDEX = "gpuyard-mirror.json"
 
 
 class File(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -29,6 +30,17 @@ class Manifest(msgspec.Struct, kw_only=True):
     empty_folders: list[str] = []
 
 
+class MirrorIndex(msgspec.Struct):
+    format: int
+    files: dict[str, str] = {}  # sha256 to original name, for people
+
+
+def read_mirror_index(folder: Path) -> dict[str, str]:
+    """List a mirror's files. One filled by hand needs no index."""
+    index = read_versioned(folder / MIRROR_INDEX, MirrorIndex, FORMAT, FetchError)
+    return index.files if index else {}
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     remove(folder / MANIFEST)  # an archive may have put something there
     (folder / MANIFEST).write_bytes(msgspec.json.encode(manifest))
@@ -39,7 +51,7 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 
 def walk(folder: Path | str, base: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Everything below a folder but its manifest, by relative name. Links are not followed."""
+    """Yield everything below a folder but its manifest, by relative name, following no link."""
     with os.scandir(folder) as scan:
         entries = sorted(scan, key=lambda entry: entry.name)
     for entry in entries:

@@ -1,4 +1,4 @@
-"""Threads for a fetch. They are daemons, so a stalled socket cannot hold up Ctrl-C."""
+"""Run a fetch on daemon threads, so that a stalled socket cannot hold up Ctrl-C."""
 
 import os
 import threading
@@ -23,12 +23,12 @@ class Workers:
         self._cancelled = threading.Event()
 
     def checkpoint(self) -> None:
-        """Called between chunks: unwinds the worker after an interrupt."""
+        """Unwind the calling worker after an interrupt. Call this between chunks."""
         if self._cancelled.is_set():
             raise _Cancelled
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Starts items in order. After a failure none is started, but those begun are finished."""
+        """Start items in order. After a failure none is started, but those begun are finished."""
         pending = deque(enumerate(items))
         results: dict[int, Result] = {}
         failures: list[BaseException] = []

@@ -1,21 +1,23 @@
-"""The store's front door. Light to import: a fetch with nothing to do ends here."""
+"""Find prefixes and archives in the store, and fetch those that are missing."""
 
 import fcntl
 import os
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuyard.events import Reporter
 from gpuyard.model.paths import user_path
 from gpuyard.model.rows import Row
+from gpuyard.store.download.addresses import Mirrors
 from gpuyard.store.folders import MANIFEST, Folders
-from gpuyard.store.keys import folder_in_place, prefix_name
-from gpuyard.store.request import PrefixRequest
+from gpuyard.store.request import PrefixRequest, folder_in_place, prefix_name
 
-Mirrors = Mapping[str, str | Sequence[str]]
+if TYPE_CHECKING:
+    from gpuyard.store.fetching import Fetcher
 
 
 class Store:
@@ -39,50 +41,48 @@ class Store:
         self._holding = threading.Lock()  # cells ask side by side
         weakref.finalize(self, _release, self._held)
 
+    def fetching(self, *, alone: bool = False) -> AbstractContextManager["Fetcher"]:
+        # The network libraries take longer to import than a small rebuild takes to run.
+        from gpuyard.store.fetching import fetching
+
+        return fetching(
+            self.folders, self.mirrors, self.reporter, offline=self.offline, alone=alone
+        )
+
     def find(self, request: PrefixRequest) -> Path | None:
-        """The request's prefix, if it is there already."""
+        """Return the request's prefix, if it is there already."""
         if folder := folder_in_place(request):
             return folder
         prefix = self.folders.prefixes / prefix_name(request)
         return prefix if self._hold(prefix / MANIFEST) else None
 
     def fetch(self, requests: Sequence[PrefixRequest]) -> list[Path]:
-        """One prefix for each request; what is missing is downloaded in parallel."""
+        """Return one prefix for each request; what is missing is downloaded in parallel."""
         found = [self.find(request) for request in requests]
         missing = [request for request, path in zip(requests, found, strict=True) if not path]
         if not missing:
             return [path for path in found if path]
-
-        from gpuyard.store.fetching import fetching
-
-        with fetching(self) as fetcher:
+        with self.fetching() as fetcher:
             made = fetcher.prefixes(missing)
             for prefix in made:
                 self._hold(prefix / MANIFEST)
         return [path or made.pop(0) for path in found]
 
     def archives(self, rows: Sequence[Row]) -> list[Path]:
-        """One verified file for each row, not unpacked. A stored one is named by its sha256."""
+        """Return one verified file for each row. A stored one is named by its sha256."""
         if not rows:
             return []
-
-        from gpuyard.store.fetching import fetching
-
-        with fetching(self) as fetcher:
+        with self.fetching() as fetcher:
             return fetcher.archives(rows)
 
     def has_archive(self, row: Row) -> bool:
-        """A quick look, which does not read the file."""
+        """Check that the file exists, without reading it."""
         return (Path(row.path) if row.path else self.folders.archives / row.sha256).is_file()
 
     def adopt(self, files: Sequence[str], rows: Sequence[Row]) -> None:
         """Take in files that were downloaded by hand. Each must be one of the rows'."""
-        from gpuyard.store.download.sources import adopted_row
-        from gpuyard.store.fetching import fetching
-
-        local = [adopted_row(user_path(file), rows) for file in files]
-        with fetching(self) as fetcher:
-            fetcher.archives(local)
+        with self.fetching() as fetcher:
+            fetcher.adopt([user_path(file) for file in files], rows)
 
     def _hold(self, manifest: Path) -> bool:
         """Note the use, and keep a shared lock that only `gc` ever contends for."""

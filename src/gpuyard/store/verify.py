@@ -1,19 +1,18 @@
-"""Check every stored file against its hash or manifest, and mend what differs."""
+"""Check every stored file against its hash or manifest, and repair what differs."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard.files import file_sha256, listing, remove
 from gpuyard.model.rows import Row
 from gpuyard.store.assemble import link_or_copy
-from gpuyard.store.download.sources import file_sha256
-from gpuyard.store.fetching import Fetcher, fetching
-from gpuyard.store.folders import MANIFEST, Folders, listing, remove
-from gpuyard.store.keys import prefix_name, tree_name
+from gpuyard.store.fetching import Fetcher
+from gpuyard.store.folders import MANIFEST, Folders
 from gpuyard.store.manifest import File, Manifest, measure, read_manifest, walk
 from gpuyard.store.parallel import CORES, Workers
-from gpuyard.store.request import PrefixRequest
+from gpuyard.store.request import PrefixRequest, prefix_name, tree_name
 from gpuyard.store.store import Store
 
 
@@ -29,13 +28,13 @@ class Damage:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Verification:
     files: int
     damage: list[Damage]
 
 
-def verify(folders: Folders) -> Findings:
-    """Takes no lock, so that it also works on a read-only store."""
+def verify(folders: Folders) -> Verification:
+    """Check the store without locking it, so that a read-only one works too."""
     measured: dict[tuple[int, int], File] = {}  # by inode: shared files are read once
 
     def check(entry: Path) -> list[Damage]:
@@ -50,7 +49,9 @@ def verify(folders: Folders) -> Findings:
     archives = listing(folders.archives)
     groups = [listing(folders.prefixes) + archives, listing(folders.trees)]
     found = [each for group in groups for each in Workers(CORES).map(check, group)]
-    return Findings(len(archives) + len(measured), [damage for each in found for damage in each])
+    return Verification(
+        len(archives) + len(measured), [damage for each in found for damage in each]
+    )
 
 
 def _folder_damage(folder: Path, measured: dict[tuple[int, int], File]) -> Iterator[Damage]:
@@ -86,17 +87,17 @@ def _problem(
         measured[inode] = measure(Path(entry))
     if measured[inode].crc32 != expected.crc32:
         return "its content has changed"
-    return "" if measured[inode] == expected else "its run bit has changed"
+    return "" if measured[inode] == expected else "its executable bit has changed"
 
 
-def repair(store: Store, requests: Sequence[PrefixRequest], sources: Sequence[Row]) -> Findings:
-    """Mend the whole store. What the current repository asks for has the freshest addresses."""
+def repair(store: Store, requests: Sequence[PrefixRequest], sources: Sequence[Row]) -> Verification:
+    """Repair the whole store. What the current repository asks for has the freshest addresses."""
     folders = store.folders
-    with fetching(store, alone=True) as fetcher:
-        findings = verify(folders)
-        damaged = dict.fromkeys(damage.entry for damage in findings.damage)
+    with store.fetching(alone=True) as fetcher:
+        result = verify(folders)
+        damaged = dict.fromkeys(damage.entry for damage in result.damage)
         if not damaged:
-            return findings
+            return result
         rows = _known_rows(folders, [*sources, *(row for r in requests for row in r.sdk.rows)])
         for entry in damaged:
             if entry.parent != folders.prefixes:
@@ -105,8 +106,8 @@ def repair(store: Store, requests: Sequence[PrefixRequest], sources: Sequence[Ro
 
         wanted = {prefix_name(request): request for request in requests}
         for prefix in (entry for entry in damaged if entry.parent == folders.prefixes):
-            names = [damage.name for damage in findings.damage if damage.entry == prefix]
-            if not _mend(prefix, names, rows, fetcher, folders):
+            names = [damage.name for damage in result.damage if damage.entry == prefix]
+            if not _repair_prefix(prefix, names, rows, fetcher, folders):
                 folders.discard(prefix)
                 if request := wanted.get(prefix.name):
                     fetcher.prefixes([request])
@@ -115,7 +116,7 @@ def repair(store: Store, requests: Sequence[PrefixRequest], sources: Sequence[Ro
         if not store.offline:
             pinned = (row for row in rows.values() if not row.path)
             fetcher.archives([row for row in pinned if folders.archives / row.sha256 in damaged])
-    return findings
+    return result
 
 
 def _known_rows(folders: Folders, current: Sequence[Row]) -> dict[str, Row]:
@@ -126,10 +127,10 @@ def _known_rows(folders: Folders, current: Sequence[Row]) -> dict[str, Row]:
     return rows | {tree_name(row): row for row in current}
 
 
-def _mend(
+def _repair_prefix(
     prefix: Path, names: list[str], rows: dict[str, Row], fetcher: Fetcher, folders: Folders
 ) -> bool:
-    """In place, file by file. False if it takes the layout, which only its toolchain has."""
+    """Repair in place, file by file. Return False if the layout would have to run again."""
     manifest = read_manifest(prefix)
     if not manifest or not set(manifest.trees) <= set(rows):
         return False

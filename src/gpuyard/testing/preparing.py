@@ -7,7 +7,7 @@ from gpuyard.builder.cells import BuildOptions, build_cells
 from gpuyard.builder.results import BuiltCell
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.workspace import Workspace
-from gpuyard.store.keys import prefix_name
+from gpuyard.store.request import prefix_name
 from gpuyard.store.store import Store
 from gpuyard.testing.planning import Planned, plan_tests
 from gpuyard.testing.runner import sanitizer

@@ -1,4 +1,4 @@
-"""Addresses as users write them: URLs or folders, perhaps with credentials."""
+"""Parse addresses as users write them: URLs or folders, perhaps with credentials."""
 
 import os
 import re
@@ -8,6 +8,8 @@ from urllib.parse import quote, unquote
 
 from gpuyard.model.paths import user_path
 
+Mirrors = Mapping[str, str | Sequence[str]]
+
 _HOST = re.compile(r"(\[[^]@]*\]|[^@:/?#]*)(:\d+)?([/?#]|$)")
 _LOGIN = re.compile(r"^.*@(?=[^@/?#]+/)|^.*@", re.DOTALL)
 _CONDA_TOKEN = re.compile(r"/t/[A-Za-z0-9-]{16,}(?=/|$)")
@@ -15,8 +17,8 @@ _CONDA_TOKEN = re.compile(r"/t/[A-Za-z0-9-]{16,}(?=/|$)")
 _SEPARATOR = re.compile(r"[\s,]+(?=[A-Za-z]+://|/|~/)")
 
 
-def mirror_addresses(kind: str, mirrors: Mapping[str, str | Sequence[str]]) -> list[str]:
-    """GPUYARD_MIRROR_<KIND>'s, then those of [mirrors]."""
+def mirror_addresses(kind: str, mirrors: Mirrors) -> list[str]:
+    """List the addresses in GPUYARD_MIRROR_<KIND>, then those in [mirrors]."""
     variable = os.environ.get(f"GPUYARD_MIRROR_{kind.upper().replace('-', '_')}", "")
     written = mirrors.get(kind, ())
     listed = [*_SEPARATOR.split(variable), *([written] if isinstance(written, str) else written)]
@@ -24,7 +26,7 @@ def mirror_addresses(kind: str, mirrors: Mapping[str, str | Sequence[str]]) -> l
 
 
 def local_path(address: str) -> Path | None:
-    """The file or folder that an address names, unless it is on the network."""
+    """Return the file or folder that an address names, unless it is on the network."""
     if address.lower().startswith("file:"):
         return Path(unquote(re.sub(r"^(//(localhost)?)?", "", address[5:])))
     return None if "://" in address else user_path(address)
@@ -38,7 +40,7 @@ def joined(base: str, relative: str) -> str:
 
 
 def redacted(address: str) -> str:
-    """Without login, token and query: fit for a log."""
+    """Remove the login, token and query, so that the address can be logged."""
     scheme, mark, rest = address.partition("://")
     if not mark:
         return address

@@ -1,24 +1,22 @@
-"""Where a registry is: by [mirrors], else the user's own tools, else a library's default."""
+"""Locate registries: by [mirrors], else the user's own tools, else a library's default."""
 
-import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import msgspec
+from packaging.utils import canonicalize_name
+from pypi_simple import ACCEPT_ANY, PYPI_SIMPLE_ENDPOINT, ProjectPage, UnsupportedRepoVersionError
+from rattler import Channel
 
 from gpuyard.errors import FetchError
 from gpuyard.model.rows import RegistryFile
 from gpuyard.store.download import settings
-from gpuyard.store.download.addresses import joined, local_path, mirror_addresses, redacted
-from gpuyard.store.store import Mirrors
-
-if TYPE_CHECKING:
-    from pypi_simple import ProjectPage
-    from requests import Session
+from gpuyard.store.download.addresses import Mirrors, joined, local_path, mirror_addresses, redacted
+from gpuyard.store.download.network import Client, Stream
+from gpuyard.store.download.snapshot import snapshot_addresses
 
 Lookup = Callable[[], list[str]]
-# Threads that import one package's modules at once can see it half made.
-_IMPORTING = threading.Lock()
 
 
 def pypi_indexes(mirrors: Mirrors) -> list[str]:
@@ -27,53 +25,35 @@ def pypi_indexes(mirrors: Mirrors) -> list[str]:
     pip = settings.pip_settings()
     if pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):
         return []
-    if not (index := pip.get("index-url")):
-        with _IMPORTING:
-            from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-        index = PYPI_SIMPLE_ENDPOINT
-    return [index, *pip.get("extra-index-url", "").split()]
+    return [pip.get("index-url") or PYPI_SIMPLE_ENDPOINT, *pip.get("extra-index-url", "").split()]
 
 
 def conda_channels(mirrors: Mirrors) -> list[str]:
-    """Addresses of the channel itself: the folder that holds linux-64 and noarch."""
-    with _IMPORTING:
-        if named := mirror_addresses("conda", mirrors) or settings.conda_channels():
-            return named
-        from rattler import Channel
-
-    return [Channel(settings.CONDA_CHANNEL).base_url]
+    """List addresses of the channel itself: the folder that holds linux-64 and noarch."""
+    named = mirror_addresses("conda", mirrors) or settings.conda_channels()
+    return named or [Channel(settings.CONDA_CHANNEL).base_url]
 
 
 def debian_archives(mirrors: Mirrors) -> list[str]:
-    """Addresses of the folder that holds pool and dists."""
-    with _IMPORTING:
-        return mirror_addresses("debian", mirrors) or settings.apt_archives()
+    """List addresses of the folder that holds pool and dists."""
+    return mirror_addresses("debian", mirrors) or settings.apt_archives()
 
 
 def debian_snapshots(mirrors: Mirrors) -> list[str]:
     return mirror_addresses("debian-snapshot", mirrors) or settings.apt_snapshots()
 
 
-def project_page(session: "Session | None", index: str, package: str) -> "ProjectPage":
-    """A package's page in a simple index, which may be a folder (that needs no session)."""
-    with _IMPORTING:
-        import msgspec
-        from packaging.utils import canonicalize_name
-        from pypi_simple import ACCEPT_ANY, ProjectPage, UnsupportedRepoVersionError
-
-        from gpuyard.store.download.network import get_page
-
+def project_page(client: Client, index: str, package: str) -> ProjectPage:
+    """Read a package's page in a simple index, which may be a folder."""
     address = joined(index, f"{canonicalize_name(package)}/")
     if folder := local_path(address):
         page = folder.absolute() / "index.html"
         if not page.is_file():
             raise FetchError(f"{redacted(index)} has no package {package}")
         body, url, kind = page.read_bytes(), page.as_uri(), "text/html"
-    elif session:
-        body, url, kind = get_page(session, address, ACCEPT_ANY)
     else:
-        raise FetchError(f"{redacted(index)} is on the network", "leave out --offline")
+        stream = Stream(client, address, accept=ACCEPT_ANY)
+        body, url, kind = stream.read(), stream.url, stream.content_type
     try:
         if "json" in kind:
             return ProjectPage.from_json_data(msgspec.json.decode(body), url)
@@ -87,18 +67,18 @@ def project_page(session: "Session | None", index: str, package: str) -> "Projec
 def file_addresses(
     file: RegistryFile,
     mirrors: Mirrors,
-    session: "Session | None",
+    client: Client,
     report: Callable[[FetchError], None],
 ) -> Iterator[str]:
-    """Lazy, so that an index is asked only if all before it failed. No session: only folders."""
+    """Yield addresses lazily, so that an index is asked only if all before it failed."""
     asked = False
-    for lookup in _LOOKUPS[file.kind](file, mirrors, session):
+    for lookup in _LOOKUPS[file.kind](file, mirrors, client):
         asked = True
         try:
             yield from lookup()
         except FetchError as problem:
             report(problem)
-    if session and not asked:
+    if not client.offline and not asked:
         report(no_address(file.kind))
 
 
@@ -113,17 +93,17 @@ def _under(base: str, relative: str) -> Lookup:
     return lambda: [joined(base, relative)]
 
 
-def _pypi(file: RegistryFile, mirrors: Mirrors, session: "Session | None") -> Iterator[Lookup]:
+def _pypi(file: RegistryFile, mirrors: Mirrors, client: Client) -> Iterator[Lookup]:
     for place in settings.pip_settings().get("find-links", "").split():
         if (folder := local_path(place)) and Path(folder, file.file).is_file():
             yield _under(place, file.file)
     for index in pypi_indexes(mirrors):
-        if session or local_path(joined(index, "")):
-            yield partial(_wheel_addresses, session, index, file)
+        if not client.offline or local_path(joined(index, "")):
+            yield partial(_wheel_addresses, client, index, file)
 
 
-def _wheel_addresses(session: "Session | None", index: str, file: RegistryFile) -> list[str]:
-    page = project_page(session, index, file.package)
+def _wheel_addresses(client: Client, index: str, file: RegistryFile) -> list[str]:
+    page = project_page(client, index, file.package)
     found = [each.url for each in page.packages if each.filename == file.file]
     if not local_path(index):  # an index on the network has no say over local files
         found = [url for url in found if not local_path(url)]
@@ -133,7 +113,7 @@ def _wheel_addresses(session: "Session | None", index: str, file: RegistryFile) 
 
 
 def _with_login_of(index: str, url: str) -> str:
-    """As with pip, a login in the index's URL also serves for files on the same host."""
+    """Reuse the login in the index's URL for files on the same host, as pip does."""
     scheme, _, rest = index.partition("://")
     login, at, host = rest.partition("/")[0].rpartition("@")
     if at and url.startswith(f"{scheme}://{host}/"):
@@ -141,19 +121,17 @@ def _with_login_of(index: str, url: str) -> str:
     return url
 
 
-def _conda(file: RegistryFile, mirrors: Mirrors, session: "Session | None") -> Iterator[Lookup]:
+def _conda(file: RegistryFile, mirrors: Mirrors, client: Client) -> Iterator[Lookup]:
     return (_under(channel, file.file) for channel in conda_channels(mirrors))
 
 
-def _debian(file: RegistryFile, mirrors: Mirrors, session: "Session | None") -> Iterator[Lookup]:
-    from gpuyard.store.download.snapshot import snapshot_addresses
-
+def _debian(file: RegistryFile, mirrors: Mirrors, client: Client) -> Iterator[Lookup]:
     archives = debian_archives(mirrors)
     yield from (_under(archive, file.file) for archive in archives)
-    if not session:
+    if client.offline:
         return
     snapshots = debian_snapshots(mirrors)
-    yield from (partial(snapshot_addresses, session, base, file.file) for base in snapshots)
+    yield from (partial(snapshot_addresses, client, base, file.file) for base in snapshots)
     if archives and not snapshots:
         yield _no_snapshot
 

@@ -1,4 +1,4 @@
-"""What the user has told pip, conda and apt about their registries."""
+"""Read the registry settings of pip, conda and apt."""
 
 import configparser
 import os
@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+from debian.deb822 import Deb822
+
 from gpuyard.errors import ConfigError
 from gpuyard.model.paths import user_path
 from gpuyard.store.download.addresses import joined
@@ -17,6 +20,13 @@ from gpuyard.store.download.addresses import joined
 CONDA_CHANNEL = "conda-forge"
 APT_FOLDER = Path("/etc/apt")
 _APT_LINE = re.compile(r"^\s*deb(?:-src)?\s+(?:\[(.*?)\]\s*)?(\S+)\s+\S+([^#\n]*)", re.MULTILINE)
+
+
+class _Condarc(msgspec.Struct):
+    channels: list[str] | None = None
+    channel_alias: str | None = None
+    custom_channels: dict[str, str] | None = None
+    mirrored_channels: dict[str, list[str]] | None = None
 
 
 def _text(path: Path) -> str:
@@ -31,7 +41,7 @@ def _config_home() -> Path:
 
 
 def pip_settings() -> dict[str, str]:
-    """The options that `pip install` would see, in pip's own order of precedence."""
+    """Read the options that `pip install` would see, in pip's own order of precedence."""
     parser = configparser.RawConfigParser(strict=False)
     for path in _pip_files():
         try:
@@ -56,7 +66,7 @@ def _pip_files() -> list[Path]:
 
 
 def conda_channels() -> list[str]:
-    """Where the user's condarc puts conda-forge; empty if it does not say."""
+    """List the addresses that the user's condarc gives for conda-forge."""
     settings: dict[str, Any] = {}
     for path in _conda_files():
         if text := _text(path):
@@ -78,19 +88,11 @@ def conda_channels() -> list[str]:
 
 
 def _parse_condarc(path: Path, text: str) -> dict[str, Any]:
-    import msgspec
-
-    class Condarc(msgspec.Struct):
-        channels: list[str] | None = None
-        channel_alias: str | None = None
-        custom_channels: dict[str, str] | None = None
-        mirrored_channels: dict[str, list[str]] | None = None
-
     try:
-        parsed = msgspec.yaml.decode(text, type=Condarc | None)
+        parsed = msgspec.yaml.decode(text, type=_Condarc | None)
     except (msgspec.DecodeError, RecursionError):
         raise ConfigError(f"{path} is not a valid condarc", "correct it") from None
-    return {k: v for k, v in msgspec.structs.asdict(parsed or Condarc()).items() if v}
+    return {k: v for k, v in msgspec.structs.asdict(parsed or _Condarc()).items() if v}
 
 
 def _conda_files() -> Iterator[Path]:
@@ -105,7 +107,7 @@ def _conda_files() -> Iterator[Path]:
 
 
 def apt_archives() -> list[str]:
-    """Those of apt's sources that are Debian's own archives, or mirrors of them."""
+    """List those of apt's sources that are Debian's own archives, or mirrors of them."""
     found = []
     for uri, components, keyring in _apt_sources():
         named_debian = re.search(r"/debian(-security)?/*$", uri) and not keyring
@@ -119,8 +121,6 @@ def apt_archives() -> list[str]:
 
 
 def _apt_sources() -> Iterator[tuple[str, str, str]]:
-    from debian.deb822 import Deb822
-
     more = APT_FOLDER / "sources.list.d"
     for path in [APT_FOLDER / "sources.list", *sorted(more.glob("*.list"))]:
         for options, uri, components in _APT_LINE.findall(_text(path)):
@@ -133,7 +133,7 @@ def _apt_sources() -> Iterator[tuple[str, str, str]]:
 
 
 def apt_snapshots() -> list[str]:
-    """Recent versions of apt, Ubuntu's too, know the address of Debian's snapshot archive."""
+    """Ask apt for the address of Debian's snapshot archive; recent versions know it."""
     if not (program := shutil.which("apt-config")):
         return []
     command = [program, "dump", "--format", "%v%n", "Acquire::Snapshots::URI::Origin::Debian"]

@@ -1,15 +1,12 @@
 """Find a file that has left Debian's pool, through the snapshot archive's JSON interface."""
 
 import re
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from gpuyard.errors import FetchError
 from gpuyard.store.download.addresses import joined, local_path, redacted
-
-if TYPE_CHECKING:
-    from requests import Session
+from gpuyard.store.download.network import Client, Stream
 
 
 class _Version(msgspec.Struct):
@@ -26,8 +23,8 @@ class _Answer(msgspec.Struct):
     fileinfo: dict[str, list[_Name]] = {}
 
 
-def snapshot_addresses(session: "Session", base: str, pool_path: str) -> list[str]:
-    """`base` is the site, or one dated archive in it (`.../archive/debian/<time>`)."""
+def snapshot_addresses(client: Client, base: str, pool_path: str) -> list[str]:
+    """Locate a file. `base` is the site, or a dated archive in it (`.../archive/debian/<time>`)."""
     if "/archive/" in base or local_path(base):
         return [joined(base, pool_path)]
     name = pool_path.rpartition("/")[2]
@@ -35,22 +32,20 @@ def snapshot_addresses(session: "Session", base: str, pool_path: str) -> list[st
     binary = name.endswith(".deb")
     kind, listing = ("binary", "binfiles") if binary else ("package", "srcfiles")
     wanted = re.split(r"_|\.orig[.-]|\.debian\.tar|\.tar\.|\.dsc$", rest)[0]
-    for entry in _ask(session, joined(base, f"mr/{kind}/{package}/")).result:
+    for entry in _ask(client, joined(base, f"mr/{kind}/{package}/")).result:
         version = entry.binary_version or entry.version
         plain = version.split(":")[-1]  # file names omit the epoch; an .orig's, the revision too
         if wanted in (plain, plain.rpartition("-")[0]):
             url = joined(base, f"mr/{kind}/{package}/{version}/{listing}") + "?fileinfo=1"
-            for digest, names in _ask(session, url).fileinfo.items():
+            for digest, names in _ask(client, url).fileinfo.items():
                 if _Name(name) in names:
                     return [joined(base, f"file/{digest}")]
     raise FetchError(f"{redacted(base)} does not list {name}")
 
 
-def _ask(session: "Session", url: str) -> _Answer:
-    from gpuyard.store.download.network import get_page
-
+def _ask(client: Client, url: str) -> _Answer:
     try:
-        return msgspec.json.decode(get_page(session, url)[0], type=_Answer)
+        return msgspec.json.decode(Stream(client, url, accept="*/*").read(), type=_Answer)
     except (msgspec.DecodeError, RecursionError):
         raise FetchError(
             f"{redacted(url)} is not an answer of Debian's snapshot archive",

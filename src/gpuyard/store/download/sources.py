@@ -1,31 +1,23 @@
 """Try each place that may hold a row's file, in order, until one gives the pinned bytes."""
 
 import hashlib
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from gpuyard.errors import FetchError
+from gpuyard.files import CHUNK, file_sha256
 from gpuyard.model.rows import Row
-from gpuyard.store.download.addresses import joined, local_path, mirror_addresses, redacted
-from gpuyard.store.download.transfer import Download
-
-if TYPE_CHECKING:
-    from requests import Session
-
-    from gpuyard.store.store import Store
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+from gpuyard.store.download.addresses import Mirrors, joined, local_path, mirror_addresses, redacted
+from gpuyard.store.download.network import Client, Stream
+from gpuyard.store.download.registries import file_addresses
+from gpuyard.store.manifest import read_mirror_index
+from gpuyard.store.unpack.extract import MAX_BYTES
 
 
 def local_archive(row: Row) -> Path:
-    """The file that stands in for a row, checked if the row has a hash."""
+    """Return the file that stands in for a row, checked if the row has a hash."""
     path = Path(row.path)
     try:
         path.open("rb").close()
@@ -42,7 +34,7 @@ def local_archive(row: Row) -> Path:
 
 
 def adopted_row(file: Path, rows: Sequence[Row]) -> Row:
-    """The row that pins a file's content, with that file as its source."""
+    """Return the row that pins a file's content, with that file as its source."""
     try:
         digest = file_sha256(file)
     except OSError as error:
@@ -50,7 +42,7 @@ def adopted_row(file: Path, rows: Sequence[Row]) -> Row:
     for row in rows:
         if row.sha256 == digest:
             return replace(row, urls=(file.absolute().as_uri(),), registry=None, path="")
-    named = [row for row in rows if len(rows) == 1 or file_name(row) == file.name]
+    named = [row for row in rows if len(rows) == 1 or row.file_name == file.name]
     raise FetchError(
         f"{file} has sha256 {digest}, "
         + (f"but {named[0].label} has {named[0].sha256}" if named else "which no wanted row has"),
@@ -58,33 +50,25 @@ def adopted_row(file: Path, rows: Sequence[Row]) -> Row:
     )
 
 
-def file_name(row: Row) -> str:
-    address = row.registry.file if row.registry else redacted(next(iter(row.urls), ""))
-    return address.rpartition("/")[2] or row.label
-
-
-class Sources:
-    def __init__(self, store: "Store", checkpoint: Callable[[], None]) -> None:
-        self._store = store
+class Downloader:
+    def __init__(self, client: Client, mirrors: Mirrors, checkpoint: Callable[[], None]) -> None:
+        self._client = client
+        self._mirrors = mirrors
         self._checkpoint = checkpoint
-        self._opening = threading.Lock()
-        self._opened: Session | None = None
 
-    def obtain(self, row: Row, partial: Path) -> Path:
+    def download(self, row: Row, partial: Path) -> Path:
         """Fill `partial` with the row's bytes."""
-        reporter = self._store.reporter
+        reporter = self._client.reporter
         problems: list[FetchError] = []
         try:
             for address in self._addresses(row, problems):
+                if self._client.offline and not local_path(address):
+                    continue
                 if problems:
                     reporter.warn(f"{row.label}: {problems[-1].message}; trying the next source")
                 try:
                     with reporter.transfer(row.label, row.size) as progress:
-                        download = Download(row, partial, progress, self._checkpoint, reporter.note)
-                        if path := local_path(address):
-                            download.copy(path)
-                        else:
-                            download.get(self._session(), address)
+                        self._transfer(row, address, partial, progress)
                     return partial
                 except FetchError as problem:
                     problems.append(problem)
@@ -95,46 +79,68 @@ class Sources:
             partial.unlink()
         raise self._failure(row, problems)
 
-    def _session(self) -> "Session":
-        from gpuyard.store.download.network import open_session
-
-        with self._opening:
-            self._opened = self._opened or open_session()
-            return self._opened
-
     def _addresses(self, row: Row, problems: list[FetchError]) -> Iterator[str]:
-        for address in self._all_addresses(row, problems):
-            if local_path(address) or not self._store.offline:
-                yield address
-
-    def _all_addresses(self, row: Row, problems: list[FetchError]) -> Iterator[str]:
-        store = self._store
-        for mirror in mirror_addresses("archives", store.mirrors):
+        for mirror in mirror_addresses("archives", self._mirrors):
             if folder := local_path(mirror):
-                from gpuyard.store.mirror import check_mirror
-
-                check_mirror(folder)
+                read_mirror_index(folder)  # refuses a later format
                 if not (folder / row.sha256).is_file():
                     continue
             yield joined(mirror, row.sha256)
         yield from row.urls
         if row.registry:
-            from gpuyard.store.download.registries import file_addresses
+            yield from file_addresses(row.registry, self._mirrors, self._client, problems.append)
 
-            session = None if store.offline else self._session()
-            yield from file_addresses(row.registry, store.mirrors, session, problems.append)
+    def _transfer(
+        self, row: Row, address: str, partial: Path, progress: Callable[[int], None]
+    ) -> None:
+        """Continue from what an earlier run or source left in `partial`, hashing on the way."""
+        # The slack lets a wrong file of about the right size be reported with its hash.
+        limit = 2 * row.size + CHUNK if row.size else MAX_BYTES
+        with partial.open("a+b") as file:
+            file.seek(0)
+            digest = hashlib.file_digest(file, "sha256")
+            if digest.hexdigest() == row.sha256:
+                return None
+            resumed = file.tell()
+            stream = Stream(self._client, address, offset=resumed, size=row.size)
+            for offset, chunk in stream:
+                self._checkpoint()
+                if not offset:
+                    digest, resumed = hashlib.sha256(), file.truncate(0)
+                if (size := max(stream.size or 0, offset + len(chunk))) > limit:
+                    partial.unlink()
+                    raise FetchError(
+                        f"{redacted(stream.url)} has {size} bytes or more, "
+                        f"not {row.size or f'at most {MAX_BYTES}'}"
+                    )
+                file.write(chunk)
+                digest.update(chunk)
+                progress(offset + len(chunk))
+                if digest.hexdigest() == row.sha256:
+                    return None
+            file.seek(0)
+            head = file.read(512)
+        partial.unlink()
+        if resumed:  # the earlier part may be the wrong one
+            return self._transfer(row, address, partial, progress)
+        stream.refuse_web_page(head)
+        raise FetchError(
+            f"{redacted(stream.url)} has the wrong sha256: expected {row.sha256}, "
+            f"got {digest.hexdigest()}",
+            "check the row's sha256 and address",
+        )
 
     def _failure(self, row: Row, problems: list[FetchError]) -> FetchError:
         by_hand = (
-            f"download {file_name(row)} by hand and add `--archive FILE` to `gpuyard fetch-sdks`, "
+            f"download {row.file_name} by hand and add `--archive FILE` to `gpuyard fetch-sdks`, "
             "or give it as the `path` of an [[sdk]] row"
         )
         causes = "; ".join(problem.message for problem in problems)
         hints = dict.fromkeys(problem.hint for problem in problems if problem.hint)
         ways_out = "; or ".join([*hints, by_hand])
-        if self._store.offline:
+        if self._client.offline:
             return FetchError(
-                f"{file_name(row)} is not in the store, and the network is off (--offline)"
+                f"{row.file_name} is not in the store, and the network is off (--offline)"
                 + (f"; {causes}" if causes else ""),
                 "fetch it once online, or set GPUYARD_MIRROR_ARCHIVES to a folder made by "
                 f"`gpuyard mirror`; or {ways_out}",

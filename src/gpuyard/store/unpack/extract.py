@@ -13,8 +13,8 @@ from isal.isal_zlib import crc32
 from gpuyard.errors import FetchError
 from gpuyard.model.rows import Row
 from gpuyard.store.folders import MANIFEST
-from gpuyard.store.keys import strip_parts
 from gpuyard.store.manifest import File, Manifest
+from gpuyard.store.request import strip_parts
 from gpuyard.store.unpack.formats import DAMAGE, Member, archive_members, folder_members
 from gpuyard.store.unpack.links import UNSAFE_HINT, make_links
 
@@ -28,7 +28,7 @@ _BAD_NAMES = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 def unpack(source: Path, row: Row, root: Path, checkpoint: Callable[[], None]) -> Manifest:
-    """`source` is an archive, or a folder that is already without the row's strip_prefix."""
+    """Unpack an archive, or copy a folder that is already without the row's strip_prefix."""
     folder = source.is_dir()
     tree = _Tree(root, [] if folder else strip_parts(row), checkpoint)
     try:
@@ -58,7 +58,7 @@ class _Tree:
         self._manifest = Manifest()
         self._folders: set[str] = set()
         self._parents = {""}
-        self._passed_over: set[str] = set()
+        self._skipped: set[str] = set()
         self._members = self._bytes = self._name_bytes = 0
 
     def add(self, member: Member) -> None:
@@ -97,7 +97,7 @@ class _Tree:
     def finish(self) -> Manifest:
         manifest = self._manifest
         if self._strip and not (manifest.files or manifest.links or self._folders):
-            found = ", ".join(map(repr, sorted(self._passed_over)[:10])) or "nothing"
+            found = ", ".join(map(repr, sorted(self._skipped)[:10])) or "nothing"
             raise FetchError(
                 f'strip_prefix "{"/".join(self._strip)}" is not in the archive, which has {found}',
                 "set strip_prefix to one of those, or leave it out",
@@ -122,15 +122,15 @@ class _Tree:
                 raise FetchError(f"the archive is over the limit of {what}", UNSAFE_HINT)
 
     def _stripped(self, name: str) -> str:
-        """The name within the prefix; empty for what lies outside strip_prefix."""
+        """Return the name within the prefix; empty for what lies outside strip_prefix."""
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if _ABSOLUTE.match(name) or ".." in parts:
             raise FetchError(f"the member {name!r} would land outside the prefix", UNSAFE_HINT)
         depth = len(self._strip)
         if parts[:depth] == self._strip:
             return "/".join(parts[depth:])
-        if parts and len(self._passed_over) < 100:
-            self._passed_over.add("/".join(parts[:depth]))
+        if parts and len(self._skipped) < 100:
+            self._skipped.add("/".join(parts[:depth]))
         return ""
 
     def _write(self, path: Path, member: Member) -> File:

@@ -1,9 +1,10 @@
-"""Read the members of zip, wheel, conda, deb and tar files in bounded memory.
+"""Read the members of zip, wheel, conda, deb and tar files, as a stream.
 
 The format is told from the first bytes, since download links often have no useful name.
 """
 
 import bz2
+import gzip
 import io
 import lzma
 import posixpath
@@ -11,31 +12,27 @@ import stat
 import struct
 import sys
 import tarfile
-import threading
 import zipfile
 import zlib
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, cast
 
+from debian.arfile import ArError, ArFile, ArMember
 from isal import igzip, igzip_lib
 
 from gpuyard.errors import FetchError
-from gpuyard.store.manifest import CHUNK, walk
-from gpuyard.store.unpack.links import UNSAFE_HINT
+from gpuyard.files import CHUNK
+from gpuyard.store.manifest import walk
 
 if sys.version_info >= (3, 14):
     from compression import zstd as zstd
 else:
     from backports import zstd as zstd
 
-MAX_INDEX = 16 << 20
-_MAX_TAR_HEADER = CHUNK
 _MAX_LINK = 4096
-_SMALL_WINDOW_LOG, _MAX_WINDOW_LOG = 24, 27
-_LARGE_WINDOW = threading.Lock()
 
 # What the libraries raise for bytes that are not what they should be.
 DAMAGE: tuple[type[Exception], ...] = (
@@ -50,6 +47,7 @@ DAMAGE: tuple[type[Exception], ...] = (
     EOFError,
     ValueError,
     OverflowError,
+    MemoryError,  # a header that claims an absurd size
     RuntimeError,  # zip: a password, or an unknown method
 )
 
@@ -62,40 +60,6 @@ class Member(NamedTuple):
     target: str = ""
     chunks: Iterable[bytes] = ()  # to be read before the next member
     crc32: int | None = None
-
-
-class _Capped(io.RawIOBase):
-    """tarfile and zipfile read a header whole, whatever size it claims."""
-
-    def __init__(self, inner: Any, limit: int) -> None:
-        self._inner = inner
-        self._limit = limit
-
-    def read(self, size: int = -1) -> bytes:
-        if size > self._limit:
-            raise FetchError(
-                f"an index or header in it is over the limit of {self._limit >> 20} MiB",
-                UNSAFE_HINT,
-            )
-        return bytes(self._inner.read(self._limit if size < 0 else size)) if size else b""
-
-    def readinto(self, buffer: Any) -> int:
-        data = self.read(min(len(buffer), self._limit))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._inner.seek(offset, whence)
-        return self.tell()
-
-    def tell(self) -> int:
-        return int(self._inner.tell())
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
 
 def archive_members(path: Path) -> Generator[Member, None, None]:
@@ -128,7 +92,7 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _zip_members(file: IO[bytes]) -> Iterator[Member]:
-    with zipfile.ZipFile(_Capped(file, MAX_INDEX)) as archive:
+    with zipfile.ZipFile(file) as archive:
         names = archive.namelist()
         payloads = [name for name in names if name.startswith("pkg-") and name.endswith(".tar.zst")]
         if payloads and "metadata.json" in names:  # conda
@@ -145,7 +109,7 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
                 with archive.open(info) as link:
                     yield Member(name, "symlink", target=link.read(_MAX_LINK).decode())
             else:
-                # Wheels often lack run bits, which installers then supply.
+                # Wheels often lack executable bits, which installers then supply.
                 program = wheel and name.split("/")[-2:-1] in (["bin"], ["scripts"])
                 runs = program or bool(mode & 0o111)
                 chunks = _zip_chunks(file, archive, info)
@@ -155,13 +119,7 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
 def _zip_chunks(
     file: IO[bytes], archive: zipfile.ZipFile, info: zipfile.ZipInfo
 ) -> Iterator[bytes]:
-    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        # zipfile puts no bound on the memory of its other methods.
-        raise FetchError(
-            f"{info.filename!r} is compressed with zip method {info.compress_type}",
-            "repack it as a plain zip, or unpack it and give the folder as the row's `path`",
-        )
-    if info.compress_type == zipfile.ZIP_STORED or info.flag_bits & 1:
+    if info.compress_type != zipfile.ZIP_DEFLATED or info.flag_bits & 1:  # 1: encrypted
         with archive.open(info) as member:
             yield from _chunks(member)
         return
@@ -181,15 +139,13 @@ def _zip_chunks(
 
 
 def _deb_members(file: io.BufferedReader) -> Iterator[Member]:
-    from debian.arfile import ArError, ArFile
-
     try:
         parts = [part for part in ArFile(fileobj=file) if (part.name or "").startswith("data.tar")]
     except ArError as error:
         raise ValueError(error) from error
     if not parts:
         raise ValueError("it has no data.tar")
-    for member in _tar_members(_Capped(parts[0], MAX_INDEX)):
+    for member in _tar_members(parts[0]):
         if member.kind == "symlink" and member.target.startswith("/"):
             folder = posixpath.dirname("/" + member.name)
             yield member._replace(target=posixpath.relpath(member.target, folder))
@@ -201,9 +157,8 @@ def _tar_members(file: Any) -> Iterator[Member]:
     head = file.read(4096)
     file.seek(0)
     with (
-        _window_turn(head),
         _decompressed(file, head) as plain,
-        tarfile.TarFile(fileobj=_Capped(plain, _MAX_TAR_HEADER), encoding="utf-8") as archive,
+        tarfile.TarFile(fileobj=plain, encoding="utf-8") as archive,
     ):
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # it would keep them all
@@ -223,7 +178,9 @@ def _decompressed(file: Any, head: bytes) -> AbstractContextManager[Any]:
     if head[257:262] == b"ustar":
         return nullcontext(file)
     if head.startswith(b"\x1f\x8b"):
-        return igzip.IGzipFile(fileobj=file, mode="rb")  # type: ignore[no-untyped-call]
+        # ISA-L needs `readinto`, which a .deb's member lacks.
+        reader: Any = gzip.GzipFile if isinstance(file, ArMember) else igzip.IGzipFile
+        return closing(reader(fileobj=file, mode="rb"))
     if head.startswith(b"\xfd7zXZ"):
         return lzma.LZMAFile(file)
     if head.startswith(b"BZh"):
@@ -234,27 +191,3 @@ def _decompressed(file: Any, head: bytes) -> AbstractContextManager[Any]:
         "it is not an archive that gpuyard unpacks",
         "formats: zip, whl, tar, tar.gz, tar.bz2, tar.xz, tar.zst, conda, deb",
     )
-
-
-def _window_turn(head: bytes) -> AbstractContextManager[Any]:
-    """xz and zstd keep a window of their output in memory, so large ones take turns."""
-    if _window_fits(head, _SMALL_WINDOW_LOG):
-        return nullcontext()
-    if _window_fits(head, _MAX_WINDOW_LOG):
-        return _LARGE_WINDOW
-    raise FetchError(
-        f"it is damaged, or its compression window is over {1 << _MAX_WINDOW_LOG - 20} MiB",
-        "unpack it yourself, and give the folder as the row's `path`",
-    )
-
-
-def _window_fits(head: bytes, log: int) -> bool:
-    try:
-        if head.startswith(b"\xfd7zXZ"):
-            lzma.LZMADecompressor(memlimit=(1 << log) + CHUNK).decompress(head, 1)
-        elif head.startswith(b"\x28\xb5\x2f\xfd"):
-            limit = {int(zstd.DecompressionParameter.window_log_max): log}
-            zstd.ZstdDecompressor(options=limit).decompress(head, 1)
-    except (lzma.LZMAError, zstd.ZstdError):
-        return False
-    return True

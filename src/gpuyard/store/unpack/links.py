@@ -1,4 +1,4 @@
-"""Symbolic links, followed on paper before any of them is made."""
+"""Check that symlinks stay inside the prefix before creating them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +10,7 @@ _MAX_HOPS = 40  # Linux's own limit
 
 
 def resolve(path: str, links: Mapping[str, str]) -> str | None:
-    """Where a relative path ends up; None if it leaves the root on the way, or loops."""
+    """Follow symlinks in a relative path. Return None if it leaves the root, or loops."""
     pending = path.split("/")[::-1]
     reached: list[str] = []
     hops = 0
@@ -33,7 +33,7 @@ def resolve(path: str, links: Mapping[str, str]) -> str | None:
 
 
 def make_links(root: Path, links: Mapping[str, str]) -> None:
-    """Call this last: while there are no links, nothing can be written through one."""
+    """Create the symlinks. Call this last, so that nothing can be written through one."""
     for name, target in links.items():
         if not target or "\0" in target or resolve(name, links) is None:
             raise FetchError(
