@@ -35,7 +35,7 @@ def snapshot(prefix):
             lambda path: (path.unlink(), path.touch()),
             "no longer a link to libx.so.1",
         ),
-        ("tool", lambda path: path.chmod(0o644), "its run bit has changed"),
+        ("tool", lambda path: path.chmod(0o644), "its executable bit has changed"),
         ("tool", lambda path: (path.unlink(), path.mkdir()), "missing"),
         ("stray", lambda path: path.touch(), "not part of the SDK"),
     ],

@@ -5,7 +5,7 @@ import msgspec
 from gpuyard.cli.terminal import show_json, show_table
 from gpuyard.cli.workspace import open_workspace
 from gpuyard.model.cells import split_backend_name
-from gpuyard.model.rows import Row
+from gpuyard.model.rows import TOOLKIT_KEY, Row
 from gpuyard.store.download.addresses import redacted
 
 HELP = {
@@ -24,7 +24,7 @@ def sdk_info(
     catalog = open_workspace(required=False).catalog
     name, release = split_backend_name(name.lower()) or (name, "")
     # The toolkit that serves a CUDA version is that version.
-    version = version or release or (cuda if name.lower() == "cuda" else "")
+    version = version or release or (cuda if name.lower() == TOOLKIT_KEY else "")
     sdk = catalog.resolve(name, version, toolkit=cuda, platform=platform)
     rows = [_described(row) for row in sdk.rows]
     head = {"name": sdk.name, "version": sdk.version}

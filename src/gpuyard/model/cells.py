@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuyard import vendors
 from gpuyard.errors import ConfigError, choices_hint
 from gpuyard.model.archs import Arch
+from gpuyard.model.rows import TOOLKIT_KEY
 from gpuyard.model.versions import Version, parse_version
 
 BUILD_TYPES = ("Release", "Debug", "RelWithDebInfo")
@@ -37,9 +38,9 @@ class Backend:
         return names is None or any(name.lower() in (self.vendor, self.name) for name in names)
 
     @property
-    def cuda(self) -> str:
-        """What a row's `cuda` bound is compared with; empty for other vendors."""
-        return self.version if self.vendor == "cuda" else ""
+    def toolkit_version(self) -> str:
+        """The version that `Row.toolkit` bounds; empty for a vendor that no SDK is tied to."""
+        return self.version if self.vendor == TOOLKIT_KEY else ""
 
 
 @dataclass(frozen=True)

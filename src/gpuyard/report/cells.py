@@ -9,11 +9,11 @@ from gpuyard.audit.binary import read_binary
 from gpuyard.builder.record import Part, Record, read_record
 from gpuyard.errors import AuditError, ConfigError, RunError
 from gpuyard.events import Reporter
+from gpuyard.files import listing
 from gpuyard.model.cells import Backend
 from gpuyard.model.workspace import Workspace, gpuyard_home
 from gpuyard.report.gpus import GpuSupport, ptx_needs, supported_gpus
 from gpuyard.report.junit import JunitReport, read_junit
-from gpuyard.files import listing
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.model.license import DisjunctiveLicense, LicenseExpression
 from packageurl import PackageURL
 
+from gpuyard.files import file_sha256
 from gpuyard.model.rows import Row
 from gpuyard.sbom.copyright import copyright_text, declared_licences, is_debian_package
 from gpuyard.store.download.addresses import local_path, redacted
 from gpuyard.store.download.settings import CONDA_CHANNEL
-from gpuyard.files import file_sha256
 from gpuyard.store.request import is_folder
 from gpuyard.store.store import Store
 

@@ -77,13 +77,13 @@ def backend_requests(
 
 def _resolve(catalog: Catalog, name: str, version: str, backend: Backend) -> Sdk | None:
     """Resolve an SDK; None if it is tied to another vendor's toolkit."""
-    sdk = catalog.resolve(name, version, toolkit=backend.cuda)
+    sdk = catalog.resolve(name, version, toolkit=backend.toolkit_version)
     # Of components built for one Python each (NAME-cp312), only this Python's fit in the prefix.
     per_python = (re.fullmatch(r"(.+-cp)3\d+", row.component) for row in sdk.rows)
     if stems := {match[1] for match in per_python if match}:
         ours = [f"{stem}3{sys.version_info.minor}" for stem in stems]
-        sdk = catalog.resolve(name, version, toolkit=backend.cuda, components=ours)
-    return sdk if backend.cuda or not any(row.toolkit for row in sdk.rows) else None
+        sdk = catalog.resolve(name, version, toolkit=backend.toolkit_version, components=ours)
+    return sdk if backend.toolkit_version or not any(row.toolkit for row in sdk.rows) else None
 
 
 def sanitizer_request(workspace: Workspace, backend: Backend) -> PrefixRequest | None:
