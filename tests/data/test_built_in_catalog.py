@@ -88,7 +88,7 @@ def test_a_toolkit_gets_the_lowest_bound_of_its_major_version(version, cuda, bou
     ("asked", "listed"),
     [
         ({"version": "1.1"}, "1.2.0.54, 1.3.0.35, 1.4.0.76, 1.5.0.114"),
-        ({"version": "1.2.0.54", "cuda": "13.2"}, "12.9, 13.0"),
+        ({"version": "1.2.0.54", "toolkit": "13.2"}, "12.9, 13.0"),
         ({"toolkit": "11.8"}, "12.9, 13.2"),
         ({"platform": ARM}, f"{X86}, {WINDOWS}"),
     ],
