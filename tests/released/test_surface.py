@@ -1,0 +1,24 @@
+"""Every command, flag, JSON field, exit code, session, variable and key of the release is kept."""
+
+import sys
+
+import pytest
+from released import scenarios
+from released.record import DATA
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        scenarios.names,
+        scenarios.store,
+        scenarios.cpu_build,
+        scenarios.conan,
+        pytest.param(scenarios.cuda_build, marks=pytest.mark.sdk),
+    ],
+)
+def test_nothing_that_was_released_is_gone(scenario, tmp_path):
+    released = set((DATA / f"{scenario.__name__}.txt").read_text().splitlines())
+    assert released
+    gone = released - set(scenario(scenarios.Checkout(sys.executable, tmp_path)))
+    assert not gone, "\n".join(sorted(gone))
