@@ -13,7 +13,7 @@ from gpuyard.errors import RunError
 from gpuyard.report import junit
 from gpuyard.report.gpus import supported_gpus
 from gpuyard.testing.runner.junit import write_junit
-from gpuyard.testing.runner.results import Outcome, Result
+from gpuyard.testing.runner.results import CaseResult, RunResult
 
 CELL = "cuda-13.2-sm_80-sm_90-compute_90-release"
 
@@ -39,7 +39,7 @@ def page_of(repo, cli):
 
 
 def record_tests(folder, *results):
-    outcome = Outcome(folder.name, results, [], "no driver here", {}, "", 1.0)
+    outcome = RunResult(folder.name, results, [], "no driver here", {}, "", 1.0)
     write_junit(outcome, folder / "junit.xml")
 
 
@@ -153,10 +153,10 @@ def test_amd_gpus_show_the_mode_that_the_code_needs(tmp_path):
 def test_skips_and_failures_are_shown_with_their_reasons(repo, cli, built):
     record_tests(
         built,
-        Result("core", "adds", "passed"),
-        Result("core", "launches", "skipped", reason="no GPU"),
-        Result("core", "copies", "skipped", reason="no GPU"),
-        Result("core", "divides", "failed", reason="exit code 3", output="expected 2"),
+        CaseResult("core", "adds", "passed"),
+        CaseResult("core", "launches", "skipped", reason="no GPU"),
+        CaseResult("core", "copies", "skipped", reason="no GPU"),
+        CaseResult("core", "divides", "failed", reason="exit code 3", output="expected 2"),
     )
     tests = cli("report", "--json").json["cells"][0]["tests"]
     assert tests == {"passed": 1, "failed": 1, "skipped": 2, "stale": False}
@@ -168,7 +168,7 @@ def test_skips_and_failures_are_shown_with_their_reasons(repo, cli, built):
 
 
 def test_results_older_than_a_binary_are_marked(repo, cli, built):
-    record_tests(built, Result("core", "adds", "passed"))
+    record_tests(built, CaseResult("core", "adds", "passed"))
     os.utime(built / "junit.xml", (999, 999))
     assert cli("report", "--json").json["cells"][0]["tests"]["stale"]
     assert "older than the binaries" in page_of(repo, cli).text
@@ -177,7 +177,7 @@ def test_results_older_than_a_binary_are_marked(repo, cli, built):
 def test_the_page_stands_alone_and_text_stays_text(repo, cli, built, home):
     markup = '<script>alert("é")</script><img src="x">'
     output = f"{repo.root}/packages/a.cu and {home}/prefixes/b.h {markup}"
-    record_tests(built, Result("core", markup, "failed", reason=markup, output=output))
+    record_tests(built, CaseResult("core", markup, "failed", reason=markup, output=output))
     cli("report", "--output", "new folder/pagé.html")
     page = Page(repo.root / "new folder/pagé.html")
     assert f"packages/a.cu and $GPUYARD_HOME/prefixes/b.h {markup}" in page.text
@@ -220,6 +220,6 @@ WORDS = st.text(st.characters(exclude_categories=["Cc", "Cs", "Cn"]))
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(WORDS, st.sampled_from(["failed", "skipped"]), WORDS), max_size=5))
 def test_reads_back_what_the_runner_writes(tmp_path, cases):
-    results = [Result("core", name, status, reason=reason) for name, status, reason in cases]
+    results = [CaseResult("core", name, status, reason=reason) for name, status, reason in cases]
     record_tests(tmp_path, *results)
     assert list(junit.read_junit(tmp_path / "junit.xml", str).results) == results

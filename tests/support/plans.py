@@ -6,8 +6,8 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
-from gpuyard.testing.bundles.contents import Contents
-from gpuyard.testing.bundles.packing import write_bundle
+from gpuyard.testing.bundling import BundleContents
+from gpuyard.testing.packing import write_bundle
 
 
 def shell_test(name, script, **properties):
@@ -36,10 +36,12 @@ def make_bundle(root, ctests=(), *, vendor="cuda", home=None, plan=None, **suite
         "sanitizer": "",
         "suites": [suite],
     } | (plan or {})
-    contents = Contents({root: "repository"})
+    contents = BundleContents({root: "repository"})
     contents.add_tests(plan)
     path = root.parent / "my bündle.pyz"
-    write_bundle(path, contents.relocate(plan, home or root.parent / "home"), contents)
+    write_bundle(
+        path, contents.relocate(plan, home or root.parent / "home"), contents.files, contents.links
+    )
     return path
 
 

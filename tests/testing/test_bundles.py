@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support.plans import Run, make_bundle, shell_test
 
 from gpuyard.errors import RunError
+from gpuyard.testing.runner.bundle import unpack
 from gpuyard.testing.runner.bundle_entry import is_intact
-from gpuyard.testing.runner.plan import moved
-from gpuyard.testing.runner.unpacking import unpack
+from gpuyard.testing.runner.plan import move_paths
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_a_manifest_that_does_not_fit_is_refused(bundle, tmp_path, change, messa
 def test_any_folder_can_be_moved_but_not_its_namesakes(old, new):
     old, new = f"/old{old}", f"/new{new}"
     before = {"command": [old, f"--in={old}/x", f"{old}2/x"]}
-    assert moved(before, {old: new}) == {"command": [new, f"--in={new}/x", f"{old}2/x"]}
+    assert move_paths(before, {old: new}) == {"command": [new, f"--in={new}/x", f"{old}2/x"]}
 
 
 def test_a_bundle_with_pytest_tests_asks_for_pytest(repo):

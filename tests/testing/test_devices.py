@@ -4,12 +4,11 @@ import sys
 import pytest
 from support.gpus import fake_gpus
 
-from gpuyard.testing.runner.devices import survey
-from gpuyard.testing.runner.drivers import NoDevice
+from gpuyard.testing.runner.devices import NoDevice, survey
 from gpuyard.vendors.rocm import devices as rocm
 
 SHOW = """
-from gpuyard.testing.devices import survey
+from gpuyard.testing.runner.devices import survey
 devices, reason = survey("cuda")
 print(reason or "; ".join(f"{d} {d.selection['CUDA_VISIBLE_DEVICES']}" for d in devices))
 """

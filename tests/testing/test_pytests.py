@@ -146,8 +146,8 @@ def test_the_plugin_leaves_other_projects_alone(repo):
 
         @pytest.mark.gpu(count=2)
         def test_runs():
-            ours = sorted(name for name in sys.modules if name.startswith("gpuyard"))
-            assert ours == ["gpuyard", "gpuyard.testing", "gpuyard.testing.plugin"]
+            assert "gpuyard.testing.plugin" in sys.modules
+            assert not [name for name in sys.modules if name.startswith("gpuyard.vendors.")]
     """
     command = [sys.executable, "-m", "pytest", "--strict-markers", "-p", "no:hypothesispytest"]
     shown = subprocess.check_output(command, cwd=repo.write({"test_a.py": tests}), text=True)

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuyard.testing.runner.sanitizer import finding
+from gpuyard.vendors.cuda.devices import SANITIZER
 
 NO_CALL = "Target application terminated before first instrumented API call"
 
@@ -17,6 +17,8 @@ NO_CALL = "Target application terminated before first instrumented API call"
     ],
 )
 def test_errors_are_told_from_remarks(lines, expected):
-    found = finding("".join(f"========= {line}\n" for line in ["COMPUTE-SANITIZER", *lines]))
+    found = SANITIZER.first_finding(
+        "".join(f"========= {line}\n" for line in ["COMPUTE-SANITIZER", *lines])
+    )
     assert expected in found
     assert bool(found) == bool(expected)

@@ -5,8 +5,8 @@ from pathlib import Path
 from gpuyard.builder.cells import BuildOptions
 from gpuyard.cli.terminal import format_size, short_path, show_json
 from gpuyard.cli.workspace import open_store, open_workspace
-from gpuyard.testing.bundles.making import make_bundle
-from gpuyard.testing.preparing import prepare
+from gpuyard.testing.bundling import make_bundle
+from gpuyard.testing.planning import prepare
 
 HELP = {
     "package": "only the tests of this package or recipe; may be repeated",

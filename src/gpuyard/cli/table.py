@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 from invoke import Collection, Context, Task
 
 from gpuyard.errors import ConfigError, GpuyardError
-from gpuyard.testing.runner.run_flags import FLAGS
+from gpuyard.testing.runner import FLAGS
 
 COMMANDS = (
     "audit",

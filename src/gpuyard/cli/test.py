@@ -7,11 +7,11 @@ from gpuyard.builder.cells import BuildOptions
 from gpuyard.cli.terminal import TerminalReporter
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import ConfigError
-from gpuyard.testing.bundles.making import make_bundle
+from gpuyard.testing.bundling import make_bundle
 from gpuyard.testing.local import junit_file, run_cells
-from gpuyard.testing.preparing import prepare
-from gpuyard.testing.runner.outcome import conclude, gpu_is_required
-from gpuyard.testing.runner.session import Options, clear_junit, parse_timeout
+from gpuyard.testing.planning import prepare
+from gpuyard.testing.runner.results import conclude, gpu_is_required
+from gpuyard.testing.runner.run import RunOptions, clear_junit, parse_timeout
 from gpuyard.testing.slurm import check_slurm, run_on_slurm
 
 HELP = {
@@ -54,7 +54,7 @@ def test(
         switches = {"--allow-skip": allow_skip, "--sanitize": sanitize, "--json": json}
         flags = [f"--junit={report}", f"--timeout={timeout}", *filter(switches.get, switches)]
         return _run_job(packed, flags, gpus=1 if cells[0].archs else 0)
-    options = Options(report, sanitize=sanitize, timeout=seconds)
+    options = RunOptions(report, sanitize=sanitize, timeout=seconds)
     outcome = run_cells(workspace, plans, options, store.reporter)
     required = gpu_is_required(require_gpu)
     return conclude(outcome, report, as_json=json, require_gpu=required, allow_skip=allow_skip)

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from gpuyard.errors import RunError
-from gpuyard.testing.runner.results import Result
+from gpuyard.testing.runner.results import CaseResult
 
 MAX_BYTES = 64 << 20
 _OUTPUT_TAIL = 4000
@@ -15,7 +15,7 @@ _HINT = "run the tests again"
 
 @dataclass(frozen=True)
 class JunitReport:
-    results: tuple[Result, ...]
+    results: tuple[CaseResult, ...]
     # The devices, or why there was none.
     devices: tuple[str, ...]
 
@@ -36,11 +36,11 @@ def read_junit(path: Path, shorten: Callable[[str], str]) -> JunitReport:
     return JunitReport(results, tuple(name for name in names if name != "none"))
 
 
-def _result(case: ElementTree.Element, shorten: Callable[[str], str]) -> Result:
+def _result(case: ElementTree.Element, shorten: Callable[[str], str]) -> CaseResult:
     suite, name = case.get("classname", ""), shorten(case.get("name", ""))
     for failure in (*case.iterfind("failure"), *case.iterfind("error")):
         reason, output = shorten(failure.get("message", "")), shorten(failure.text or "")
-        return Result(suite, name, "failed", reason=reason, output=output[-_OUTPUT_TAIL:])
+        return CaseResult(suite, name, "failed", reason=reason, output=output[-_OUTPUT_TAIL:])
     for skip in case.iterfind("skipped"):
-        return Result(suite, name, "skipped", reason=shorten(skip.get("message", "")))
-    return Result(suite, name, "passed")
+        return CaseResult(suite, name, "skipped", reason=shorten(skip.get("message", "")))
+    return CaseResult(suite, name, "passed")

@@ -10,7 +10,7 @@ from rich.filesize import decimal
 
 from gpuyard.report.cells import CellReport
 from gpuyard.report.gpus import GpuSupport
-from gpuyard.testing.runner.results import Result, count
+from gpuyard.testing.runner.results import CaseResult, count
 
 
 def render_page(cells: Sequence[CellReport]) -> str:
@@ -54,7 +54,7 @@ def _cell_document(cell: CellReport) -> dict[str, object]:
     }
 
 
-def _results_of(cell: CellReport, package: str | None = None) -> list[Result]:
+def _results_of(cell: CellReport, package: str | None = None) -> list[CaseResult]:
     results = cell.tests.results if cell.tests else ()
     return [result for result in results if package in (None, result.suite)]
 
@@ -69,7 +69,7 @@ def _gpu_groups(cell: CellReport) -> dict[tuple[GpuSupport, ...], list[str]]:
     return groups
 
 
-def _skip_reasons(results: Sequence[Result]) -> list[tuple[str, list[Result]]]:
+def _skip_reasons(results: Sequence[CaseResult]) -> list[tuple[str, list[CaseResult]]]:
     skipped = [result for result in results if result.status == "skipped"]
     reasons = Counter(result.reason for result in skipped).most_common()
     return [(reason, [each for each in skipped if each.reason == reason]) for reason, _ in reasons]

@@ -10,8 +10,9 @@ from gpuyard.audit.binary import Binary, is_binary, read_binary
 from gpuyard.elf.reader import MAGIC
 
 # The machine's own, even where a toolkit shares its folder with them.
-_SYSTEM = tuple(
-    f"lib{name}.so" for name in ("c", "m", "dl", "rt", "pthread", "stdc++", "gcc_s", "cuda")
+_SYSTEM = (
+    "ld-",
+    *(f"lib{name}.so" for name in ("c", "m", "dl", "rt", "pthread", "stdc++", "gcc_s")),
 )
 
 
@@ -35,10 +36,13 @@ def _find(name: str, folders: Iterable[Path]) -> Path | None:
 
 
 class Linker:
-    def __init__(self, cell_folder: Path, prefix: Path, vendor_folders: Sequence[Path]) -> None:
+    def __init__(
+        self, cell_folder: Path, prefix: Path, vendor_folders: Sequence[Path], driver_library: str
+    ) -> None:
         self._cell_folder = cell_folder
         self._prefix = prefix
         self._vendor_folders = vendor_folders
+        self._driver_library = driver_library
         self._read = cache(read_binary)
 
     def closure(self, files: Iterable[Path]) -> Closure:
@@ -64,11 +68,11 @@ class Linker:
         return [folder for folder in folders if folder.is_relative_to(self._cell_folder)]
 
     def _vendor_library(self, name: str) -> Path | None:
-        system = name.startswith((*_SYSTEM, "ld-"))
+        system = name.startswith(_SYSTEM) or name == self._driver_library
         return None if system else _find(name, self._vendor_folders)
 
     def by_link_name(self, stem: str) -> dict[str, Path]:
-        """The vendor's library that -l<stem> would take, by its soname."""
+        """Find the vendor's library that -l<stem> would take, by its soname."""
         file = _find(f"lib{stem}.so", self._vendor_folders)
         files = (
             [file] if file else [f for d in self._vendor_folders for f in d.glob(f"lib{stem}.so.*")]
@@ -77,7 +81,7 @@ class Linker:
         return {name: path for name in names[:1] if (path := self._vendor_library(name))}
 
     def indirect(self, files: Iterable[Path], sysroot: Sequence[Path] = ()) -> dict[str, Path]:
-        """All that `files` draw in from the vendor's folders, and from an SDK's `sysroot`."""
+        """Find all that `files` load from the vendor's folders, and from an SDK's `sysroot`."""
         found: dict[str, Path] = {}
         pending = list(files)
         while pending:

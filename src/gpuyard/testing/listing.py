@@ -2,10 +2,10 @@
 
 import json
 import shutil
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from gpuyard import process
 from gpuyard.errors import RunError
 from gpuyard.testing.runner.plan import CTest
 from gpuyard.toolchain.programs import cmake_program
@@ -20,7 +20,7 @@ def list_ctests(folder: Path, build_type: str, env: Mapping[str, str]) -> list[C
     logs = folder / "Testing"
     had_logs = logs.exists()
     command = [str(cmake_program("ctest")), "--show-only=json-v1", "--build-config", build_type]
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, errors="replace")
+    done = process.run(command, cwd=folder, env=env)
     if not had_logs:
         shutil.rmtree(logs, ignore_errors=True)
     if done.returncode:

@@ -9,13 +9,13 @@ from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace
 from gpuyard.testing.planning import Planned
 from gpuyard.testing.runner.junit import write_junit
-from gpuyard.testing.runner.results import Outcome, combined
-from gpuyard.testing.runner.session import Options, run_plan
+from gpuyard.testing.runner.results import RunResult, combine
+from gpuyard.testing.runner.run import RunOptions, run_plan
 from gpuyard.toolchain.files import environment
 
 
 def junit_file(workspace: Workspace, cells: Sequence[Cell]) -> Path:
-    """Where the results of these cells go by default."""
+    """Return where the results of these cells go by default."""
     folder = workspace.cell_folder(cells[0])
     return (
         folder.with_name(f"junit-{cells[0].backend.name}.xml")
@@ -25,15 +25,15 @@ def junit_file(workspace: Workspace, cells: Sequence[Cell]) -> Path:
 
 
 def run_cells(
-    workspace: Workspace, plans: Sequence[Planned], options: Options, reporter: Reporter
-) -> Outcome:
-    """Each cell also keeps its own results, which the report reads."""
+    workspace: Workspace, plans: Sequence[Planned], options: RunOptions, reporter: Reporter
+) -> RunResult:
+    """Run each plan. Each cell also keeps its own JUnit file, which the report reads."""
     outcomes = {}
     for planned in plans:
         cell, env = planned.built.cell, environment(planned.built.toolchain)
         own = replace(options, junit=junit_file(workspace, [cell]), env=env)
         outcomes[cell.build_type] = run_plan(planned.plan, own, reporter)
-    outcome = combined(outcomes)
+    outcome = combine(outcomes)
     if options.junit:
         write_junit(outcome, options.junit)
     return outcome

@@ -1,4 +1,4 @@
-"""From a built cell to the plan of its tests."""
+"""Build a cell, fetch what only its tests need, and plan them."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,14 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.audit.binary import Binary
+from gpuyard.builder.cells import BuildOptions, build_cells
 from gpuyard.builder.results import BuiltCell, BuiltPackage, ThirdParty
+from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import with_dependencies
+from gpuyard.model.workspace import Workspace
+from gpuyard.store.request import prefix_name
+from gpuyard.store.store import Store
 from gpuyard.testing.linking import Linker, is_elf
 from gpuyard.testing.listing import TEST_FILE, list_ctests
-from gpuyard.testing.runner.plan import CTest, DeviceCode, Library, Plan, Suite
+from gpuyard.testing.runner.devices import driver_library
+from gpuyard.testing.runner.plan import CTest, DeviceCode, Plan, Suite, VendorLibrary
+from gpuyard.testing.runner.sanitizer import vendor_sanitizer
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.files import environment
+from gpuyard.toolchain.needs import backend_requests, sanitizer_request
 
 
 @dataclass(frozen=True)
@@ -25,10 +33,44 @@ class Planned:
     linker: Linker
 
 
+def prepare(
+    workspace: Workspace, cell: Cell, store: Store, options: BuildOptions, *, sanitize: bool = False
+) -> Planned:
+    if sanitize:
+        vendor_sanitizer(cell.backend.vendor)
+    [built] = build_cells(workspace, [cell], store, options)
+    names = options.packages
+    checker = _sanitizer_prefix(workspace, cell.backend, store, fetch=sanitize)
+    return plan_tests(built, names, _test_sdks(workspace, built, store, names), checker)
+
+
+def _test_sdks(
+    workspace: Workspace, built: BuiltCell, store: Store, names: Sequence[str]
+) -> dict[str, Path]:
+    packages = [p.package for p in built.packages if not names or p.package.name in names]
+    if not (wanted := {lib.partition("/")[0] for p in packages for lib in p.test_libs}):
+        return {}
+    for_build = backend_requests(workspace, built.cell.backend)
+    requests = {
+        name: request
+        for name, request in backend_requests(workspace, built.cell.backend, tests=True).items()
+        if name in wanted or (name in for_build and request.sdk != for_build[name].sdk)
+    }
+    return dict(zip(requests, store.fetch(list(requests.values())), strict=True))
+
+
+def _sanitizer_prefix(
+    workspace: Workspace, backend: Backend, store: Store, *, fetch: bool
+) -> Path | None:
+    if not (request := sanitizer_request(workspace, backend)):
+        return None
+    return store.fetch([request])[0] if fetch else store.folders.prefixes / prefix_name(request)
+
+
 def plan_tests(
     built: BuiltCell, names: Sequence[str], test_sdks: Mapping[str, Path], sanitizer: Path | None
 ) -> Planned:
-    """The tests of the named packages and third-party libraries; with no names, of all."""
+    """Plan the tests of the named packages and third-party libraries; with no names, of all."""
     planner = _Planner(built, test_sdks)
     third_party = {library.name: planner.installed_tests(library) for library in built.third_party}
     suites = [
@@ -69,7 +111,8 @@ class _Planner:
         self._built = built
         self._test_sdks = test_sdks
         self._env = environment(built.toolchain)
-        self.linker = Linker(built.folder, built.prefix, built.toolchain.library_dirs)
+        driver = driver_library(built.cell.backend.vendor)
+        self.linker = Linker(built.folder, built.prefix, built.toolchain.library_dirs, driver)
         self.binaries: set[Path] = set()
 
     def _list(self, folder: Path) -> list[CTest]:
@@ -127,7 +170,7 @@ class _Planner:
                 if binary.images and not binary.bare
             ],
             libraries=[
-                Library(
+                VendorLibrary(
                     name=library, path=os.path.normpath(path), required=library in closure.vendor
                 )
                 for library, path in sorted(libraries.items())
@@ -144,7 +187,7 @@ class _Planner:
         return {k: v for stem in stems if stem for k, v in self.linker.by_link_name(stem).items()}
 
     def _sdk_contents(self, names: Sequence[str]) -> dict[str, Path]:
-        """The shared libraries and Python packages of the SDKs that only tests use."""
+        """List the shared libraries and Python packages of the SDKs that only tests use."""
         found: list[Path] = []
         for prefix in (self._test_sdks[name] for name in names if name in self._test_sdks):
             found += [f for d in sdk_targets.library_dirs(prefix) for f in d.glob("lib*.so*")]

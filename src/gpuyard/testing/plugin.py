@@ -1,19 +1,19 @@
 """The pytest plugin: markers and fixtures for GPU tests.
 
-Every pytest run on the machine loads it, so it imports the rest only when a test needs a GPU.
+Every pytest run on the machine loads it, so its imports must stay few. The runner's worker imports
+it before pytest does, hence: PYTEST_DONT_REWRITE.
 """
 
 import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pytest
 
-if TYPE_CHECKING:
-    from gpuyard.testing.runner.drivers import Device, Runtime
-    from gpuyard.testing.runner.memory import Gpu
+from gpuyard import vendors
+from gpuyard.model.archs import parse_arch
+from gpuyard.testing.runner.devices import Device, Gpu, Runtime, devices_part, survey
 
 _MARKERS = (
     "gpu(vendor=None, min_arch=None): needs a GPU; skipped, with the reason, if none fits",
@@ -38,8 +38,6 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 def _applies(item: pytest.Item, vendor: str) -> bool:
-    from gpuyard import vendors
-
     allowed = [mark.args for mark in item.iter_markers("vendor")]
     allowed += [(wanted,) for wanted, _ in _gpu_marks(item) if wanted]
     # A misspelt vendor would deselect the test in every build, unnoticed.
@@ -68,22 +66,16 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if not (built_for := os.environ.get("GPUYARD_VENDOR")):
         return
     for _, min_arch in _gpu_marks(item):
-        from gpuyard.model.archs import parse_arch
-
         least = parse_arch(min_arch) if min_arch else None
         arch = _device(built_for).arch
         if least and least.vendor == arch.vendor and arch.sort_key < least.sort_key:
             pytest.skip(f"needs {least} or later, and the GPU is {arch}")
 
 
-@functools.cache
-def _survey(vendor: str) -> tuple[list["Device"], str]:
-    from gpuyard.testing.runner.devices import survey
-
-    return survey(vendor)
+_survey = functools.cache(survey)
 
 
-def _device(vendor: str) -> "Device":
+def _device(vendor: str) -> Device:
     devices, reason = _survey(vendor)
     if not devices:
         pytest.skip(reason)
@@ -91,10 +83,8 @@ def _device(vendor: str) -> "Device":
 
 
 @functools.cache
-def _runtime(vendor: str) -> "Runtime":
-    from gpuyard.testing.runner.devices import DRIVERS
-
-    return DRIVERS[vendor].runtime()
+def _runtime(vendor: str) -> Runtime:
+    return devices_part(vendor).runtime()
 
 
 def _setting(name: str) -> str:
@@ -116,16 +106,14 @@ def gpuyard_vendor() -> str:
 
 
 @pytest.fixture(scope="session")
-def gpuyard_device(gpuyard_vendor: str) -> "Device":
+def gpuyard_device(gpuyard_vendor: str) -> Device:
     """The GPU's name, arch and driver. Skips, with the reason, if there is none."""
     return _device(gpuyard_vendor)
 
 
 @pytest.fixture
-def gpuyard_gpu(gpuyard_device: "Device") -> Iterator["Gpu"]:
+def gpuyard_gpu(gpuyard_device: Device) -> Iterator[Gpu]:
     """Memory and streams on the GPU, all freed after the test."""
-    from gpuyard.testing.runner.memory import Gpu
-
     gpu = Gpu(_runtime(gpuyard_device.arch.vendor))
     yield gpu
     gpu.close()

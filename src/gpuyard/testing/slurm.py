@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from gpuyard import process
 from gpuyard.errors import RunError
 from gpuyard.events import Reporter
 
@@ -30,7 +31,7 @@ def run_on_slurm(
 ) -> subprocess.CompletedProcess[str]:
     """Wait for the job. sbatch's own SBATCH_* variables override what is asked for here."""
     os.environ["SUBMITIT_LOG_LEVEL"] = "NOCONFIG"  # or it would log to stdout
-    import submitit
+    import submitit  # an optional extra
     from submitit.core.utils import FailedJobError, UncompletedJobError
 
     logs = bundle.parent / "logs" / "slurm"
@@ -66,14 +67,14 @@ def run_on_slurm(
 
 
 def _wait(job_id: str, result: Path) -> bool:
-    """submitit asks sacct, and so would wait for ever where accounting is off."""
+    """Poll squeue: submitit asks sacct, and so would wait for ever where accounting is off."""
     misses = 0
     while misses < _MISSES:
         for _ in range(_SECONDS_BETWEEN_QUERIES):
             if result.exists():
                 return True
             time.sleep(1)
-        queue = subprocess.run(["squeue", "-h", "-j", job_id], capture_output=True)
-        gone = b"Invalid job id" in queue.stderr or not (queue.returncode or queue.stdout.strip())
+        queue = process.run(["squeue", "-h", "-j", job_id])
+        gone = "Invalid job id" in queue.stderr or not (queue.returncode or queue.stdout.strip())
         misses = misses + 1 if gone else 0
     return result.exists()

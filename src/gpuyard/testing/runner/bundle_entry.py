@@ -28,6 +28,6 @@ if __name__ == "__main__":
         _refuse(f"{sys.executable} is older than Python 3.11", "run the bundle with a newer one")
     if not is_intact(sys.argv[0]):
         _refuse(f"{sys.argv[0]} was changed after it was made", "copy the bundle again")
-    from gpuyard.testing.runner.bundle_command import main
+    from gpuyard.testing.runner.bundle import main
 
     sys.exit(main())

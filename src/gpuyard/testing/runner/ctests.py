@@ -5,14 +5,21 @@ import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from gpuyard.errors import RunError
-from gpuyard.testing.runner import sanitizer
 from gpuyard.testing.runner.plan import CTest
-from gpuyard.testing.runner.results import Result, Status
-from gpuyard.testing.runner.slots import Child, Slot, describe_exit, describe_timeout, system_loader
+from gpuyard.testing.runner.results import CaseResult, Status
+from gpuyard.testing.runner.sanitizer import Sanitizer
+from gpuyard.testing.runner.slots import (
+    LoggedChild,
+    Slot,
+    describe_exit,
+    describe_timeout,
+    system_loader,
+)
 
 _FIXTURE_ROLES = ("FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP")
 _SEPARATORS = {"string": "", "path_list": os.pathsep, "cmake_list": ";"}
@@ -59,15 +66,15 @@ def is_serial(chain: Sequence[CTest]) -> bool:
 
 def run_chain(
     slot: Slot, suite: str, chain: Sequence[CTest], env: Mapping[str, str]
-) -> Iterator[Result]:
-    unmet: dict[str, Result] = {}  # by fixture, the setup test that did not pass
+) -> Iterator[CaseResult]:
+    unmet: dict[str, CaseResult] = {}  # by fixture, the setup test that did not pass
     for test in chain:
         gpu = bool(slot.device or slot.no_gpu) and "host" not in _listed(test, "LABELS")
         setups = [unmet[name] for name in _listed(test, "FIXTURES_REQUIRED") if name in unmet]
         started = time.monotonic()
         status: Status
         if test["properties"].get("DISABLED"):
-            yield Result(suite, test["name"], "skipped", reason="disabled")
+            yield CaseResult(suite, test["name"], "skipped", reason="disabled")
             continue
         if gpu and slot.no_gpu:
             status, reason, output = "skipped", slot.no_gpu, ""
@@ -75,16 +82,16 @@ def run_chain(
             status, output = setups[0].status, ""
             reason = f"its fixture {setups[0].name} {status}"
         else:
-            status, reason, output = _run(slot, test, env, slot.sanitizer if gpu else ())
+            status, reason, output = _run(slot, test, env, slot.sanitizer if gpu else None)
         seconds = time.monotonic() - started
-        result = Result(suite, test["name"], status, gpu, reason, output, seconds, slot.device)
+        result = CaseResult(suite, test["name"], status, gpu, reason, output, seconds, slot.device)
         if status != "passed":
             unmet |= dict.fromkeys(_listed(test, "FIXTURES_SETUP"), result)
         yield result
 
 
 def _run(
-    slot: Slot, test: CTest, base: Mapping[str, str], launcher: Sequence[str]
+    slot: Slot, test: CTest, base: Mapping[str, str], sanitizer: Sanitizer | None
 ) -> tuple[Status, str, str]:
     properties = test["properties"]
     env = _environment(test, base)
@@ -97,25 +104,25 @@ def _run(
     for file in _listed(test, "REQUIRED_FILES"):
         if not Path(folder, file).exists():
             return "failed", f"its required file {file} is missing", ""
-    limit = slot.timeout or properties.get("TIMEOUT", 0) * (sanitizer.SLOWDOWN if launcher else 1)
+    limit = slot.timeout or properties.get("TIMEOUT", 0) * (sanitizer.slowdown if sanitizer else 1)
     limit = limit or slot.default_timeout
     loader = (slot.sdk_loader(env) or system_loader()) if test["sdk_loader"] else []
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        child = Child(slot, [*launcher, *loader, program, *arguments], folder, env)
-    except OSError as error:
-        return "failed", f"{program} cannot be started: {error.strerror}", ""
-    try:
-        in_time = child.wait(limit)
-    finally:
-        output = child.end()
+    command = [*(sanitizer.command if sanitizer else ()), *loader, program, *arguments]
+    with ExitStack() as stack:
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            child = LoggedChild(slot, command, folder, env, stack)
+        except OSError as error:
+            return "failed", f"{program} cannot be started: {error.strerror}", ""
+        in_time, output = child.wait(limit), child.end()
     if not in_time:
         return "failed", describe_timeout(limit), output
-    if launcher and (found := sanitizer.finding(output)):
-        return "failed", found, output
-    if launcher and sanitizer.lost_exit_code(output):
-        return _run(slot, test, base, ())
-    output = sanitizer.without_remarks(output) if launcher else output
+    if sanitizer:
+        if found := sanitizer.first_finding(output):
+            return "failed", found, output
+        if sanitizer.lost_exit_code in output:
+            return _run(slot, test, base, None)
+        output = re.sub(sanitizer.own_lines, "", output, flags=re.MULTILINE)
     try:
         return *_judge(test, child.process.returncode, output), output
     except re.error as error:

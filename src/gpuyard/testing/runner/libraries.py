@@ -1,15 +1,13 @@
-"""Where the vendor's libraries lie on this machine, and which files the tests really loaded."""
+"""Find the vendor's libraries on this machine, and record which files the tests loaded."""
 
 import os
 import re
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.errors import ConfigError, RunError
 from gpuyard.events import Reporter
-from gpuyard.testing.runner import sanitizer
 from gpuyard.testing.runner.plan import Plan
 
 _INITIALIZED = re.compile(rb"calling init: (/.*)")
@@ -21,47 +19,44 @@ class SearchPaths:
     python: Sequence[str]
 
 
-class GivenFolders:
-    """The files and folders, by name, anywhere under the folders of `--libs`."""
-
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self.paths: dict[str, Path] = {}
-        for folder in folders:
-            if not folder.is_dir():
-                raise ConfigError(f"--libs: {folder} is not a folder", "name one that exists")
-            for parent, subfolders, files in os.walk(folder.resolve()):
-                subfolders[:] = sorted(set(subfolders) - {"stubs", "__pycache__"})
-                packages = [
-                    name for name in subfolders if Path(parent, name, "__init__.py").exists()
-                ]
-                for name in (*files, *packages):
-                    self.paths.setdefault(name, Path(parent, name))
+def index_folders(folders: Sequence[Path]) -> dict[str, Path]:
+    """Index by name the files and Python packages anywhere under the folders of `--libs`."""
+    paths: dict[str, Path] = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise ConfigError(f"--libs: {folder} is not a folder", "name one that exists")
+        for parent, subfolders, files in os.walk(folder.resolve()):
+            subfolders[:] = sorted(set(subfolders) - {"stubs", "__pycache__"})
+            packages = [name for name in subfolders if Path(parent, name, "__init__.py").exists()]
+            for name in (*files, *packages):
+                paths.setdefault(name, Path(parent, name))
+    return paths
 
 
 def inherited(variable: str) -> list[str]:
-    """A stub of the driver's library would hide the real one, so its folder is left out."""
+    """Read a search path, less folders of stubs, which would hide the real driver."""
     folders = filter(None, os.environ.get(variable, "").split(os.pathsep))
     return [str(Path(folder).absolute()) for folder in folders if Path(folder).name != "stubs"]
 
 
-def locate(plan: Plan, given: GivenFolders, reporter: Reporter) -> SearchPaths:
-    """Given folders come first, then the pinned copies, then the user's own search paths."""
+def locate(plan: Plan, given: Mapping[str, Path], reporter: Reporter) -> SearchPaths:
+    """Search the given folders, then the pinned copies, then the user's own search paths."""
     own = inherited("LD_LIBRARY_PATH")
     users: dict[str, list[str]] = {}  # of the required libraries that are missing
-    lacking: list[str] = []
+    optional: list[str] = []
     found: list[Path] = []
     for suite in plan["suites"]:
         for library in suite["libraries"]:
             name = library["name"]
             elsewhere = (Path(library["path"]), *(Path(folder, name) for folder in own))
-            if name in given.paths:
-                found.append(given.paths[name])
+            if name in given:
+                found.append(given[name])
             elif any(path.exists() for path in elsewhere):
                 continue
             elif library["required"]:
                 users.setdefault(name, []).append(suite["name"])
             else:
-                lacking.append(name)
+                optional.append(name)
     if users:
         listed = ", ".join(f"{name} (for {', '.join(names)})" for name, names in users.items())
         raise RunError(
@@ -69,14 +64,14 @@ def locate(plan: Plan, given: GivenFolders, reporter: Reporter) -> SearchPaths:
             "name a folder that holds it with --libs, run `gpuyard fetch-sdks` here, "
             "make the bundle with --with-libs, or pick other tests with --package",
         )
-    if lacking:
+    if optional:
         reporter.warn(
-            f"this machine lacks {', '.join(dict.fromkeys(lacking))}, which tests may load as they "
-            "run; --libs can name their folder"
+            f"this machine lacks {', '.join(dict.fromkeys(optional))}, which tests may load as "
+            "they run; --libs can name their folder"
         )
         # What loads a library itself may well accept another version of it.
-        stems = set(map(_stem, lacking))
-        found += [path for name, path in given.paths.items() if _stem(name) in stems]
+        stems = set(map(_stem, optional))
+        found += [path for name, path in given.items() if _stem(name) in stems]
     return SearchPaths(
         libraries=_folders(
             [Path(plan["prefix"], "lib")],
@@ -101,29 +96,17 @@ def _folders(*groups: Iterable[str | Path]) -> list[str]:
     return [folder for folder in listed if Path(folder).exists()]
 
 
-def locate_sanitizer(plan: Plan, given: GivenFolders) -> Path:
-    sanitizer.check_vendor(plan["vendor"])
-    pinned = sanitizer.find_in(Path(plan["sanitizer"])) if plan["sanitizer"] else None
-    supplied = given.paths.get(sanitizer.PROGRAM)
-    if program := supplied or pinned or shutil.which(sanitizer.PROGRAM):
-        return Path(program)
-    raise RunError(
-        f"{sanitizer.PROGRAM} is not in the store, under --libs or on PATH",
-        "put the toolkit's bin folder on PATH, or name its folder with --libs",
-    )
-
-
 def tracing(folder: Path) -> dict[str, str]:
-    """Variables that have the dynamic loader log into `folder`, a file for each process."""
+    """Return variables that make the dynamic loader log into `folder`, a file per process."""
     return {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(folder / "process")}
 
 
 def loaded_files(plan: Plan, folder: Path) -> dict[str, list[str]]:
-    """Each vendor library that was loaded, under any version, and from which files."""
+    """List the files from which each vendor library was loaded, in any version."""
     stems = {_stem(library["name"]) for suite in plan["suites"] for library in suite["libraries"]}
     loaded: dict[str, list[str]] = {}
     for path in sorted(set(_initialized(folder))):
-        # A stand-in that a test made for itself is gone by now.
+        # A fake that a test made for itself is gone by now.
         if _stem(path.name) in stems and path.exists():
             loaded.setdefault(path.name, []).append(str(path))
     return dict(sorted(loaded.items()))

@@ -1,4 +1,4 @@
-"""What is to be tested. Plain JSON values, since a bundle's manifest holds the same."""
+"""Describe what is to be tested, in the plain JSON values of a bundle's manifest."""
 
 import json
 import re
@@ -20,7 +20,7 @@ class DeviceCode(TypedDict):
     images: list[tuple[str, list[int]]]  # each architecture, and the toolkit that compiled it
 
 
-class Library(TypedDict):
+class VendorLibrary(TypedDict):
     """A vendor's shared library, or a Python package of an SDK."""
 
     name: str
@@ -36,7 +36,7 @@ class Suite(TypedDict):
     pytest_folder: str  # empty: it has no pytest tests
     library_path: list[str]  # the folders of libraries that are built but not installed
     device_code: list[DeviceCode]
-    libraries: list[Library]
+    libraries: list[VendorLibrary]
 
 
 class Plan(TypedDict):
@@ -47,12 +47,12 @@ class Plan(TypedDict):
     python_path: list[str]
     # An SDK with its own C library: its loader, then the folders for that loader alone.
     loader: list[str]
-    sanitizer: str  # where the pinned compute-sanitizer lies, once it is fetched
+    sanitizer: str  # where the pinned sanitizer is, once it is fetched
     suites: list[Suite]
 
 
-def moved(plan: Plan, folders: Mapping[str, str]) -> Plan:
-    """The plan with each of `folders` replaced wherever it occurs, also inside an argument."""
+def move_paths(plan: Plan, folders: Mapping[str, str]) -> Plan:
+    """Replace each of `folders` wherever it occurs, also inside an argument."""
     escaped = {_escaped(old): _escaped(new) for old, new in folders.items()}
     longest_first = "|".join(map(re.escape, sorted(escaped, key=len, reverse=True)))
     pattern = re.compile(f"(?:{longest_first})(?=[/\":;, \\\\'])")
@@ -64,8 +64,8 @@ def _escaped(text: str) -> str:
     return json.dumps(text)[1:-1]
 
 
-def narrowed(plan: Plan, names: Sequence[str]) -> Plan:
-    """The plan for the named suites alone; with no names, for all."""
+def select_suites(plan: Plan, names: Sequence[str]) -> Plan:
+    """Keep only the named suites; with no names, all."""
     known = [suite["name"] for suite in plan["suites"]]
     for name in names:
         if name not in known:

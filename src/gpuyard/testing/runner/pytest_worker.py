@@ -1,4 +1,4 @@
-"""A pytest process that collects one folder, then runs whichever tests the runner names.
+"""Collect one folder with pytest, then run whichever tests the runner names.
 
 Usage: python -m gpuyard.testing.runner.pytest_worker FOLDER REQUESTS REPLIES
 Requests and replies are lines of JSON in two named pipes, which get through any launcher.
@@ -14,8 +14,11 @@ from typing import TextIO
 
 import pytest
 
+from gpuyard.testing.plugin import needs_gpu
+from gpuyard.testing.runner.devices import devices_part
 
-class Worker:
+
+class WorkerPlugin:
     def __init__(self, requests: TextIO, replies: TextIO) -> None:
         self._requests = requests
         self._replies = replies
@@ -37,8 +40,6 @@ class Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        from gpuyard.testing.plugin import needs_gpu  # pytest must be the first to import it
-
         items = {item.nodeid: item for item in session.items}
         self._reply(
             tests={name: needs_gpu(item) for name, item in items.items()},
@@ -54,8 +55,8 @@ class Worker:
                 item=items[name], nextitem=items.get(following)
             )
             worst = min(self._reports, key=lambda report: (not report.failed, not report.skipped))
-            spoilt = worst.failed and needs_gpu(items[name]) and not _gpu_answers()
-            self._reply(result=_describe(worst), spoilt=spoilt)
+            needs_restart = worst.failed and needs_gpu(items[name]) and not _gpu_is_healthy()
+            self._reply(result=_describe(worst), needs_restart=needs_restart)
         return True
 
 
@@ -72,13 +73,11 @@ def _describe(report: pytest.TestReport | pytest.CollectReport) -> dict[str, str
     return {"status": report.outcome, "reason": reason, "output": output}
 
 
-def _gpu_answers() -> bool:
-    """After a kernel faults, every later call in the same process fails too."""
-    from gpuyard.testing.runner.devices import DRIVERS
-
+def _gpu_is_healthy() -> bool:
+    """Check for a kernel fault, after which every call in the same process fails."""
     try:
-        DRIVERS[os.environ["GPUYARD_VENDOR"]].runtime().synchronize()
-    except (OSError, RuntimeError, KeyError):
+        devices_part(os.environ["GPUYARD_VENDOR"]).runtime().synchronize()
+    except (OSError, RuntimeError, ImportError):
         return False
     return True
 
@@ -94,8 +93,8 @@ def main(folder: Path, requests: Path, replies: Path) -> int:
         *("--capture=no", "-qq", "--no-summary", "--color=no", "--tb=short", "."),
     ]
     with requests.open() as incoming, replies.open("w") as outgoing:
-        code = pytest.main(arguments, plugins=[Worker(incoming, outgoing)])
-    # The runner has each test's result; only a fault of pytest itself is news to it.
+        code = pytest.main(arguments, plugins=[WorkerPlugin(incoming, outgoing)])
+    # The runner has each test's result; report only errors of pytest itself.
     return 0 if code in (pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED) else code
 
 

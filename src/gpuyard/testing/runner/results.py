@@ -1,18 +1,23 @@
-"""What came of a run, and whether it may count as green."""
+"""Count and show the results of a run, and decide whether it passed."""
 
-from collections.abc import Mapping, Sequence
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from gpuyard.errors import GpuyardError, RunError
-from gpuyard.testing.runner.drivers import Device
+from gpuyard.testing.runner.devices import Device
 
 Status = Literal["passed", "failed", "skipped"]
 STATUSES: tuple[Status, ...] = ("passed", "failed", "skipped")
 
 
 @dataclass(frozen=True)
-class Result:
+class CaseResult:
     suite: str
     name: str
     status: Status
@@ -23,14 +28,14 @@ class Result:
     device: Device | None = None
 
 
-def count(results: Sequence[Result]) -> dict[Status, int]:
+def count(results: Sequence[CaseResult]) -> dict[Status, int]:
     return {status: sum(result.status == status for result in results) for status in STATUSES}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunResult:
     cell: str
-    results: Sequence[Result]
+    results: Sequence[CaseResult]
     devices: Sequence[Device]
     no_gpu: str  # why a GPU build found no device
     loaded: Mapping[str, Sequence[str]]  # by a vendor library's name, the files that were loaded
@@ -38,8 +43,8 @@ class Outcome:
     seconds: float
 
 
-def combined(outcomes: Mapping[str, Outcome]) -> Outcome:
-    """Several runs on one machine as one. Each key goes into the names of that run's suites."""
+def combine(outcomes: Mapping[str, RunResult]) -> RunResult:
+    """Join runs on one machine. Each key goes into the names of that run's suites."""
     runs = list(outcomes.values())
     if len(runs) == 1:
         return runs[0]
@@ -56,8 +61,8 @@ def combined(outcomes: Mapping[str, Outcome]) -> Outcome:
     )
 
 
-def objection(outcome: Outcome, *, require_gpu: bool, allow_skip: bool) -> GpuyardError | None:
-    """Why the run is red: a test failed, or it did not test what it was meant to."""
+def _run_error(outcome: RunResult, *, require_gpu: bool, allow_skip: bool) -> GpuyardError | None:
+    """Return an error if a test failed, or if the run did not test what it was meant to."""
     results = outcome.results
     if failed := count(results)["failed"]:
         return GpuyardError(f"{failed} of {len(results)} tests failed", "their output is above")
@@ -77,3 +82,71 @@ def objection(outcome: Outcome, *, require_gpu: bool, allow_skip: bool) -> Gpuya
             "add CTest tests or tests/test_*.py to a package, or pass --allow-skip",
         )
     return None
+
+
+_SHOWN_FAILURES = 10
+_SHOWN_LINES = 40
+
+
+def gpu_is_required(flag: bool) -> bool:
+    return flag or os.environ.get("CI", "").strip().lower() in ("true", "1", "yes")
+
+
+def conclude(
+    outcome: RunResult, junit: Path | None, *, as_json: bool, require_gpu: bool, allow_skip: bool
+) -> None:
+    """Show the results, and raise unless the run passed."""
+    sys.stderr.write("".join(_failures(outcome)))
+    lines = [*_summary(outcome), *([f"JUnit: {junit}"] if junit else []), _total(outcome)]
+    text = "\n".join(lines).encode(errors="replace").decode()  # a test may be named in raw bytes
+    print(text, file=sys.stderr if as_json else sys.stdout, flush=True)
+    if as_json:
+        print(json.dumps(_document(outcome, junit), indent=2))
+    if error := _run_error(outcome, require_gpu=require_gpu, allow_skip=allow_skip):
+        raise error
+
+
+def _failures(outcome: RunResult) -> Iterator[str]:
+    failed = [result for result in outcome.results if result.status == "failed"]
+    for result in failed[:_SHOWN_FAILURES]:
+        yield f"\n--- {result.suite}: {result.name}: {result.reason}\n"
+        yield from (f"{line}\n" for line in result.output.splitlines()[-_SHOWN_LINES:])
+    if failed[_SHOWN_FAILURES:]:
+        yield f"\n--- {len(failed) - _SHOWN_FAILURES} more failures; JUnit has their output\n"
+
+
+def _summary(outcome: RunResult) -> Iterator[str]:
+    yield from (f"device: {device}" for device in outcome.devices)
+    if outcome.sanitizer:
+        yield f"sanitizer: {outcome.sanitizer}"
+    yield from (f"loaded: {file}" for files in outcome.loaded.values() for file in files)
+    names = list(dict.fromkeys(result.suite for result in outcome.results))
+    for name in names:
+        counts = count([result for result in outcome.results if result.suite == name])
+        columns = "".join(f"{number:6} {status}" for status, number in counts.items())
+        yield f"{name:{max(map(len, names))}}{columns}"
+    reasons = Counter(result.reason for result in outcome.results if result.status == "skipped")
+    yield from (f"skipped {number}: {reason}" for reason, number in reasons.most_common())
+
+
+def _total(outcome: RunResult) -> str:
+    counts = ", ".join(f"{number} {status}" for status, number in count(outcome.results).items())
+    on_gpu = f"; {_ran_on_gpu(outcome)} ran on a GPU" if outcome.devices or outcome.no_gpu else ""
+    return f"{outcome.cell}: {counts} in {outcome.seconds:.1f} s{on_gpu}"
+
+
+def _ran_on_gpu(outcome: RunResult) -> int:
+    return sum(result.gpu and result.status != "skipped" for result in outcome.results)
+
+
+def _document(outcome: RunResult, junit: Path | None) -> dict[str, object]:
+    return {
+        **{str(status): number for status, number in count(outcome.results).items()},
+        "ran_on_gpu": _ran_on_gpu(outcome),
+        "devices": [
+            {"name": device.name, "arch": str(device.arch), "driver": device.driver}
+            for device in outcome.devices
+        ],
+        "loaded": outcome.loaded,
+        "junit": junit and str(junit.absolute()),
+    }

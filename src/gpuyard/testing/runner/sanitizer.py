@@ -1,60 +1,65 @@
-"""Running tests under NVIDIA's compute-sanitizer."""
+"""Run tests under a vendor's memory checker."""
 
 import re
 import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpuyard import vendors
 from gpuyard.errors import ConfigError, RunError
 
-PROGRAM = "compute-sanitizer"
-_VENDORS = ("cuda",)
-EXIT_CODE = 86
-SLOWDOWN = 4
 
-# It also remarks on a program that made no CUDA call, or whose exit code is not 0.
-_REMARKS = "COMPUTE-SANITIZER|ERROR SUMMARY|Warning|Target application"
-_FINDING = re.compile(rf"^========= (?!{_REMARKS})(\S.*)", re.MULTILINE)
+@dataclass(frozen=True)
+class Sanitizer:
+    """The `SANITIZER` of a vendor's `devices` part."""
+
+    name: str
+    arguments: tuple[str, ...]
+    own_lines: str  # a regular expression for all that it prints
+    findings: str  # one for its errors, with the message as its group
+    lost_exit_code: str  # what it prints when its exit code is not the program's
+    slowdown: int  # multiplies time limits
+    program: str = ""  # set once it is located
+
+    @property
+    def command(self) -> list[str]:
+        return [self.program, *self.arguments]
+
+    def first_finding(self, output: str) -> str:
+        match = re.search(self.findings, output, re.MULTILINE)
+        return f"{self.name}: {match[1]}" if match else ""
+
+    def _find_in(self, prefix: Path) -> Path | None:
+        """Prefer the program itself: a toolkit's bin/ holds only a script that starts it."""
+        candidates = (prefix / self.name / self.name, prefix / "bin" / self.name)
+        return next((path for path in candidates if path.is_file()), None)
+
+    def locate(self, given: Path | None, pinned_prefix: str) -> "Sanitizer":
+        pinned = self._find_in(Path(pinned_prefix)) if pinned_prefix else None
+        if program := given or pinned or shutil.which(self.name):
+            return replace(self, program=str(program))
+        raise RunError(
+            f"{self.name} is not in the store, under --libs or on PATH",
+            "put the toolkit's bin folder on PATH, or name its folder with --libs",
+        )
+
+    def without_spaces(self, scratch: Path) -> "Sanitizer":
+        """Copy it if need be: it puts its libraries in LD_PRELOAD, which is split at spaces."""
+        program = Path(self.program).resolve()
+        if " " in str(program):
+            if " " in str(scratch):
+                raise RunError(
+                    f"{self.name} cannot run from {program}", "set a TMPDIR without spaces"
+                )
+            program = self._find_in(program.parents[1]) or program
+            unneeded = shutil.ignore_patterns("docs", "include")
+            copy = shutil.copytree(program.parent, scratch / self.name, ignore=unneeded)
+            program = copy / program.name
+        return replace(self, program=str(program))
 
 
-def check_vendor(vendor: str) -> None:
-    if vendor not in _VENDORS:
-        raise ConfigError(f"{PROGRAM} cannot check a {vendor} build", "leave out --sanitize")
-
-
-def launcher(program: Path, scratch: Path) -> list[str]:
-    program = program.resolve()
-    # It puts its own libraries in LD_PRELOAD, which is split at spaces.
-    if " " in str(program):
-        if " " in str(scratch):
-            raise RunError(f"{PROGRAM} cannot run from {program}", "set a TMPDIR without spaces")
-        program = find_in(program.parents[1]) or program
-        unneeded = shutil.ignore_patterns("docs", "include")
-        program = shutil.copytree(program.parent, scratch / PROGRAM, ignore=unneeded) / program.name
-    return [
-        str(program),
-        f"--error-exitcode={EXIT_CODE}",
-        # Libraries probe the driver with calls that fail, and tests provoke errors on purpose.
-        "--report-api-errors=no",
-        "--require-cuda-init=no",
-    ]
-
-
-def finding(output: str) -> str:
-    """The first error that the sanitizer reported, if any."""
-    match = _FINDING.search(output)
-    return f"{PROGRAM}: {match[1]}" if match else ""
-
-
-def lost_exit_code(output: str) -> bool:
-    """For a program that makes no CUDA call it exits 0, whatever the program's own code was."""
-    return "========= Target application terminated before first instrumented" in output
-
-
-def without_remarks(output: str) -> str:
-    return re.sub(r"(?m)^========= .*\n?", "", output)
-
-
-def find_in(prefix: Path) -> Path | None:
-    """The program itself: in a toolkit, bin/ holds only a script that starts it."""
-    candidates = (prefix / PROGRAM / PROGRAM, prefix / "bin" / PROGRAM)
-    return next((path for path in candidates if path.is_file()), None)
+def vendor_sanitizer(vendor: str) -> Sanitizer:
+    found: Sanitizer | None = getattr(vendors.find(vendor, "devices"), "SANITIZER", None)
+    if not found:
+        raise ConfigError(f"--sanitize cannot check a {vendor} build", "leave it out")
+    return found

@@ -1,21 +1,34 @@
-"""NVIDIA GPUs, through the driver's own library."""
+"""Find and use NVIDIA GPUs, through the driver's own library."""
 
 import ctypes
 import os
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
-from gpuyard.testing.runner.drivers import Device, NoDevice
+from gpuyard.testing.runner.devices import Device, NoDevice
+from gpuyard.testing.runner.sanitizer import Sanitizer
 from gpuyard.vendors.cuda.archs import CudaArch
 
-_LIBRARY = "libcuda.so.1"
+DRIVER_LIBRARY = "libcuda.so.1"
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 _STREAM_NON_BLOCKING = 1
 
+SANITIZER = Sanitizer(
+    name="compute-sanitizer",
+    # Libraries probe the driver with calls that fail, and tests provoke errors on purpose.
+    arguments=("--error-exitcode=86", "--report-api-errors=no", "--require-cuda-init=no"),
+    own_lines=r"^========= .*\n?",
+    # It also remarks on a program that made no CUDA call, or whose exit code is not 0.
+    findings=r"^========= (?!COMPUTE-SANITIZER|ERROR SUMMARY|Warning|Target application)(\S.*)",
+    # For a program that makes no CUDA call, it exits 0.
+    lost_exit_code="========= Target application terminated before first instrumented",
+    slowdown=4,
+)
+
 
 class _Api:
     def __init__(self) -> None:
-        self._library = ctypes.CDLL(_LIBRARY)
+        self._library = ctypes.CDLL(DRIVER_LIBRARY)
         self.call("cuInit", 0)
 
     def call(self, function: str, *arguments: object) -> None:
@@ -40,7 +53,7 @@ def devices() -> list[Device]:
         entries = visible.split(",") if visible else [str(ordinal) for ordinal in range(count)]
         found = [_describe(api, ordinal, entry) for ordinal, entry in enumerate(entries[:count])]
     except OSError:
-        raise NoDevice(f"no NVIDIA driver: {_LIBRARY} cannot be loaded") from None
+        raise NoDevice(f"no NVIDIA driver: {DRIVER_LIBRARY} cannot be loaded") from None
     except RuntimeError as error:
         raise NoDevice(f"no NVIDIA GPU{setting}: {error}") from None
     if not found:

@@ -1,4 +1,4 @@
-"""AMD GPUs, from the kernel driver's topology in sysfs, so that no ROCm library is needed."""
+"""Find AMD GPUs in the kernel driver's topology in sysfs, which needs no ROCm library."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 
 from gpuyard.model.versions import parse_version
-from gpuyard.testing.runner.drivers import Device, NoDevice
+from gpuyard.testing.runner.devices import Device, NoDevice
 from gpuyard.vendors.rocm.archs import AmdArch
 
 _LIBRARIES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5")
@@ -21,7 +21,7 @@ def devices(root: Path = Path("/")) -> list[Device]:
     if not (root / "dev/kfd").exists():
         raise NoDevice("no AMD GPU driver: /dev/kfd does not exist")
     if not os.access(root / "dev/kfd", os.R_OK | os.W_OK):
-        raise NoDevice("no right to use /dev/kfd: join the group that owns it")
+        raise NoDevice("no permission to use /dev/kfd: join the group that owns it")
     # ROCr filters first. HIP then numbers what is left, and reads CUDA's variable as its own.
     rocr, hip, cuda = map(os.environ.get, _VISIBLE)
     nodes = _gpu_nodes(root)
@@ -53,7 +53,7 @@ def _gpu_nodes(root: Path) -> list[Node]:
 
 
 def _chosen(nodes: list[Node], setting: str | None) -> list[int]:
-    """The indexes that a list of numbers and UUIDs selects. A bad entry ends the list."""
+    """Return the indexes that a list of numbers and UUIDs selects, up to its first bad entry."""
     if setting is None:
         return list(range(len(nodes)))
     names = {str(index): index for index in range(len(nodes))}

@@ -1,33 +1,25 @@
-"""Write a bundle."""
+"""Write a bundle: a plan, its files and the runner, in one file that Python can run."""
 
 import hashlib
 import json
 import shutil
 import stat
 from collections.abc import Mapping
+from functools import cache
+from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import BinaryIO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
-import gpuyard
+from gpuyard import vendors
 from gpuyard.errors import ConfigError
 from gpuyard.files import replacing
-from gpuyard.testing.bundles.contents import Contents
-from gpuyard.testing.runner.bundle_format import FORMAT, MANIFEST, Manifest
+from gpuyard.testing.runner.bundle import FORMAT, MANIFEST, BundleManifest
 from gpuyard.testing.runner.plan import Plan
 
-_SOURCE = Path(gpuyard.__file__).parent
+_SOURCE = Path(__file__).parents[1]
 _ENTRY = _SOURCE / "testing/runner/bundle_entry.py"
-_RUNNER = {
-    "": "errors events",
-    "model": "archs versions",
-    "audit": "verdict",
-    "testing": "plugin",
-    "testing/runner": "*",
-    "vendors": "",
-    "vendors/cuda": "archs compat devices",
-    "vendors/rocm": "archs compat devices",
-}
+_VENDOR_PARTS = ("archs", "compat", "devices")
 # A zip file is read from its end. Python takes one that has lost its end for a script, stops at
 # this unclosed quote, and shows the line.
 _HEADER = b"""#!/usr/bin/env python3
@@ -36,26 +28,34 @@ _HEADER = b"""#!/usr/bin/env python3
 _DIGEST_SIZE = 64
 
 
-def write_bundle(output: Path, plan: Plan, contents: Contents) -> None:
-    """The same inputs give the same bytes. Nothing appears at `output` until it is whole."""
+def write_bundle(
+    output: Path, plan: Plan, files: Mapping[str, Path], links: Mapping[str, str]
+) -> None:
+    """Write atomically. The same inputs give the same bytes."""
     if output.exists() and not output.is_file():
         raise ConfigError(f"--output: {output} is not a regular file", "name a file")
     with replacing(output) as draft, draft.open("w+b") as file:
         file.write(_HEADER)
-        _write_archive(file, plan, _runner_files() | contents.files, contents.links)
+        _write_archive(file, plan, _runner_files() | dict(files), links)
         file.truncate(file.seek(0, 2) - _DIGEST_SIZE)
         file.seek(0)
         file.write(hashlib.file_digest(file, "sha256").hexdigest().encode())
         draft.chmod(0o755)
 
 
+@cache
 def _runner_files() -> dict[str, Path]:
-    return {
-        str(path.relative_to(_SOURCE.parent)): path
-        for package, modules in _RUNNER.items()
-        for module in ("__init__", *modules.split())
-        for path in (_SOURCE / package).glob(f"{module}.py")
-    }
+    """Follow the imports of the runner, the pytest plugin and each vendor's parts."""
+    modules = ["testing.runner.bundle", "testing.runner.pytest_worker", "testing.plugin"]
+    modules += [f"vendors.{vendor}" for vendor in vendors.NAMES]
+    modules += [f"vendors.{vendor}.{part}" for vendor in vendors.GPU for part in _VENDOR_PARTS]
+    finder = ModuleFinder(path=[])  # which finds nothing outside the package
+    finder.load_package("gpuyard", str(_SOURCE))
+    for module in modules:
+        finder.import_hook(f"gpuyard.{module}")
+    found = [vars(module) for name, module in finder.modules.items() if name.startswith("gpuyard")]
+    paths = [Path(module["__file__"]) for module in found]
+    return {str(path.relative_to(_SOURCE.parent)): path for path in paths}
 
 
 def _write_archive(
@@ -65,7 +65,7 @@ def _write_archive(
         archive.comment = bytes(_DIGEST_SIZE)
         archive.writestr(_member("__main__.py", ZIP_STORED), _ENTRY.read_bytes())
         hashes = {name: _add(archive, name, path) for name, path in sorted(files.items())}
-        manifest = Manifest(format=FORMAT, plan=plan, files=hashes, links=dict(links))
+        manifest = BundleManifest(format=FORMAT, plan=plan, files=hashes, links=dict(links))
         archive.writestr(_member(MANIFEST), json.dumps(manifest, indent=1, sort_keys=True))
 
 

@@ -1,4 +1,4 @@
-"""Which files a bundle carries, and under which names."""
+"""Choose which files a bundle carries, and under which names."""
 
 import os
 import re
@@ -7,14 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuyard.testing.runner.bundle_format import BUNDLE, HOME
-from gpuyard.testing.runner.plan import CTest, Plan, moved
+from gpuyard.testing.linking import is_elf
+from gpuyard.testing.packing import write_bundle
+from gpuyard.testing.planning import Planned
+from gpuyard.testing.runner.bundle import BUNDLE, HOME
+from gpuyard.testing.runner.plan import CTest, Plan, move_paths
 
-_LITTER = {"__pycache__", ".pytest_cache", ".hypothesis", ".git"}
+_IGNORED = {"__pycache__", ".pytest_cache", ".hypothesis", ".git"}
 
 
 @dataclass
-class Contents:
+class BundleContents:
     # Folders of this machine, each with its place in the bundle.
     places: Mapping[Path, str]
     # Never carried from, though they may lie in one of those.
@@ -23,7 +26,7 @@ class Contents:
     links: dict[str, str] = field(default_factory=dict)
 
     def name_of(self, path: Path) -> str | None:
-        """None for what belongs to the machine, as does a Python environment in the checkout."""
+        """Return None for what belongs to the machine, such as a virtual environment."""
         roots = filter(path.is_relative_to, [*self.places, *self.foreign, Path(sys.prefix)])
         nearest = max(roots, key=lambda root: len(root.parts), default=None)
         if nearest is None or nearest not in self.places:
@@ -31,7 +34,7 @@ class Contents:
         return str(self.places[nearest] / path.relative_to(nearest))
 
     def add(self, path: Path) -> None:
-        """A file, a link with its target, or all of a folder."""
+        """Add a file, a link with its target, or all of a folder."""
         path = Path(os.path.normpath(path))
         name = self.name_of(path)
         if not name or name in self.files or name in self.links or not path.exists():
@@ -42,7 +45,7 @@ class Contents:
             self.add(path.resolve())
         elif path.is_dir():
             for entry in sorted(path.iterdir()):
-                if entry.name not in _LITTER:
+                if entry.name not in _IGNORED:
                     self.add(entry)
         elif path.is_file():
             self.files[name] = path
@@ -59,11 +62,11 @@ class Contents:
 
     def relocate(self, plan: Plan, home: Path) -> Plan:
         places = {str(root): f"{BUNDLE}/{name}" for root, name in self.places.items()}
-        return moved(plan, {sys.prefix: sys.prefix, str(home): HOME} | places)
+        return move_paths(plan, {sys.prefix: sys.prefix, str(home): HOME} | places)
 
 
 def _named_by(test: CTest) -> Iterator[Path]:
-    """What exists of the paths in a test's command line, environment and required files."""
+    """Find the existing paths in a test's command line, environment and required files."""
     properties = test["properties"]
     keys = ("REQUIRED_FILES", "ENVIRONMENT", "ENVIRONMENT_MODIFICATION")
     words: Iterable[str] = [*test["command"], *(w for key in keys for w in properties.get(key, ()))]
@@ -72,3 +75,40 @@ def _named_by(test: CTest) -> Iterator[Path]:
             path = Path(os.path.normpath(Path(properties.get("WORKING_DIRECTORY", "/"), part)))
             if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a very long word
                 yield path
+
+
+def make_bundle(
+    planned: Planned, root: Path, home: Path, output: Path | None, *, with_libs: bool
+) -> Path:
+    """Bundle planned tests. `root` is the repository's folder, and `home` the store's."""
+    built, plan = planned.built, planned.plan
+    sources = {p.package.source.resolve(): f"sources/{p.package.name}" for p in built.packages}
+    places = {folder: name for folder, name in sources.items() if not folder.is_relative_to(root)}
+    places |= {root: "repository", built.folder: f"repository/build/{built.cell.name}"}
+    vendor_files = _vendor_files(planned) if with_libs else []
+    sdks = _sdk_folders(planned) if with_libs else []
+    places |= {folder: f"sdks/{number}" for number, folder in enumerate(sdks)}
+    contents = BundleContents(places, foreign=[home])
+    for path in sorted([*planned.files, *vendor_files]):
+        contents.add(path)
+    contents.add_tests(plan)
+    output = (output or built.folder / f"{built.cell.name}.pyz").absolute()
+    write_bundle(output, contents.relocate(plan, home), contents.files, contents.links)
+    return output
+
+
+def _sdk_folders(planned: Planned) -> list[Path]:
+    plan, root = planned.plan, planned.built.toolchain.root
+    folders = list(map(Path, [*plan["library_path"], *plan["python_path"]]))
+    folders = list(dict.fromkeys([Path(os.path.normpath(root)), *folders] if root else folders))
+    return [folder for folder in folders if set(folders).isdisjoint(folder.parents)]
+
+
+def _vendor_files(planned: Planned) -> list[Path]:
+    plan = planned.plan
+    files = [Path(library["path"]) for suite in plan["suites"] for library in suite["libraries"]]
+    if plan["loader"]:
+        loader, *sysroot = map(Path, plan["loader"])
+        binaries = filter(is_elf, [*files, *planned.files])
+        files += [loader, *planned.linker.indirect(binaries, sysroot).values()]
+    return files

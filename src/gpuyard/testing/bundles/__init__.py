@@ -1,1 +1,0 @@
-"""Bundles: a plan, its files and the runner, in one file that Python can run."""

@@ -1,9 +1,0 @@
-"""Help texts for the flags that `gpuyard test` shares with bundles."""
-
-FLAGS = {
-    "require_gpu": "fail if GPU tests cannot run; the default under CI=true",
-    "allow_skip": "pass even if GPU tests cannot run, or there are no tests",
-    "sanitize": "run GPU tests under compute-sanitizer",
-    "timeout": "seconds that each test may take",
-    "junit": "where to write the JUnit file",
-}
