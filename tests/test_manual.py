@@ -1,5 +1,6 @@
 """The manual's examples work, and its reference matches the commands."""
 
+import json
 import os
 import re
 import shlex
@@ -15,19 +16,23 @@ from gpuyard.model.workspace import load_workspace
 from gpuyard.tasks import namespace
 
 PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [PROJECT / "README.md", PROJECT / "packages/README.md", *sorted(PROJECT.glob("docs/*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+each_page = pytest.mark.parametrize(
+    "page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}"
+)
 
 
-def blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def blocks(markdown):
+    return re.findall(r"^```(\w*)\n(.*?)^```", markdown, re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.sdk
 def test_the_quick_start_runs_as_written(repo):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     printed = ""
-    for language, text in blocks(PROJECT / "docs/quickstart.md"):
+    tutorial = (PROJECT / "docs/quickstart.md").read_text().partition("\n## Bring in your own")[0]
+    for language, text in blocks(tutorial):
         if language == "sh":
             done = subprocess.run(
                 ["bash", "-ec", text], cwd=repo.root, env=env, capture_output=True, text=True
@@ -43,7 +48,7 @@ def test_the_quick_start_runs_as_written(repo):
 
 def test_every_config_example_loads(repo):
     (repo.root / "third_party").symlink_to(PROJECT / "third_party")
-    examples = [text for page in PAGES for language, text in blocks(page) if language == "toml"]
+    examples = [text for language, text in blocks(MANUAL) if language == "toml"]
     assert examples
     for text in examples:
         if text.startswith(f"# {SETTINGS_FILE}"):
@@ -52,13 +57,33 @@ def test_every_config_example_loads(repo):
             load_workspace(repo.write({"gpuyard.toml": text.replace("…", "0" * 64)}))
 
 
-@each_page
-def test_every_example_command_has_real_flags(page):
-    for _, text in blocks(page):
-        for line in re.findall(r"^(?:\$ |\./dev )?gpuyard (.*)", text, re.MULTILINE):
-            words = shlex.split(re.split(r" [|>&]", line)[0], comments=True)
-            if not words[0].startswith("-"):
-                Parser(contexts=namespace.to_contexts()).parse_argv(words)
+def test_every_example_command_has_real_flags():
+    examples = [
+        line
+        for _, text in blocks(MANUAL)
+        for line in re.findall(r"^(?:\$ |\./dev |\w+=\S+ )*gpuyard (\w.*)", text, re.MULTILINE)
+    ]
+    assert len(examples) > 20
+    for line in examples:
+        words = shlex.split(re.split(r" [|>&]| -- ", line)[0], comments=True)
+        Parser(contexts=namespace.to_contexts()).parse_argv(words)
+
+
+def test_every_command_named_in_the_text_has_real_flags():
+    flags = {context.name: {"--help", *context.flag_names()} for context in namespace.to_contexts()}
+    mentions = re.findall(r"`gpuyard ([a-z][a-z-]*)([^`]*)`", MANUAL)
+    assert len(mentions) > 10
+    for command, rest in mentions:
+        assert set(re.findall(r"--[a-z-]+", rest.partition(" -- ")[0])) <= flags[command], command
+
+
+def test_the_reference_has_every_config_key():
+    schema = json.loads((PROJECT / "docs/gpuyard.schema.json").read_text())
+    tables = [schema, *schema["$defs"].values()]
+    keys = {key for table in tables for key in table.get("properties", ())}
+    quoted = re.findall(r"`([^`\n]+)`", (PROJECT / "docs/config.md").read_text())
+    assert keys
+    assert not keys - set(re.findall(r"\w+", " ".join(quoted)))
 
 
 def test_the_reference_has_every_command_and_flag():
