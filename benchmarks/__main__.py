@@ -15,7 +15,7 @@ from benchmarks.report import table, update_doc
 from benchmarks.results import Results, Series, SuiteResult, read_results, write_results
 from benchmarks.scratch import ROOT, Scratch
 from benchmarks.suites import fetch, monorepo, packages, rocrand
-from gpuyard.builder.limits import find_resources
+from gpuyard.builder.jobs import find_resources
 from gpuyard.errors import GpuyardError
 
 _SUITES: dict[str, Callable[[Scratch, int | None], Series]] = {

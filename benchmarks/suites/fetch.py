@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.results import Sample, Series
 from benchmarks.scratch import BIN, Scratch
 from benchmarks.timing import interleave, require, timed
-from gpuyard.builder.downloads import named_downloads
+from gpuyard.downloads import named_downloads
 from gpuyard.model.workspace import load_workspace
 from gpuyard.store.download.registries import pypi_indexes
 

@@ -2,29 +2,27 @@
 
 import signal
 import sys
-from contextlib import suppress
+
+from gpuyard.noop import Shortcut
 
 
 def main() -> None:
-    if output := _idle_build(sys.argv[1:]):
+    if output := _no_op_output(sys.argv[1:]):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         print(output, end="")
     else:
-        from gpuyard.cli.program import program
+        from gpuyard.cli.program import program  # Invoke takes longer to import than a no-op run
 
         program.run()
 
 
-def _idle_build(arguments: list[str]) -> str | None:
-    """Importing Invoke takes several times as long as finding that there is nothing to build."""
-    match arguments:
-        case ["build", backends] | ["build", backends, "--json"]:
-            from pathlib import Path
-
-            from gpuyard.builder.receipt import Receipt
-
-            with suppress(OSError):  # the task will report it
-                return Receipt(Path.cwd(), backends).output(json="--json" in arguments)
+def _no_op_output(words: list[str]) -> str | None:
+    """Try the shortcut for the plainest command lines. The command table tries it for the rest."""
+    match words:
+        case ["build", backend] | ["build", backend, "--json" | "--offline"]:
+            return Shortcut("build", {"backend": backend, "json": "--json" in words}).output()
+        case ["fetch-sdks"] | ["fetch-sdks", "--json" | "--offline"]:
+            return Shortcut("fetch-sdks", {"json": "--json" in words}).output()
     return None
 
 

@@ -9,7 +9,6 @@ from support.file_server import server, toml_of  # noqa: F401
 
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.rows import HOST_PLATFORM, Row
-from gpuyard.store.receipt import Receipt
 
 # ruff: noqa: F811
 
@@ -47,26 +46,7 @@ def test_a_fetch_with_nothing_to_do_loads_no_heavy_library(server, repo, cli):
     command = [sys.executable, "-X", "importtime", "-m", "gpuyard", "fetch-sdks"]
     log = subprocess.run(command, cwd=repo.root, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "gpuyard.store.receipt" in loaded
     assert not loaded & {"tomllib", "requests", "rich", "isal", "tarfile", "conan", "jinja2"}
-
-
-def test_the_last_answer_is_not_reused_once_anything_changes(repo, home, monkeypatch):
-    stamps = [repo.write({"gpuyard.toml": "", "format": "1", "stamp": ""}) / "format"]
-    answer = {"sdks": []}
-    for change in (
-        lambda: repo.write({"gpuyard.toml": "#"}),
-        lambda: repo.write({"gpuyard.lock": "#"}),
-        lambda: repo.write({"third_party/x/conandata.yml": ""}),
-        lambda: repo.write({"format": "2"}),
-        lambda: repo.write({"build/.receipts/fetch-sdks.json": "{"}),
-        lambda: monkeypatch.setenv("GPUYARD_HOME", str(home / "other")),
-        (repo.root / "stamp").unlink,
-    ):
-        Receipt(repo.root).keep(answer, [*stamps, repo.root / "stamp"])
-        assert Receipt(repo.root / "build").answer() == answer
-        change()
-        assert Receipt(repo.root).answer() is None
 
 
 def test_tensorrt_rtx_unpacks_in_each_of_its_formats(server, repo, cli):

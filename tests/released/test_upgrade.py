@@ -15,7 +15,7 @@ from released.record import DATA
 from released.scenarios import Checkout
 
 import gpuyard
-from gpuyard.builder.downloads import default_downloads
+from gpuyard.downloads import default_downloads
 from gpuyard.model.workspace import load_workspace
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="recorded on x86-64")

@@ -1,6 +1,6 @@
 from xml.etree import ElementTree
 
-from gpuyard.builder.downloads import all_downloads, default_downloads
+from gpuyard.downloads import all_downloads, default_downloads
 from gpuyard.model.workspace import load_workspace
 
 ONLY_RELEASE_PASSES = """

@@ -6,25 +6,38 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from gpuyard.builder import cmake
+from gpuyard.builder.auditing import compare_archs, require_all_archs
+from gpuyard.builder.conan import provide
 from gpuyard.builder.context import CellContext
-from gpuyard.builder.editors import serve_editors
-from gpuyard.builder.limits import find_resources, job_limit
+from gpuyard.builder.jobs import find_resources, job_limit
 from gpuyard.builder.package import PackageBuild
-from gpuyard.builder.process import Runner
-from gpuyard.builder.proof import judge, require_all_archs, third_party_artifacts
+from gpuyard.builder.prefix import Prefix
 from gpuyard.builder.record import update_record
 from gpuyard.builder.results import BuiltCell, ThirdParty
-from gpuyard.builder.scheduler import Outcome, Step, run_steps
+from gpuyard.builder.runner import Runner
+from gpuyard.builder.scheduler import Failures, Step, run_steps
 from gpuyard.builder.selection import Selection, select
-from gpuyard.builder.stamp import Signatures
+from gpuyard.builder.state import (
+    FILE_NAME,
+    PackageState,
+    SignatureCache,
+    ThirdPartyState,
+    read_state,
+)
+from gpuyard.builder.trace import write_trace
 from gpuyard.cache.compiler_cache import open_cache
+from gpuyard.editors.links import serve_editors
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
-from gpuyard.files import file_lock
+from gpuyard.files import file_lock, remove
 from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace
+from gpuyard.noop import signatures
+from gpuyard.store.folders import MANIFEST
 from gpuyard.store.store import Store
 from gpuyard.toolchain.files import write_files
+from gpuyard.toolchain.needs import backend_requests
 from gpuyard.toolchain.prepare import prepare_toolchains
 
 # A cell's name, and a package's name or _THIRD_PARTY.
@@ -65,14 +78,12 @@ def build_cells(
             builds.append(_CellBuild(context, selections[toolchain.cell]))
         steps = {key: step for build in builds for key, step in build.steps().items()}
         # One more than the limit, so that a step is waiting whenever a slot comes free.
-        outcome = run_steps(steps, at_once=limit.jobs + 1, stop=runner.stop)
+        failures = run_steps(steps, at_once=limit.jobs + 1, stop=runner.stop)
         if options.trace:
-            from gpuyard.builder.trace import write_trace
-
-            write_trace(options.trace, runner.spans)
+            write_trace(options.trace, runner.timings)
         for build in builds:  # also after a failure, which is when an editor is wanted
             build.serve_editors()
-        _raise_failures(outcome)
+        _raise_failures(failures)
         results = [build.result() for build in builds]
         for result in results:
             update_record(result, selections[result.cell].all_names)
@@ -80,26 +91,60 @@ def build_cells(
     return results
 
 
+def no_op_inputs(
+    workspace: Workspace, results: Sequence[BuiltCell], store: Store
+) -> tuple[dict[str, int], list[Path]] | None:
+    """List the files that invalidate a no-op build, and the parts of the store that it uses.
+
+    Return None if the next build has more to look at than the signatures of known files.
+    """
+    files = signatures([store.folders.format_file])
+    in_use = []
+    for result in results:
+        requests = list(backend_requests(workspace, result.cell.backend).values())
+        if (
+            not all(built.state.settled for built in result.packages)
+            or result.cell.backend.root
+            or result.toolchain.notes
+            or any(row.path for request in requests for row in request.sdk.rows)
+        ):
+            return None
+        in_use += [result.toolchain_folder, *(path / MANIFEST for path in store.fetch(requests))]
+        files |= signatures([*result.toolchain.compilers.values(), *result.folder.iterdir()])
+        for built in result.packages:
+            files |= signatures([built.build_folder / FILE_NAME, *built.package.vendored])
+    # The states' own signatures, since a source may have been saved after its package was built.
+    watched = [built.state.files for result in results for built in result.packages]
+    watched += [library.state.files for result in results for library in result.third_party]
+    known = {pair for each in watched for pair in each.items()}
+    return (files | dict(known), in_use) if len(dict(known)) == len(known) else None
+
+
 class _CellBuild:
     def __init__(self, context: CellContext, selection: Selection) -> None:
         self._context = context
         self._recipes = selection.recipes
-        self._packages = [PackageBuild(context, package) for package in selection.packages]
         self._third_party: list[ThirdParty] = []
-        self._signatures = Signatures()
-        context.prefix.mkdir(exist_ok=True)
-        for folder in (context.folder / "packages").glob("*/"):
+        self._signatures = SignatureCache()
+        packages = context.folder / "packages"
+        for folder in packages.glob("*/"):
             if folder.name not in selection.all_names:
-                from gpuyard.builder.install import remove_package
-
-                remove_package(folder, context.prefix)
+                remove(folder)
+        states = {name: read_state(packages / name, PackageState) for name in selection.all_names}
+        self._conan = read_state(context.folder / provide.FOLDER, ThirdPartyState)
+        if not self._conan.libraries:
+            remove(context.folder / provide.FOLDER)
+        libraries = {provide.owner(name): state for name, state in self._conan.libraries.items()}
+        installed = {owner: state.installed for owner, state in (libraries | states).items()}
+        self._prefix = Prefix(context.prefix, installed)
+        self._packages = [
+            PackageBuild(context, self._prefix, package, states[package.name])
+            for package in selection.packages
+        ]
 
     def steps(self) -> dict[_Key, Step[_Key]]:
         cell = self._context.cell.name
-        steps: dict[_Key, Step[_Key]] = {}
-        # Also once after the last recipe is dropped, to take its files out of the prefix.
-        if self._recipes or (self._context.folder / "third_party").exists():
-            steps[cell, _THIRD_PARTY] = Step([], self._provide)
+        steps: dict[_Key, Step[_Key]] = {(cell, _THIRD_PARTY): Step([], self._provide)}
         for build in self._packages:
             package = build.package
             needs = [*package.needs, *([_THIRD_PARTY] if package.recipes else [])]
@@ -111,33 +156,26 @@ class _CellBuild:
         return steps
 
     def _provide(self) -> None:
-        from gpuyard.builder.conan.provide import provide_recipes
-
-        with self._context.runner.step():
-            self._third_party = provide_recipes(self._context, self._recipes)
+        context = self._context
+        self._third_party = provide.provide_recipes(
+            context, self._prefix, self._conan, self._recipes
+        )
         self._signatures.clear()
 
     def _build(self, build: PackageBuild) -> None:
-        with self._context.runner.step():
-            build.run()
+        build.run()
         self._signatures.clear()  # it may have installed what others read
 
     def serve_editors(self) -> None:
-        context = self._context
-        serve_editors(context.folder, context.files.toolchain_file, changed=context.ran_commands)
+        serve_editors(
+            self._context.folder, self._context.files.toolchain_file, cmake.VENDORED_FIRST
+        )
 
     def result(self) -> BuiltCell:
         context, cell = self._context, self._context.cell
-        artifacts = [
-            artifact
-            for package in self._third_party
-            for artifact in third_party_artifacts(cell, package, context.folder)
-        ]
-        artifacts += [
-            judge(cell, build.package.name, Path(path), archs, required)
-            for build in self._packages
-            for path, archs, required in (build.stamp.binaries if build.stamp else [])
-        ]
+        owners = [(library.name, library.state.binaries) for library in self._third_party]
+        owners += [(build.package.name, build.state.binaries) for build in self._packages]
+        artifacts = [compare_archs(cell, name, each) for name, held in owners for each in held]
         return BuiltCell(
             cell=cell,
             toolchain=context.toolchain,
@@ -162,13 +200,13 @@ def _locked(folder: Path, reporter: Reporter) -> Iterator[None]:
         yield
 
 
-def _raise_failures(outcome: Outcome[_Key]) -> None:
-    errors = list({error.message: error for error in outcome.failed.values()}.values())
+def _raise_failures(failures: Failures[_Key]) -> None:
+    errors = list({error.message: error for error in failures.errors.values()}.values())
     if not errors:
         return
     lines = [error.message for error in errors]
-    if outcome.not_run:
-        names = ", ".join(dict.fromkeys(name for _, name in outcome.not_run))
+    if failures.not_run:
+        names = ", ".join(dict.fromkeys(name for _, name in failures.not_run))
         lines.append(f"not built, since what they need failed: {names}")
     kind = type(errors[0]) if len(errors) == 1 else BuildError
     raise kind("\n".join(lines), "; ".join(dict.fromkeys(error.hint for error in errors)))

@@ -1,16 +1,17 @@
-"""What every step of one cell's build works with."""
+"""Hold what every step of one cell's build needs, and run its commands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gpuyard.builder.process import Runner
+from gpuyard.builder.runner import ReadTimings, Runner
 from gpuyard.cache.compiler_cache import CompilerCache
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
 from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace
+from gpuyard.process import Argv
 from gpuyard.store.store import Store
 from gpuyard.toolchain.files import ToolchainFiles, environment
 from gpuyard.toolchain.protocol import Toolchain
@@ -63,10 +64,10 @@ class CellContext:
     def run(
         self,
         step: str,
-        argv: Sequence[str | Path],
+        argv: Argv,
         *,
         log: Path,
-        cwd: Path | None = None,
+        timings: ReadTimings = None,
         env: Mapping[str, str] | None = None,
     ) -> str:
         """Run a command in the toolchain's environment plus `env`, and return its output."""
@@ -78,7 +79,8 @@ class CellContext:
                 argv,
                 env={**self.env, **self.cache.env, **(env or {})},
                 log=log,
-                cwd=cwd or self.folder,
+                cwd=self.folder,
+                timings=timings,
             )
         except BuildError as error:
             blame = self.cache.blame(log.read_text(errors="replace"))

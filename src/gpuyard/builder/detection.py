@@ -13,14 +13,14 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from gpuyard.builder import cmake
 from gpuyard.builder.context import CellContext
-from gpuyard.builder.settings import flag_variables
-from gpuyard.builder.stamp import signature
 from gpuyard.model.archs import cmake_variables
-from gpuyard.toolchain.programs import cmake_program, ninja_program
+from gpuyard.noop import signature
+from gpuyard.toolchain.programs import cmake_program
 from gpuyard.toolchain.templating import render
 
-_TEMPLATE = Path(__file__).with_name("templates") / "detect.cmake.j2"
+_TEMPLATE = cmake.TEMPLATES / "detect.cmake.j2"
 # The cache entries that only the examination makes.
 _ENTRY = re.compile(
     r"^(CMAKE_(?!MAKE_PROGRAM|TOOLCHAIN_FILE|\w+_COMPILER:)\w+(?=:FILEPATH)"
@@ -50,10 +50,10 @@ def reuse_detection(context: CellContext, build_folder: Path) -> dict[str, tuple
 
 
 def _findings_folder(context: CellContext) -> Path:
-    """The findings do not depend on the architectures or the build type."""
+    """Name the findings' directory. They do not depend on the architectures or the build type."""
     toolchain = context.toolchain
     programs = [*map(str, toolchain.compilers.values()), str(cmake_program())]
-    key = (toolchain.identity, programs, list(map(signature, programs)), flag_variables())
+    key = (toolchain.identity, programs, list(map(signature, programs)), cmake.flag_variables())
     digest = hashlib.sha256(repr(key).encode()).hexdigest()[:12]
     return context.files.folder.with_name(f"{context.cell.backend.name}-compilers-{digest}")
 
@@ -63,10 +63,8 @@ def _detect(context: CellContext, findings: Path) -> None:
     with tempfile.TemporaryDirectory(dir=findings.parent, prefix=".detect-") as scratch:
         source, build = Path(scratch), Path(scratch, "build")
         (source / "CMakeLists.txt").write_text(render(_TEMPLATE, languages=toolchain.compilers))
-        argv: list[str | Path] = [cmake_program(), "-S", source, "-B", build, "-G", "Ninja"]
-        argv += ["--toolchain", context.files.toolchain_file]
-        argv += [f"-DCMAKE_MAKE_PROGRAM={ninja_program()}"]
-        argv += [f"-D{k}={v}" for k, v in cmake_variables(context.cell.archs[:1]).items()]
+        variables = cmake_variables(context.cell.archs[:1]) | cmake.toolchain_variables(context)
+        argv = cmake.configure(source, build, variables)
         context.run("checking the compilers", argv, log=context.log("compilers"))
         try:
             build.rename(findings)

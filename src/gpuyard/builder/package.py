@@ -3,171 +3,135 @@
 import hashlib
 import re
 import shutil
-import sys
 import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from gpuyard.builder import cmake, file_api, ninja
+from gpuyard.builder.auditing import read_archs
 from gpuyard.builder.context import CellContext
+from gpuyard.builder.detection import reuse_detection
+from gpuyard.builder.prefix import Prefix, files_below
 from gpuyard.builder.results import BuiltPackage
-from gpuyard.builder.settings import cache_variables, flag_variables
-from gpuyard.builder.stamp import Signatures, Stamp, backdated_files, read_stamp, write_stamp
+from gpuyard.builder.state import FILE_NAME, PackageState, SignatureCache, write_state
+from gpuyard.files import remove
 from gpuyard.model.packages import Package
+from gpuyard.noop import signature, signatures
+from gpuyard.process import Argv
 from gpuyard.toolchain.files import SEARCH_PATHS
-from gpuyard.toolchain.programs import cmake_program, ninja_program
-from gpuyard.toolchain.templating import render
+from gpuyard.toolchain.programs import ninja_program
 
-_INITIAL_CACHE = Path(__file__).with_name("templates") / "initial-cache.cmake.j2"
-_PYTHON_VARIABLES = ("Python_EXECUTABLE", "Python3_EXECUTABLE", "PYTHON_EXECUTABLE")
-_STAMP = "gpuyard-stamp"
-_SETTINGS = "gpuyard-settings"
 _WARNING = re.compile(r"\bwarning( #[\w-]+)? ?:")
+# Options such as CMAKE_CXX_FLAGS can change what CMake finds out about the compilers.
+_COMPILER_OPTION = re.compile(r"CMAKE_(\w+_(FLAGS|COMPILER)|SYSROOT)")
 
 
 class PackageBuild:
-    def __init__(self, context: CellContext, package: Package) -> None:
-        self._context = context
+    def __init__(
+        self, context: CellContext, prefix: Prefix, package: Package, state: PackageState
+    ) -> None:
         self.package = package
-        self.folder = context.folder / "packages" / package.name
-        self._variables = cache_variables(
-            package,
-            context.cell,
-            context.prefix,
-            context.files.toolchain_file,
-            context.cache.launchers,
-        )
-        # These change what a command makes, but not the command.
+        self.state = state
+        self._context = context
+        self._prefix = prefix
+        self._folder = context.folder / "packages" / package.name
+        self._log = context.log(package.name)
+        self._variables = cmake.cache_variables(context, package)
         searched = [context.env.get(name) for name in SEARCH_PATHS if name != "LD_LIBRARY_PATH"]
-        self._surroundings = ascii((context.toolchain.identity, searched))
-        key = (package.source, self._variables, flag_variables(), self._surroundings)
-        self._settings = hashlib.sha256(repr(key).encode()).hexdigest()
-        self.stamp = read_stamp(self.folder / _STAMP)
-        self._ran = False
+        self._environment = ascii((context.toolchain.identity, searched))
+        key = (package.source, self._variables, cmake.flag_variables(), self._environment)
+        self._settings = hashlib.sha256(ascii(key).encode()).hexdigest()
+        self._had_work = False
 
-    def is_up_to_date(self, signatures: Signatures) -> bool:
-        stamp = self.stamp
-        return (
-            stamp is not None
-            and not stamp.volatile
-            and stamp.settings == self._settings
-            and signatures.of(stamp.paths) == stamp.signatures
-        )
+    def is_up_to_date(self, cache: SignatureCache) -> bool:
+        state = self.state
+        return state.settled and state.settings == self._settings and cache.match(state.files)
 
     def result(self) -> BuiltPackage:
-        assert self.stamp is not None
-        installed, seconds = tuple(self.stamp.installed), self.stamp.seconds
-        return BuiltPackage(
-            self.package, self.folder, installed, seconds, not self._ran, self.stamp
-        )
+        installed = tuple(f"{self._prefix.folder}/{name}" for name in self.state.installed)
+        return BuiltPackage(self.package, self._folder, installed, not self._had_work, self.state)
 
     def run(self) -> None:
-        from gpuyard.builder import ninja
-        from gpuyard.builder.install import install, installed_files
-
-        context, name = self._context, self.package.name
+        context, state, name = self._context, self.state, self.package.name
         started = time.monotonic()
-        log = context.log(name)
-        log.unlink(missing_ok=True)
+        self._log.unlink(missing_ok=True)
         context.reporter.note(f"{context.cell.backend.name}: building {name}")
-        self._start_over_if_ninja_would_miss_a_change()
-        is_new = not self._is_configured()
-        if is_new:
-            self._configure(log)
+        if state.environment != self._environment or any(self._backdated_files()):
+            # Ninja sees only other commands and newer files. Without its log, it runs everything.
+            for stale in [self._folder / ".ninja_log", *self._folder.glob("gpuyard-*")]:
+                remove(stale)
+            state.settings = ""
+        if state.settings != self._settings or not (self._folder / "build.ninja").exists():
+            state.settings = ""
+        state.environment, state.settled = self._environment, False
+        write_state(self._folder, state)
+        if not state.settings:
+            self._configure()
+        self._compile()
+        self._install()
+        if self._had_work:
+            state.seconds = time.monotonic() - started
+        self._record()
 
-        output = ""
-        # Ninja keeps its slot until it ends, so the last package's kernels would start last, and
-        # run alone. Between two runs, a waiting package gets to start its own.
-        is_worth_it = is_new and context.toolchain.language and context.runner.is_crowded
-        if is_worth_it and (kernels := ninja.device_objects(self.folder)):
-            output += self._ninja(f"compiling the kernels of {name}", kernels, log)
-        output += self._ninja(f"compiling {name}", [], log)
-        if _WARNING.search(output):
-            context.reporter.warn(f"{name} compiled with warnings: see {log}")
+    def _backdated_files(self) -> Iterator[str]:
+        """List files that changed after the last build yet bear an earlier time, as after `mv`."""
+        own = {f"{self._prefix.folder}/{name}" for name in self.state.installed}
+        for path, known in self.state.files.items():
+            if signature(path) != known and path not in own:
+                with suppress(OSError):
+                    if (
+                        Path(path).stat().st_mtime_ns
+                        < (self._folder / FILE_NAME).stat().st_mtime_ns
+                    ):
+                        yield path
 
-        copied = install(context, self.folder, log)
-        installed = list(map(str, installed_files(self.folder, context.prefix)))
-        self._ran = is_new or copied or "no work to do" not in output
-        idle = self.stamp is not None and not self._ran
-        seconds = self.stamp.seconds if self.stamp and idle else time.monotonic() - started
-        self.stamp = self._take_stamp(installed, seconds)
-        write_stamp(self.folder / _STAMP, self.stamp)
-
-    def _ninja(self, step: str, targets: list[str], log: Path) -> str:
-        from gpuyard.builder import ninja
-
-        spans = self._context.runner.spans
-        output = self._context.run(step, [ninja_program(), "-C", self.folder, *targets], log=log)
-        run = next(span for span in reversed(spans) if span.name.endswith(step))
-        spans += ninja.command_spans(self.folder, run)
-        return output
-
-    def _start_over_if_ninja_would_miss_a_change(self) -> None:
-        """Ninja sees only other commands and newer files. Without its log, it runs everything."""
-        marker = self.folder / "gpuyard-surroundings"
-        missed = marker.exists() and marker.read_text() != self._surroundings
-        if self.stamp and not missed:
-            backdated = set(backdated_files(self.stamp, self.folder / _STAMP))
-            missed = bool(backdated - set(self.stamp.installed))
-        if missed:
-            (self.folder / ".ninja_log").unlink(missing_ok=True)
-            (self.folder / _SETTINGS).unlink(missing_ok=True)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        marker.write_text(self._surroundings)
-
-    def _is_configured(self) -> bool:
-        marker = self.folder / _SETTINGS
-        return (self.folder / "build.ninja").exists() and (
-            marker.exists() and marker.read_text() == self._settings
-        )
-
-    def _configure(self, log: Path) -> None:
-        """Always from an empty cache, so that a removed option is really gone. Objects stay."""
-        from gpuyard.builder.detection import reuse_detection
-        from gpuyard.builder.file_api import ask_for_code_model
-
-        context = self._context
-        for stale in (_SETTINGS, _STAMP, "CMakeCache.txt"):
-            (self.folder / stale).unlink(missing_ok=True)
-        for findings in self.folder.glob("CMakeFiles/*/CMakeSystem.cmake"):
+    def _configure(self) -> None:
+        """Start from an empty cache, so that a removed option is really gone. Objects stay."""
+        context, folder = self._context, self._folder
+        (folder / "CMakeCache.txt").unlink(missing_ok=True)
+        for findings in folder.glob("CMakeFiles/*/CMakeSystem.cmake"):
             shutil.rmtree(findings.parent)
-        ask_for_code_model(self.folder)
-        entries: dict[str, tuple[str, object]] = {}
-        # Options such as CMAKE_CXX_FLAGS can change what CMake would find.
-        steers_compilers = any(
-            re.match(r"CMAKE_(\w+_(FLAGS|COMPILER)|SYSROOT)", name) for name in self.package.options
-        )
-        if context.use_cache and not steers_compilers:
-            entries |= reuse_detection(context, self.folder)
-        entries["CMAKE_MAKE_PROGRAM"] = ("FILEPATH", ninja_program())
-        # Tests load extension modules in this Python; left to search, CMake may take any on PATH.
-        entries |= dict.fromkeys(_PYTHON_VARIABLES, ("FILEPATH", sys.executable))
-        for name, value in self._variables.items():
-            entries[name] = ("BOOL" if isinstance(value, bool) else "STRING", value)
-        initial = self.folder / "gpuyard-initial-cache.cmake"
-        initial.write_text(render(_INITIAL_CACHE, entries=entries), encoding="utf-8")
-        argv: list[str | Path] = [cmake_program(), "-S", self.package.source, "-B", self.folder]
-        argv += ["-G", "Ninja", "-C", initial]
-        context.run(f"configuring {self.package.name}", argv, log=log)
-        (self.folder / _SETTINGS).write_text(self._settings)
+        file_api.ask_for_code_model(folder)
+        may_reuse = context.use_cache and not any(map(_COMPILER_OPTION.match, self.package.options))
+        detected = reuse_detection(context, folder) if may_reuse else {}
+        argv = cmake.configure(self.package.source, folder, self._variables, detected)
+        context.run(f"configuring {self.package.name}", argv, log=self._log)
+        self.state.settings, self._had_work = self._settings, True
+        write_state(folder, self.state)
 
-    def _take_stamp(self, installed: list[str], seconds: float) -> Stamp:
-        from gpuyard.builder import ninja
-        from gpuyard.builder.file_api import read_code_model
-        from gpuyard.builder.proof import binary_archs
+    def _compile(self) -> None:
+        context, name = self._context, self.package.name
+        argv: Argv = [ninja_program(), "-C", self._folder]
+        timings = partial(ninja.command_timings, self._folder)
+        output = context.run(f"compiling {name}", argv, log=self._log, timings=timings)
+        self._had_work |= "no work to do" not in output
+        if _WARNING.search(output):
+            context.reporter.warn(f"{name} compiled with warnings: see {self._log}")
 
-        model = read_code_model(self.folder)
+    def _install(self) -> None:
+        """Install into a staging directory, from which the prefix takes what has changed."""
+        context, name, prefix = self._context, self.package.name, self._prefix.folder
+        remove(staging := self._folder / "gpuyard-staging")
+        argv = cmake.install(self._folder, prefix)
+        context.run(f"installing {name}", argv, log=self._log, env={"DESTDIR": str(staging)})
+        staged = files_below(Path(f"{staging}{prefix}"))
+        for path in files_below(staging):
+            if not Path("/", path).is_relative_to(prefix):
+                context.reporter.warn(f"{name}: /{path} is outside the prefix: left out")
+        self._had_work |= self._prefix.install(name, staged, move=True)
+        self.state.installed = list(staged)
+        remove(staging)
+
+    def _record(self) -> None:
+        state, model = self.state, file_api.read_code_model(self._folder)
+        installed = [self._prefix.folder / name for name in state.installed]
         compiled = {artifact.resolve().name for artifact in model.artifacts}
         # A project with no install() rules is audited where it was built.
-        binaries = binary_archs(map(Path, installed) if installed else model.artifacts)
-        others = map(str, [*model.artifacts, *model.inputs, self.folder / "build.ninja"])
-        paths = sorted({*ninja.input_files(self.folder), *installed, *others})
-        signatures = Signatures().of(paths)
-        return Stamp(
-            settings=self._settings,
-            paths=paths,
-            signatures=signatures,
-            # Asked after the signatures, so that a file saved during the build is not missed.
-            volatile=ninja.has_work(self.folder),
-            installed=installed,
-            binaries=[(str(path), archs, path.name in compiled) for path, archs in binaries],
-            seconds=seconds,
-        )
+        state.binaries = read_archs(installed or model.artifacts, lambda it: it.name in compiled)
+        made = [*installed, *model.artifacts, self._folder / "build.ninja"]
+        state.files = signatures([*ninja.input_files(self._folder), *model.inputs, *made])
+        # Asked after the signatures, so that a file saved during the build is not missed.
+        state.settled = not ninja.has_work(self._folder)
+        write_state(self._folder, state)

@@ -51,7 +51,7 @@ def update_record(result: BuiltCell, all_names: Collection[str]) -> None:
         }
 
     packages = {
-        built.package.name: Part(binaries(built.package.name), seconds=built.seconds)
+        built.package.name: Part(binaries(built.package.name), seconds=built.state.seconds)
         for built in result.packages
     }
     libraries = {each.name: Part(binaries(each.name), each.version) for each in result.third_party}

@@ -1,14 +1,16 @@
-"""What a build gives back."""
+"""The results of a build."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuyard.builder.stamp import Stamp
+from gpuyard.builder.state import LibraryState, PackageState
 from gpuyard.cache.compiler_cache import CacheStats
 from gpuyard.model.archs import Arch
 from gpuyard.model.cells import Cell
 from gpuyard.model.packages import Package
 from gpuyard.toolchain.protocol import Toolchain
+
+UP_TO_DATE = "up to date"
 
 
 @dataclass(frozen=True)
@@ -16,12 +18,24 @@ class ThirdParty:
     """A Conan package, copied into a cell's prefix."""
 
     name: str
-    version: str
-    files: tuple[Path, ...]
-    # For the build's summary: where it came from, such as "built from source".
-    origin: str
-    # Compiled elsewhere, so its architectures are reported but not required.
-    prebuilt: bool = False
+    # How this build got it, such as "built".
+    status: str
+    state: LibraryState
+
+    @property
+    def version(self) -> str:
+        return self.state.version
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return tuple(map(Path, self.state.files))
+
+    @property
+    def origin(self) -> str:
+        """Return the status, after the recipe's own note on where the library comes from."""
+        if not self.state.note:
+            return self.status
+        return f"{self.state.note}; {'packaged' if self.status == 'built' else self.status}"
 
 
 @dataclass(frozen=True)
@@ -29,10 +43,8 @@ class BuiltPackage:
     package: Package
     build_folder: Path
     installed: tuple[str, ...]
-    # Of the last build that had work to do.
-    seconds: float
     up_to_date: bool
-    stamp: Stamp
+    state: PackageState
 
 
 @dataclass(frozen=True)
@@ -58,3 +70,9 @@ class BuiltCell:
     artifacts: tuple[Artifact, ...]
     # None if nothing was compiled.
     cache: CacheStats | None
+
+    def when_up_to_date(self) -> "BuiltCell":
+        """Return the result of building the cell again."""
+        packages = tuple(replace(built, up_to_date=True) for built in self.packages)
+        libraries = tuple(replace(library, status=UP_TO_DATE) for library in self.third_party)
+        return replace(self, packages=packages, third_party=libraries, cache=None)

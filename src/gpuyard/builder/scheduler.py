@@ -21,14 +21,14 @@ class Step(Generic[Key]):
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Key]):
-    failed: dict[Key, GpuyardError]
+class Failures(Generic[Key]):
+    errors: dict[Key, GpuyardError]
     not_run: list[Key]
 
 
 def run_steps(
     steps: Mapping[Key, Step[Key]], *, at_once: int, stop: Callable[[], None]
-) -> Outcome[Key]:
+) -> Failures[Key]:
     """`stop` must make running steps return; it is called on Ctrl-C or an unexpected error."""
     graph = TopologicalSorter({key: step.needs for key, step in steps.items()})
     graph.prepare()
@@ -59,7 +59,7 @@ def run_steps(
                 running[key] = threading.Thread(target=work, args=[key], daemon=True)
                 running[key].start()
             if not running:
-                return Outcome(failed, [key for key in steps if key not in reached])
+                return Failures(failed, [key for key in steps if key not in reached])
             key, error = finished.get()
             del running[key]
             if error is None:

@@ -2,34 +2,44 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-from gpuyard.builder.process import Span
-
+STEP = "step"
 _STEPS, _COMMANDS = 1, 2
 
 
-def write_trace(path: Path, spans: Iterable[Span]) -> None:
-    ordered = sorted(spans, key=lambda span: span.start)
+@dataclass(frozen=True)
+class Timing:
+    """A step or a command, with its times in seconds since the epoch."""
+
+    name: str
+    category: str
+    start: float
+    end: float
+
+
+def write_trace(path: Path, timings: Iterable[Timing]) -> None:
+    ordered = sorted(timings, key=lambda timing: timing.start)
     events: list[dict[str, object]] = [
         {"ph": "M", "name": "process_name", "pid": group, "args": {"name": name}}
         for group, name in [(_STEPS, "steps"), (_COMMANDS, "compile and link")]
     ]
     lane_ends: dict[int, list[float]] = {_STEPS: [], _COMMANDS: []}
-    for span in ordered:
-        group = _STEPS if span.category == "step" else _COMMANDS
+    for timing in ordered:
+        group = _STEPS if timing.category == STEP else _COMMANDS
         ends = lane_ends[group]
-        lane = next((lane for lane, end in enumerate(ends) if end <= span.start), len(ends))
-        ends[lane : lane + 1] = [span.end]
+        lane = next((lane for lane, end in enumerate(ends) if end <= timing.start), len(ends))
+        ends[lane : lane + 1] = [timing.end]
         events.append(
             {
                 "ph": "X",
-                "name": span.name,
-                "cat": span.category,
+                "name": timing.name,
+                "cat": timing.category,
                 "pid": group,
                 "tid": lane,
-                "ts": round((span.start - ordered[0].start) * 1e6),
-                "dur": round((span.end - span.start) * 1e6),
+                "ts": round((timing.start - ordered[0].start) * 1e6),
+                "dur": round((timing.end - timing.start) * 1e6),
             }
         )
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuyard import vendors
-from gpuyard.builder.downloads import named_downloads
 from gpuyard.ci.config import SETTINGS_FILE, CiSettings
+from gpuyard.downloads import named_downloads
 from gpuyard.errors import ConfigError
 from gpuyard.model.archs import parse_arch
 from gpuyard.model.cells import Backend, Cell

@@ -1,17 +1,15 @@
 """The `build` command."""
 
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from io import StringIO
+from functools import partial
 from pathlib import Path
 
-from gpuyard.builder.cells import BuildOptions, build_cells
-from gpuyard.builder.evidence import gather_evidence, when_idle
-from gpuyard.builder.receipt import Receipt
+from gpuyard.builder.cells import BuildOptions, build_cells, no_op_inputs
 from gpuyard.builder.results import Artifact, BuiltCell
 from gpuyard.cli.terminal import cell_document, names, short_path, show_json, show_table
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import ConfigError
+from gpuyard.noop import NoOp
 
 HELP = {
     "backend": "for example cuda-13.2; several with commas, or `all` for the default ones",
@@ -34,15 +32,8 @@ def build(
     offline: bool = False,
     verbose: bool = False,
     json: bool = False,
-) -> None:
+) -> NoOp | None:
     """Build every package for a backend, and check its architectures."""
-
-    is_plain = not any([archs, package, build_type, split, no_cache, jobs, trace, verbose])
-    receipt = Receipt(Path.cwd(), backend) if is_plain else None
-    if receipt and (output := receipt.output(json=json)):
-        print(output, end="")
-        return
-
     workspace = open_workspace()
     cells = [
         cell
@@ -54,13 +45,15 @@ def build(
         package or (), not no_cache, _count(jobs), Path(trace) if trace else None, verbose
     )
     results = build_cells(workspace, cells, store, options)
-    warnings = [doubt for result in results for doubt in doubts(result)]
+    warnings = [warning for result in results for warning in build_warnings(result)]
     for warning in warnings:
         store.reporter.warn(warning)
-    if receipt and not warnings and (evidence := gather_evidence(workspace, results, store)):
-        idle = list(map(when_idle, results))
-        receipt.keep(evidence, build_output(idle, json=False), build_output(idle, json=True))
-    print(build_output(results, json=json), end="")
+    _show(results, json)
+    asked = f"{archs} {[table.archs for table in workspace.config.backend.values()]}"
+    if warnings or trace or "native" in asked.lower():  # the GPUs may change
+        return None
+    inputs = no_op_inputs(workspace, results, store)
+    return inputs and NoOp(*inputs, partial(_show, [each.when_up_to_date() for each in results]))
 
 
 def _count(jobs: str) -> int | None:
@@ -103,15 +96,13 @@ def _built_cell(result: BuiltCell) -> dict[str, object]:
     }
 
 
-def build_output(results: Sequence[BuiltCell], *, json: bool) -> str:
-    with redirect_stdout(StringIO()) as output:
-        if json:
-            show_json(build_document(results))
-        else:
-            for number, result in enumerate(results):
-                print(end="\n" if number else "")
-                show_build(result)
-    return output.getvalue()
+def _show(results: Sequence[BuiltCell], json: bool) -> None:
+    if json:
+        show_json(build_document(results))
+        return
+    for number, result in enumerate(results):
+        print(end="\n" if number else "")
+        show_build(result)
 
 
 def show_build(result: BuiltCell) -> None:
@@ -140,8 +131,8 @@ def _contents(artifact: Artifact) -> str:
     return f"{held} (not asked for: {' '.join(names(artifact.extra))})" if artifact.extra else held
 
 
-def doubts(result: BuiltCell) -> list[str]:
-    """What a user would want to know about a build that passed."""
+def build_warnings(result: BuiltCell) -> list[str]:
+    """List what is suspicious about a build that passed."""
     backend = result.cell.backend.name
     found = [
         f"{built.package.name} has no install() rules, so it was audited in its build folder"

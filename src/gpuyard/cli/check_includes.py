@@ -1,7 +1,8 @@
 """The `check-includes` command."""
 
-from gpuyard.builder import include_policy
+from gpuyard.audit import includes
 from gpuyard.builder.cells import BuildOptions, build_cells
+from gpuyard.builder.ninja import compiled_sources
 from gpuyard.cli.terminal import short_path, show_json, show_table
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import AuditError
@@ -21,7 +22,10 @@ def check_includes(
     cell = workspace.cell(backend, archs, build_type)
     store = open_store(workspace, offline=offline)
     [built] = build_cells(workspace, [cell], store, BuildOptions(package or ()))
-    report = include_policy.check_includes(workspace, built)
+    from_recipes = [file for library in built.third_party for file in library.files]
+    policy = includes.IncludePolicy(workspace, built.toolchain, built.prefix, from_recipes)
+    opened = [pair for each in built.packages for pair in compiled_sources(each.build_folder)]
+    report = includes.check_includes(policy, opened)
     if json:
         show_json(report)
     else:

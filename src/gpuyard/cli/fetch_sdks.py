@@ -1,17 +1,18 @@
 """The `fetch-sdks` command."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from gpuyard.builder.downloads import default_downloads, named_downloads
 from gpuyard.cli.terminal import (
     show_json,
     show_table,
 )
 from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.downloads import default_downloads, named_downloads
 from gpuyard.errors import ConfigError, FetchError
+from gpuyard.noop import NoOp, signatures
 from gpuyard.store.folders import MANIFEST
-from gpuyard.store.receipt import Answer, Receipt
 from gpuyard.store.request import PrefixRequest
 
 HELP = {
@@ -31,31 +32,10 @@ def fetch_sdks(
     tests: bool = False,
     offline: bool = False,
     json: bool = False,
-) -> None:
+) -> NoOp | None:
     """Download, verify and unpack what the default backends need."""
-
     if (version or cuda) and not only:
         raise ConfigError("--version and --cuda choose among an SDK's rows", "add --only NAME")
-    receipt = None if only or archive or tests else Receipt(Path.cwd())
-    if not (receipt and (answer := receipt.answer())):
-        answer, stamps = _fetch(
-            only or [], version, cuda, archive or [], tests=tests, offline=offline
-        )
-        if receipt and stamps:
-            receipt.keep(answer, stamps)
-    if json:
-        show_json(answer)
-    elif listed := answer["sdks"] + answer["tools"]:
-        show_table(["sdk", "version", "path"], [list(each.values()) for each in listed])
-    else:
-        print("no SDK is needed")
-
-
-def _fetch(
-    only: list[str], version: str, cuda: str, by_hand: list[str], *, tests: bool, offline: bool
-) -> tuple[Answer, list[Path]]:
-    """Also returns the files that show all to be there; none, if more than the store counts."""
-
     workspace = open_workspace(required=not only)
     wanted = (
         named_downloads(workspace, only, version, cuda, tests=tests)
@@ -63,22 +43,33 @@ def _fetch(
         else default_downloads(workspace, tests=tests)
     )
     store = open_store(workspace, offline=offline)
-    if by_hand:
-        store.adopt(by_hand, wanted.rows)
+    if archive:
+        store.adopt(archive, wanted.rows)
     sdks = store.fetch(wanted.sdks)
     store.archives([row for row in wanted.sources if not store.has_archive(row)])
     try:
         tools = store.fetch(wanted.tools)
     except FetchError as error:
         store.reporter.warn(f"{error.message}; builds work without it")
-        return {"sdks": _listed(wanted.sdks, sdks), "tools": []}, []
-    answer = {"sdks": _listed(wanted.sdks, sdks), "tools": _listed(wanted.tools, tools)}
-    installed = any(backend.root for backend in workspace.backends(only_default=True))
-    if installed or any(row.path for row in wanted.rows):
-        return answer, []
-    archives = [store.folders.archives / row.sha256 for row in wanted.sources]
-    manifests = [prefix / MANIFEST for prefix in sdks + tools]
-    return answer, [store.folders.format_file, *manifests, *archives]
+        _show(_listed(wanted.sdks, sdks), [], json)
+        return None
+    show = partial(_show, _listed(wanted.sdks, sdks), _listed(wanted.tools, tools))
+    show(json)
+    installed = any(backend.root for backend in workspace.backends())
+    if archive or installed or any(row.path for row in wanted.rows):
+        return None  # the answer rests on more than the store
+    in_use = [prefix / MANIFEST for prefix in sdks + tools]
+    in_use += [store.folders.archives / row.sha256 for row in wanted.sources]
+    return NoOp(signatures([store.folders.format_file]), in_use, show)
+
+
+def _show(sdks: list[dict[str, str]], tools: list[dict[str, str]], json: bool) -> None:
+    if json:
+        show_json({"sdks": sdks, "tools": tools})
+    elif sdks or tools:
+        show_table(["sdk", "version", "path"], [list(each.values()) for each in sdks + tools])
+    else:
+        print("no SDK is needed")
 
 
 def _listed(requests: Sequence[PrefixRequest], paths: Sequence[Path]) -> list[dict[str, str]]:

@@ -1,8 +1,8 @@
 """The `gc` command."""
 
-from gpuyard.builder.downloads import all_downloads
 from gpuyard.cli.terminal import format_size, show_json
 from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.downloads import all_downloads
 from gpuyard.errors import ConfigError
 from gpuyard.store.collect import Needed, collect
 

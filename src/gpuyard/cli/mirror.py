@@ -2,9 +2,9 @@
 
 import shlex
 
-from gpuyard.builder.downloads import all_downloads
 from gpuyard.cli.terminal import format_size, show_json
 from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.downloads import all_downloads
 from gpuyard.model.paths import user_path
 from gpuyard.store.mirror import write_mirror
 

@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 from invoke import Collection, Context, Task
 
 from gpuyard.errors import ConfigError, GpuyardError
+from gpuyard.noop import Shortcut
 from gpuyard.testing.runner import FLAGS
 
 COMMANDS = (
@@ -73,7 +74,11 @@ def _task(command: str) -> Task[Callable[..., None]]:
                 raise ConfigError(f"{command} cannot honour Invoke's --dry", usage)
             if {"--help", "-h"} & set(map(str, kwargs.values())):  # Invoke took it for a value
                 raise ConfigError("--help is in the place of an argument", usage)
-            getattr(load(name), name)(*args, **kwargs)
+            shortcut = Shortcut(command, {"positional": args, **kwargs})
+            if output := shortcut.output():
+                print(output, end="")
+            else:
+                shortcut.save(getattr(load(name), name)(*args, **kwargs))
 
     function, own_help = _read_definition(name)
     flags = function.args.args

@@ -1,8 +1,8 @@
 """The `verify-sdks` command."""
 
-from gpuyard.builder.downloads import all_downloads
 from gpuyard.cli.terminal import show_json
 from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.downloads import all_downloads
 from gpuyard.errors import FetchError
 from gpuyard.store import verify
 

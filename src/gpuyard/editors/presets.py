@@ -8,18 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpuyard.builder.editors import (
-    COMPILE_COMMANDS,
-    NINJA_LINK,
-    TOOLCHAIN_LINK,
-    VENDORED_LINK,
-    link,
-)
-from gpuyard.builder.settings import HOOKS, package_options
+from gpuyard.editors.links import COMPILE_COMMANDS, NINJA_LINK, TOOLCHAIN_LINK, VENDORED_LINK, link
 from gpuyard.errors import ConfigError
 from gpuyard.files import write_atomically
 from gpuyard.model.cells import Cell
-from gpuyard.model.packages import Package
+from gpuyard.model.packages import HOOKS, Package
 from gpuyard.model.workspace import Workspace
 
 FORMAT = 1
@@ -86,7 +79,7 @@ def _preset(cell: Cell, package: Package, cell_folder: str) -> _Document:
     """Make a preset with its own directories, so that an editor never disturbs a build."""
     options = {
         name: value if isinstance(value, bool) else _literal(str(value))
-        for name, value in package_options(package, cell).items()
+        for name, value in package.options_for(cell).items()
     }
     if package.vendored:
         options[HOOKS] = _list(options.get(HOOKS), f"{cell_folder}/{VENDORED_LINK}")

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpuyard.errors import ConfigError
-from gpuyard.model.cells import Backend
+from gpuyard.model.archs import cmake_variables
+from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.config import Options, PackageTable, RecipeTable
 
 T = TypeVar("T")
+# The option that lists files for project() to include; `vendored` adds one.
+HOOKS = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,13 @@ class Package:
     options: Options
     vendored: tuple[Path, ...] = ()  # include folders that go before all others
     archs_option: str = ""
+
+    def options_for(self, cell: Cell) -> Options:
+        """Add the architectures: projects test for them before the toolchain file is read."""
+        variables = cmake_variables(cell.archs)
+        if cell.archs and self.archs_option:
+            variables[self.archs_option] = ";".join(arch.cmake for arch in cell.archs)
+        return {**variables, **self.options}
 
 
 @dataclass(frozen=True)

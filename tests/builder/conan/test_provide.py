@@ -43,8 +43,7 @@ def test_the_prefix_follows_the_config_and_nothing_is_built_twice(repo, cli, rec
     )
     imported = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
     assert "up to date" in imports.stdout
-    assert "gpuyard.builder.conan.provide" in imported
-    assert not imported & {"conan", "gpuyard.builder.conan.client"}
+    assert "conan" not in imported
 
     (prefix / "include/outer.h").write_text("damaged")
     options = '[third_party.inner]\noptions = { flavour = "{{ 1 }} é" }\n'

@@ -26,7 +26,7 @@ REMOTE = "gpuyard"
 _LOGIN = "check the remote, and CONAN_LOGIN_USERNAME and CONAN_PASSWORD"
 
 
-class Session:
+class ConanRun:
     def __init__(self, request: Request, answer: Answer) -> None:
         self.request = request
         self.answer = answer
@@ -245,7 +245,7 @@ def main(request_file: str, answer_file: str) -> int:
         # Locked here, so that the lock lasts exactly as long as Conan runs.
         with Path(f"{request.home}.lock").open("a+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            Session(request, answer).serve()
+            ConanRun(request, answer).serve()
     except GpuyardError as error:
         answer.error = (type(error).__name__, error.message, error.hint)
     except Exception as error:  # recipes are the user's code, and may raise anything

@@ -1,21 +1,22 @@
 """Put a cell's third-party libraries into its prefix. Conan runs only when an input changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import msgspec
-
-from gpuyard.builder.conan import prefix
+from gpuyard.builder.auditing import read_archs
+from gpuyard.builder.conan.client import get_binaries
 from gpuyard.builder.conan.messages import Binary
 from gpuyard.builder.conan.recipes import fingerprint
 from gpuyard.builder.context import CellContext
-from gpuyard.builder.results import ThirdParty
+from gpuyard.builder.prefix import Prefix, files_below
+from gpuyard.builder.results import UP_TO_DATE, ThirdParty
+from gpuyard.builder.state import LibraryState, SignatureCache, ThirdPartyState, write_state
 from gpuyard.errors import BuildError
-from gpuyard.files import write_atomically
 from gpuyard.model.packages import Recipe
-from gpuyard.store.versioned import read_versioned
+from gpuyard.noop import signatures
 
-_FORMAT = 1
+FOLDER = "third_party"
+_CONAN_FILES = ("conaninfo.txt", "conanmanifest.txt")
 _ORIGINS = {
     "built": "built",
     "reused": "reused from Conan's cache",
@@ -23,78 +24,60 @@ _ORIGINS = {
 }
 
 
-class _Copy(msgspec.Struct, frozen=True):
-    """A package in the prefix."""
-
-    binary: Binary
-    files: list[str]
-    signatures: list[int]
-
-    def is_intact(self, folder: Path) -> bool:
-        return prefix.signatures(folder, self.files) == self.signatures
+def owner(library: str) -> str:
+    """Name a library for the prefix, where a package may have the same name."""
+    return f"{FOLDER}/{library}"
 
 
-class _Record(msgspec.Struct, frozen=True):
-    format: int = _FORMAT
-    inputs: str = ""
-    roots: list[str] = []
-    copies: dict[str, _Copy] = {}
-
-
-def provide_recipes(context: CellContext, recipes: Sequence[Recipe]) -> list[ThirdParty]:
-    workspace, backend = context.workspace, context.cell.backend
-    path = context.folder / "third_party" / "provided.json"
-    record = _read(path)
+def provide_recipes(
+    context: CellContext, prefix: Prefix, state: ThirdPartyState, recipes: Sequence[Recipe]
+) -> list[ThirdParty]:
+    workspace, backend, libraries = context.workspace, context.cell.backend, state.libraries
     roots = sorted(recipe.name for recipe in recipes)
     # A build of only some packages leaves the others' libraries in place.
     is_whole = {recipe.name for recipe in workspace.recipes(backend)} <= set(roots)
-    if not roots and not (is_whole and record.copies):
+    if not roots and not (is_whole and libraries):
         return []
     inputs = fingerprint(workspace, backend, context.files.conan_profile) if roots else ""
-    is_covered = roots == record.roots if is_whole else set(roots) <= set(record.roots)
-    copies = record.copies.values()
-    if inputs == record.inputs and is_covered and all(c.is_intact(context.prefix) for c in copies):
-        return [_described(context, copy, "up to date") for copy in copies]
-
-    from gpuyard.builder.conan.client import get_binaries
+    is_covered = roots == state.roots if is_whole else set(roots) <= set(state.roots)
+    is_intact = all(SignatureCache().match(library.files) for library in libraries.values())
+    if inputs == state.inputs and is_covered and is_intact:
+        return [ThirdParty(name, UP_TO_DATE, library) for name, library in libraries.items()]
 
     found = get_binaries(context, roots, "install") if roots else []
     binaries = {binary.name: binary for binary in found if binary.is_linked}
-    kept = {
-        name: copy
-        for name, copy in record.copies.items()
-        if (_is_same(context, copy, binaries[name]) if name in binaries else not is_whole)
+    contents = {name: _contents(binary) for name, binary in binaries.items()}
+    for name in libraries.keys() - binaries.keys() if is_whole else ():
+        prefix.install(owner(name), {})
+        del libraries[name]
+    _refuse_overlap({name: library.installed for name, library in libraries.items()} | contents)
+    for name, binary in binaries.items():
+        prefix.install(owner(name), contents[name])
+        files = [prefix.folder / each for each in contents[name]]
+        libraries[name] = LibraryState(
+            list(contents[name]), read_archs(files), signatures(files), binary.version, binary.note
+        )
+    state.inputs, state.roots = inputs, roots
+    write_state(context.folder / FOLDER, state)
+    return [ThirdParty(name, _ORIGINS[b.origin], libraries[name]) for name, b in binaries.items()]
+
+
+def _contents(binary: Binary) -> dict[str, Path]:
+    """List a Conan package's files, by name in the prefix. Each has a `licenses` directory."""
+    licenses = f"share/licenses/{binary.name}/"
+    return {
+        name.replace("licenses/", licenses, name.startswith("licenses/")): path
+        for name, path in files_below(Path(binary.folder)).items()
+        if name not in _CONAN_FILES
     }
-    new = {name: prefix.contents(binaries[name]) for name in binaries if name not in kept}
-    prefix.refuse_overlap({name: copy.files for name, copy in kept.items()} | new)
-    for name in record.copies.keys() - kept.keys():
-        prefix.take_out(context.prefix, record.copies[name].files)
-    # Recorded before they exist, so that the next build removes what an interrupted one left.
-    planned = {name: _Copy(binaries[name], list(files), []) for name, files in new.items()}
-    _write(path, _Record(copies=kept | planned))
-    for name, files in new.items():
-        prefix.copy_in(context.prefix, files)
-        kept[name] = _Copy(binaries[name], list(files), prefix.signatures(context.prefix, files))
-    _write(path, _Record(inputs=inputs, roots=roots, copies=kept))
-    return [_described(context, kept[name], _ORIGINS[b.origin]) for name, b in binaries.items()]
 
 
-def _is_same(context: CellContext, copy: _Copy, binary: Binary) -> bool:
-    return copy.binary.reference == binary.reference and copy.is_intact(context.prefix)
-
-
-def _described(context: CellContext, copy: _Copy, origin: str) -> ThirdParty:
-    binary = copy.binary
-    files = tuple(context.prefix / name for name in copy.files)
-    if binary.note:
-        origin = f"{binary.note}; {'packaged' if origin == 'built' else origin}"
-    return ThirdParty(binary.name, binary.version, files, origin)
-
-
-def _read(path: Path) -> _Record:
-    hint = f"upgrade gpuyard, or delete {path.parents[1]}"
-    return read_versioned(path, _Record, _FORMAT, BuildError, hint) or _Record()
-
-
-def _write(path: Path, record: _Record) -> None:
-    write_atomically(path, msgspec.json.encode(record))
+def _refuse_overlap(files: Mapping[str, Iterable[str]]) -> None:
+    owners: dict[str, str] = {}
+    for package, names in files.items():
+        for name in names:
+            if owners.setdefault(name, package) != package:
+                raise BuildError(
+                    f"the recipes {owners[name]} and {package} both install {name}",
+                    "all share one prefix, so leave the file out of one recipe's package()",
+                )

@@ -8,9 +8,9 @@ from gpuyard.builder.cells import BuildOptions, build_cells
 from gpuyard.builder.conan.client import OWN_RECIPE, get_binaries
 from gpuyard.builder.conan.messages import Binary
 from gpuyard.builder.context import CellContext
-from gpuyard.builder.limits import find_resources, job_limit
-from gpuyard.builder.process import Runner
+from gpuyard.builder.jobs import find_resources, job_limit
 from gpuyard.builder.results import BuiltCell
+from gpuyard.builder.runner import Runner
 from gpuyard.builder.scheduler import Step, run_steps
 from gpuyard.cache.compiler_cache import open_cache
 from gpuyard.errors import ConfigError
@@ -68,6 +68,6 @@ def _upload(
         context = CellContext(workspace, toolchain, files, store, cache, runner, use_cache)
         # As a step, so that an interrupt ends Conan and all that it started.
         step = Step[str]([], lambda: binaries.extend(get_binaries(context, roots, "upload")))
-        for error in run_steps({"upload": step}, at_once=1, stop=runner.stop).failed.values():
+        for error in run_steps({"upload": step}, at_once=1, stop=runner.stop).errors.values():
             raise error
     return binaries

@@ -1,12 +1,19 @@
-"""How many jobs this machine, or its cgroup, really has room for."""
+"""Work out how many jobs the machine has room for, and share that limit between all commands."""
 
 import math
 import os
+import select
+import tempfile
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.model.config import BuildTable
+from gpuyard.process import Stopped, temporary_directory
+
+_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ def find_resources(system_root: Path = Path("/")) -> Resources:
 
 
 def _cgroups(system_root: Path) -> Iterator[Path]:
-    """This process's groups and all above them, since any of them may hold the limit."""
+    """List this process's groups and all above them, since any of them may hold the limit."""
     membership = system_root / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, name = line.split(":", 2)
@@ -57,6 +64,42 @@ def _cgroups(system_root: Path) -> Iterator[Path]:
 
 
 def _numbers(group: Path, *names: str) -> list[int]:
-    """Leaves out "max" and -1, which stand for no limit."""
+    """Leave out "max" and -1, which stand for no limit."""
     texts = [(group / name).read_text() for name in names if os.access(group / name, os.R_OK)]
     return [int(word) for text in texts for word in text.split() if word.isdigit()]
+
+
+class JobServer:
+    """A GNU jobserver: one job limit across every Ninja, however deeply it is nested."""
+
+    def __init__(self, fifo: Path, tokens: int) -> None:
+        self._tokens = tokens
+        self._next_in_line = threading.Lock()
+        # GNU Make before 4.4 stops at a FIFO jobserver. After "--", only Ninja sees it.
+        self.env = {"MAKEFLAGS": f"-- --jobserver-auth=fifo:{fifo}"}
+
+    @contextmanager
+    def slot(self, stopping: threading.Event) -> Iterator[None]:
+        """Hold a slot for a command: the protocol lets each client run one job without asking."""
+        token = b""
+        with self._next_in_line:  # or whoever gives a slot back would at once take it again
+            while not token:
+                if stopping.is_set():
+                    raise Stopped
+                select.select([self._tokens], [], [], _POLL_SECONDS)
+                with suppress(BlockingIOError):  # another client was quicker
+                    token = os.read(self._tokens, 1)
+        try:
+            yield
+        finally:
+            os.write(self._tokens, token)
+
+
+@contextmanager
+def job_server(jobs: int) -> Iterator[JobServer]:
+    # MAKEFLAGS is split at spaces, so the FIFO cannot be in the checkout.
+    with temporary_directory(parent="/tmp" if " " in tempfile.gettempdir() else None) as folder:
+        os.mkfifo(fifo := folder / "jobs", 0o600)
+        with os.fdopen(os.open(fifo, os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0) as tokens:
+            tokens.write(b"+" * jobs)
+            yield JobServer(fifo, tokens.fileno())

@@ -4,64 +4,44 @@ import os
 import shlex
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from gpuyard.builder.limits import JobLimit
+from gpuyard.builder.jobs import JobLimit, JobServer, job_server
+from gpuyard.builder.trace import STEP, Timing
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
-from gpuyard.process import Group
+from gpuyard.process import Argv, Group
 
-if TYPE_CHECKING:
-    from gpuyard.builder.jobserver import JobServer
+# Lists the commands within a step that started at the given time.
+ReadTimings = Callable[[float], list[Timing]] | None
 
 _EXCERPT_LINES = 40
 _LONGEST_LINE = 2000
-
-
-@dataclass(frozen=True)
-class Span:
-    """Something that took time, for the trace. Times are seconds since the epoch."""
-
-    name: str
-    category: str
-    start: float
-    end: float
 
 
 class Runner:
     """Sets nothing up until the first command, so that a build with nothing to do stays quick."""
 
     def __init__(self, limit: JobLimit, reporter: Reporter) -> None:
-        self.spans: list[Span] = []
+        self.timings: list[Timing] = []
         self._limit = limit
         self._reporter = reporter
         self._lock = threading.Lock()
         self._children = Group()
         self._server: JobServer | None = None
-        self._steps = 0
-
-    @contextmanager
-    def step(self) -> Iterator[None]:
-        """Around a series of commands."""
-        with self._lock:
-            self._steps += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._steps -= 1
-
-    @property
-    def is_crowded(self) -> bool:
-        """Whether more steps are under way than can run."""
-        return self._steps > self._limit.jobs
+        self._stack = ExitStack()
 
     def run(
-        self, step: str, argv: Sequence[str | Path], *, env: Mapping[str, str], log: Path, cwd: Path
+        self,
+        step: str,
+        argv: Argv,
+        *,
+        env: Mapping[str, str],
+        log: Path,
+        cwd: Path,
+        timings: ReadTimings = None,
     ) -> str:
         """Append the command and its output to `log`, and return the output."""
         server = self._job_server()
@@ -74,7 +54,8 @@ class Runner:
             env = {**env, **server.env}
             with self._children.start(argv, env=env, cwd=cwd, stdout=stream) as child:
                 status = child.process.wait()
-            self.spans.append(Span(step, "step", start, time.time()))
+            self.timings.append(Timing(step, STEP, start, time.time()))
+            self.timings += timings(start) if timings and not status else []
             stream.seek(offset)
             output = stream.read().decode(errors="replace")
         if status:
@@ -89,21 +70,18 @@ class Runner:
         self._children.stop()
 
     def close(self) -> None:
-        if self._server:
-            self._server.close()
+        self._stack.close()
 
-    def _job_server(self) -> "JobServer":
-        from gpuyard.builder.jobserver import JobServer
-
+    def _job_server(self) -> JobServer:
         with self._lock:
             if self._server is None:
                 self._reporter.note(f"jobs: {self._limit.jobs} ({self._limit.reason})")
-                self._server = JobServer(self._limit.jobs)
+                self._server = self._stack.enter_context(job_server(self._limit.jobs))
             return self._server
 
 
 def _excerpt(output: str) -> str:
-    """From Ninja's first failure, which shows the command; otherwise the end."""
+    """Quote from Ninja's first failure, which shows the command; otherwise the end."""
     lines = output.splitlines()
     failures = [number for number, line in enumerate(lines) if line.startswith("FAILED: ")]
     start = failures[0] if failures else max(0, len(lines) - _EXCERPT_LINES)

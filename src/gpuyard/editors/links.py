@@ -1,11 +1,10 @@
-"""What a build leaves in a cell's folder for editors. With nothing new, it only looks at times."""
+"""Leave links and one compilation database in a cell's directory, for editors."""
 
 import os
 from pathlib import Path
 
 import msgspec
 
-from gpuyard.builder.settings import VENDORED_FIRST
 from gpuyard.toolchain.programs import ninja_program
 
 COMPILE_COMMANDS = "compile_commands.json"
@@ -15,11 +14,10 @@ NINJA_LINK = "ninja"
 VENDORED_LINK = "vendored-first.cmake"
 
 
-def serve_editors(folder: Path, toolchain_file: Path, *, changed: bool) -> None:
-    if changed or not (folder / TOOLCHAIN_LINK).exists():
-        link(folder / NINJA_LINK, ninja_program())
-        link(folder / VENDORED_LINK, VENDORED_FIRST)
-        link(folder / TOOLCHAIN_LINK, toolchain_file)
+def serve_editors(folder: Path, toolchain_file: Path, vendored_hook: Path) -> None:
+    link(folder / NINJA_LINK, ninja_program())
+    link(folder / VENDORED_LINK, vendored_hook)
+    link(folder / TOOLCHAIN_LINK, toolchain_file)
     _merge_compile_commands(folder)
 
 

@@ -1,4 +1,4 @@
-"""Everything that a repository takes from the store: SDKs, tools and recipes' sources."""
+"""List everything that a repository takes from the store: SDKs, tools and recipes' sources."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -36,13 +36,13 @@ class Downloads:
 
 
 def default_downloads(workspace: Workspace, *, tests: bool = False) -> Downloads:
-    """What a bare `build` of each default backend needs, and the config's own rows."""
+    """List what a bare `build` of each default backend needs, and the config's own rows."""
     backends = workspace.backends(only_default=True)
     return _with_own_rows(workspace, _of_backends(workspace, backends, tests=tests))
 
 
 def all_downloads(workspace: Workspace) -> Downloads:
-    """What any build or test of the config's backends needs, and the config's own rows."""
+    """List what any build or test of the config's backends needs, and the config's own rows."""
     return _with_own_rows(workspace, _of_backends(workspace, workspace.backends(), tests=True))
 
 

@@ -1,6 +1,5 @@
 """Check the headers that the compiler really opened against the [[include]] rules."""
 
-import json
 import os
 import re
 from collections import Counter
@@ -10,11 +9,10 @@ from fnmatch import translate
 from functools import cache
 from pathlib import Path
 
-from gpuyard.builder.ninja import opened_files
-from gpuyard.builder.results import BuiltCell
 from gpuyard.model.config import FOREIGN_TOOLKIT, IncludeRule
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.workspace import Workspace
+from gpuyard.toolchain.protocol import Toolchain
 
 # These hold much else besides any toolkit that was installed into them.
 _SHARED_FOLDERS = (Path("/usr/include"), Path("/usr/local/include"))
@@ -38,9 +36,14 @@ class IncludeReport:
     violations: list[Violation]
 
 
-def check_includes(workspace: Workspace, built: BuiltCell) -> IncludeReport:
-    policy = _Policy(workspace, built)
-    compiled = [pair for package in built.packages for pair in _opened(package.build_folder)]
+def check_includes(
+    policy: "IncludePolicy", opened: Iterable[tuple[Path, Iterable[Path]]]
+) -> IncludeReport:
+    """Check each source in `opened` with the files that the compiler opened for it."""
+    compiled = [
+        (source, [path for path in map(_real, files) if path != _real(source)])
+        for source, files in opened
+    ]
     uses: Counter[str] = Counter({rule.name: 0 for rule in policy.rules})
     violations: dict[tuple[str, Path], Violation] = {}
     for source, headers in compiled:
@@ -49,17 +52,6 @@ def check_includes(workspace: Workspace, built: BuiltCell) -> IncludeReport:
             for rule, problem in policy.problems(source, header):
                 violations.setdefault((rule, source), Violation(rule, source, header, problem))
     return IncludeReport(len(compiled), dict(uses), list(violations.values()))
-
-
-def _opened(build_folder: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """Each source that is still part of the build, with its headers."""
-    database = build_folder / "compile_commands.json"
-    commands = json.loads(database.read_bytes()) if database.exists() else []
-    sources = {build_folder / entry["output"]: Path(entry["file"]) for entry in commands}
-    for output, files in opened_files(build_folder).items():
-        if source := sources.get(build_folder / output):
-            paths = [_real(f"{build_folder}/{file}" if file[0] != "/" else file) for file in files]
-            yield source, [path for path in paths if path != _real(source)]
 
 
 @cache
@@ -78,10 +70,14 @@ def _within(path: Path, folders: Iterable[Path]) -> bool:
     return any(path.is_relative_to(folder) for folder in folders)
 
 
-class _Policy:
-    def __init__(self, workspace: Workspace, built: BuiltCell) -> None:
-        toolchain = built.toolchain
-        self.rules = [r for r in workspace.config.include if built.cell.backend.is_among(r.vendors)]
+class IncludePolicy:
+    """The rules for one cell, given the files of its third-party libraries."""
+
+    def __init__(
+        self, workspace: Workspace, toolchain: Toolchain, prefix: Path, from_recipes: Iterable[Path]
+    ) -> None:
+        backend = toolchain.cell.backend
+        self.rules = [rule for rule in workspace.config.include if backend.is_among(rule.vendors)]
         self._root = workspace.root
         self._markers = toolchain.markers
         self._vendored = {
@@ -91,9 +87,9 @@ class _Policy:
         self._users = {rule: _pattern(rule.only) for rule in self.rules if rule.only is not None}
         sdks = [path.resolve() for path in (toolchain.root, *toolchain.sdks.values()) if path]
         self._pinned = sdks
-        self._from_recipes = {_real(file) for recipe in built.third_party for file in recipe.files}
-        self._allowed = [*sdks, *self._vendored.values(), built.prefix.resolve()]
-        sources = [package.package.source.resolve() for package in built.packages]
+        self._from_recipes = set(map(_real, from_recipes))
+        self._allowed = [*sdks, *self._vendored.values(), prefix.resolve()]
+        sources = [package.source.resolve() for package in workspace.packages(backend)]
         self._tops = {workspace.root, *sources, *self._allowed}
         self.covering = cache(self._covering)
         self._other_toolkit = cache(self._find_other_toolkit)

@@ -1,0 +1,70 @@
+"""Compute every CMake command line, and the cache variables that a package is configured with."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from gpuyard.builder.context import CellContext
+from gpuyard.model.packages import HOOKS, Package
+from gpuyard.process import Argv
+from gpuyard.toolchain.programs import cmake_program, ninja_program
+from gpuyard.toolchain.templating import render
+
+Value = str | bool | int | Path | tuple[str, ...]
+
+TEMPLATES = Path(__file__).with_name("templates")
+VENDORED_FIRST = TEMPLATES / "vendored-first.cmake"
+# CMake reads these when it first configures a directory.
+_FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CUDAFLAGS", "HIPFLAGS", "LDFLAGS")
+_PYTHON_VARIABLES = ("Python_EXECUTABLE", "Python3_EXECUTABLE", "PYTHON_EXECUTABLE")
+
+
+def flag_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in _FLAG_VARIABLES if name in os.environ}
+
+
+def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:
+    launchers = context.cache.launchers
+    also_searched = str(package.options.get("CMAKE_PREFIX_PATH", ""))
+    variables: dict[str, Value] = {
+        "CMAKE_EXPORT_COMPILE_COMMANDS": True,
+        **{f"CMAKE_{language}_COMPILER_LAUNCHER": argv for language, argv in launchers.items()},
+        # Tests load extension modules in this Python; left to search, CMake may take any on PATH.
+        **dict.fromkeys(_PYTHON_VARIABLES, sys.executable),
+        **package.options_for(context.cell),
+        "CMAKE_BUILD_TYPE": context.cell.build_type,
+        "CMAKE_INSTALL_PREFIX": context.prefix,
+        "CMAKE_PREFIX_PATH": tuple(filter(None, [str(context.prefix), also_searched])),
+        **toolchain_variables(context),
+    }
+    if package.vendored:
+        own = str(package.options.get(HOOKS, ""))
+        variables[HOOKS] = tuple(filter(None, [own, str(VENDORED_FIRST)]))
+        variables["GPUYARD_VENDORED"] = tuple(map(str, package.vendored))
+    return variables
+
+
+def toolchain_variables(context: CellContext) -> dict[str, Value]:
+    toolchain_file = context.files.toolchain_file
+    return {"CMAKE_TOOLCHAIN_FILE": toolchain_file, "CMAKE_MAKE_PROGRAM": ninja_program()}
+
+
+def configure(
+    source: Path,
+    build: Path,
+    variables: Mapping[str, Value],
+    typed: Mapping[str, tuple[str, str]] | None = None,
+) -> Argv:
+    """Write the values to an initial cache, where they stay text, and return the command."""
+    entries: dict[str, tuple[str, Value]] = dict(typed or {})
+    for name, value in variables.items():
+        entries[name] = ("BOOL" if isinstance(value, bool) else "STRING", value)
+    initial = build / "gpuyard-initial-cache.cmake"
+    build.mkdir(parents=True, exist_ok=True)
+    initial.write_text(render(TEMPLATES / "initial-cache.cmake.j2", entries=entries), "utf-8")
+    return [cmake_program(), "-S", source, "-B", build, "-G", "Ninja", "-C", initial]
+
+
+def install(build: Path, prefix: Path) -> Argv:
+    return [cmake_program(), "--install", build, "--prefix", prefix]

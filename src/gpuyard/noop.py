@@ -1,0 +1,107 @@
+"""Repeat the output of a command that has nothing to do, until one of its inputs changes.
+
+Importing Invoke, the model and the toolchain would be most of such a run, so this module imports
+none of them. A command only returns a `NoOp`; the entry points do the rest.
+"""
+
+import marshal
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import redirect_stdout, suppress
+from hashlib import sha256
+from io import StringIO
+from pathlib import Path
+
+COMMANDS = ("build", "fetch-sdks")
+_CONFIG, _LOCK = "gpuyard.toml", "gpuyard.lock"
+_SET_BY_THE_SHELL = ("_", "OLDPWD", "SHLVL")
+
+
+def signature(path: str | Path) -> int:
+    """Return a number that changes when the file does; -1 if it is missing."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (the hot loop of a no-op build)
+    except OSError:
+        return -1
+    return hash((status.st_mtime_ns, status.st_size, status.st_mode))
+
+
+def signatures(paths: Iterable[str | Path]) -> dict[str, int]:
+    return {str(path): signature(path) for path in paths}
+
+
+class NoOp:
+    """A command's promise that it has nothing to do for as long as `files` keep their signatures.
+
+    `in_use` are the parts of the store that it needs. `show` prints what it would, as JSON or not.
+    """
+
+    def __init__(
+        self, files: dict[str, int], in_use: Iterable[Path], show: Callable[[bool], None]
+    ) -> None:
+        self.files, self.in_use, self.show = files, list(map(str, in_use)), show
+
+
+class Shortcut:
+    """Create it before the config is read, so that an edit in between cannot be missed."""
+
+    def __init__(self, command: str, flags: Mapping[str, object]) -> None:
+        self._json = bool(flags.get("json"))
+        self._key = ""
+        given = {name: flags[name] for name in flags.keys() - {"json", "offline"} if flags[name]}
+        with suppress(OSError, StopIteration):  # the command will report it
+            if command in COMMANDS:
+                start = Path.cwd()
+                root = next(each for each in (start, *start.parents) if (each / _CONFIG).is_file())
+                self._file = root / "build/.no-op" / _digest(command, sorted(given.items()))[:16]
+                self._key = _digest(start, *_inputs(root))
+
+    def output(self) -> str | None:
+        """Return the saved output, if it still holds."""
+        if not self._key:
+            return None
+        with suppress(OSError, EOFError, ValueError, TypeError):
+            key, files, in_use, outputs = marshal.loads(self._file.read_bytes())
+            if key == self._key and all(signature(path) == files[path] for path in files):
+                for path in in_use:
+                    os.utime(path)  # fails if it is gone, and tells gc that it is in use
+                return str(outputs[self._json])
+        return None
+
+    def save(self, no_op: NoOp | None) -> None:
+        if not (no_op and self._key):
+            return
+        outputs = []
+        for as_json in (False, True):
+            with redirect_stdout(StringIO()) as output:
+                no_op.show(as_json)
+            outputs.append(output.getvalue())
+        with suppress(OSError):  # the checkout may be read-only
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._file.with_name(".gitignore").write_text("*\n")
+            self._file.write_bytes(marshal.dumps((self._key, no_op.files, no_op.in_use, outputs)))
+
+
+def _inputs(root: Path) -> Iterator[object]:
+    """List what every command depends on. gpuyard's own files cover the saved format too."""
+    yield [(root / name).read_bytes() for name in (_CONFIG, _LOCK) if (root / name).exists()]
+    yield sorted([*_tree(root / "third_party"), *_tree(Path(__file__).parent)])
+    yield sorted(item for item in os.environ.items() if item[0] not in _SET_BY_THE_SHELL)
+    yield signatures(os.get_exec_path())  # a directory's time shows that a compiler came or went
+    yield Path(os.environ.get("GPUYARD_HOME") or root).resolve()  # it may be a link
+    yield os.uname().machine, sys.prefix
+
+
+def _tree(folder: Path | str) -> Iterator[tuple[str, int, int]]:
+    """A loop of links ends in an OSError, and so in no shortcut."""
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_file():
+                yield entry.path, entry.stat().st_size, entry.stat().st_ctime_ns
+            elif entry.is_dir() and entry.name not in ("__pycache__", ".git"):
+                yield from _tree(entry.path)
+
+
+def _digest(*values: object) -> str:
+    return sha256(ascii(values).encode()).hexdigest()
