@@ -50,11 +50,11 @@ def named_downloads(
     workspace: Workspace,
     names: Sequence[str],
     version: str = "",
-    cuda: str = "",
+    toolkit: str = "",
     *,
     tests: bool = False,
 ) -> Downloads:
-    """Each name is a backend or an SDK; `version` and `cuda` choose among an SDK's rows."""
+    """Each name is a backend or an SDK; `version` and `toolkit` choose among an SDK's rows."""
     catalog = workspace.catalog
     downloads = Downloads()
     for name in (name.strip().lower() for name in names):
@@ -62,13 +62,15 @@ def named_downloads(
             backend = workspace.backend(f"{name}-{version or catalog.default_version(name)}")
             downloads.add(_of_backends(workspace, [backend], tests=tests))
         elif name in catalog.names():
-            used = [] if version or cuda else default_downloads(workspace, tests=True).requests
+            used = [] if version or toolkit else default_downloads(workspace, tests=True).requests
             chosen = [request for request in used if request.sdk.name == name]
             downloads.add(
-                Downloads(chosen or [PrefixRequest(catalog.resolve(name, version, toolkit=cuda))])
+                Downloads(
+                    chosen or [PrefixRequest(catalog.resolve(name, version, toolkit=toolkit))]
+                )
             )
         elif split_backend_name(name):
-            if version or cuda:
+            if version or toolkit:
                 raise ConfigError(
                     f"{name} is a backend, whose name holds its version",
                     "--version and --cuda go with the name of an SDK",

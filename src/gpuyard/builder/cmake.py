@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpuyard.builder.context import CellContext
+from gpuyard.model.libraries import libraries_parts
 from gpuyard.model.packages import HOOKS, Package
 from gpuyard.process import Argv
 from gpuyard.toolchain.programs import cmake_program, ninja_program
@@ -15,13 +16,14 @@ Value = str | bool | int | Path | tuple[str, ...]
 
 TEMPLATES = Path(__file__).with_name("templates")
 VENDORED_FIRST = TEMPLATES / "vendored-first.cmake"
-# CMake reads these when it first configures a directory.
-_FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CUDAFLAGS", "HIPFLAGS", "LDFLAGS")
 _PYTHON_VARIABLES = ("Python_EXECUTABLE", "Python3_EXECUTABLE", "PYTHON_EXECUTABLE")
 
 
 def flag_variables() -> dict[str, str]:
-    return {name: os.environ[name] for name in _FLAG_VARIABLES if name in os.environ}
+    """Return the flags that CMake takes from the environment when it first configures."""
+    languages = filter(None, (part.CMAKE_NAMES.language for part in libraries_parts().values()))
+    names = (f"{prefix}FLAGS" for prefix in ("C", "CXX", *languages, "LD"))
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:

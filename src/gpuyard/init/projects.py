@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuyard.init.listfile import Invocation, read_commands
+from gpuyard.model.libraries import libraries_parts
 
 MAX_BYTES = 2**20  # of each file; includes and commands come early
 
@@ -18,7 +19,9 @@ _VENDORED = re.compile(
     re.IGNORECASE,
 )
 _AUXILIARY = re.compile(r"(test|example|sample|benchmark|doc|template)s?|cmake", re.IGNORECASE)
-_SOURCES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".h", ".hh", ".hpp", ".cuh", ".inl"}
+_SOURCES = {".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inl"}.union(
+    *(part.CMAKE_NAMES.suffixes for part in libraries_parts().values())
+)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', re.MULTILINE)
 
 

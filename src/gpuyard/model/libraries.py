@@ -17,9 +17,10 @@ class Library(NamedTuple):
 
 
 class CMakeNames(NamedTuple):
-    """How `init` recognises a vendor in a CMake project."""
+    """How a vendor appears in a CMake project."""
 
     language: str  # empty if the vendor's is no CMake language
+    suffixes: tuple[str, ...]  # of its sources and headers
     packages: tuple[str, ...]  # of find_package, in lower case
     namespaces: tuple[str, ...]  # of imported targets
     switch_words: str  # a pattern for its name in a project's options

@@ -35,7 +35,7 @@ def supported_gpus(binary: Binary) -> tuple[GpuSupport, ...]:
 
 def ptx_needs(binary: Binary) -> dict[str, str]:
     """Give the oldest driver that compiles each PTX, also for GPUs that are not known yet."""
-    images = [image for image in binary.images if _is_ptx(image.arch)]
+    images = [image for image in binary.images if _is_compiled_by_driver(image.arch)]
     # Where toolkits differ, the newest comes last and decides.
     images.sort(key=lambda image: image.toolkit or ())
     return {str(image.arch): verdict([image], image.arch, None).given for image in images}
@@ -49,10 +49,12 @@ def _support(binary: Binary, gpu: Arch, name: str) -> GpuSupport:
     given = tuple(sorted({found.given for found in verdicts if found.given}))
     if not all(found.runs for found in verdicts):
         return GpuSupport(name, str(gpu), "partly", given)
-    machine_code = [[image for image in choices if not _is_ptx(image.arch)] for choices in lists]
+    machine_code = [
+        [image for image in choices if not _is_compiled_by_driver(image.arch)] for choices in lists
+    ]
     direct = all(choices and verdict(choices, gpu, None).runs for choices in machine_code)
     return GpuSupport(name, str(gpu), "machine code" if direct else "PTX", given)
 
 
-def _is_ptx(arch: Arch) -> bool:
+def _is_compiled_by_driver(arch: Arch) -> bool:
     return arch != arch.machine_code

@@ -8,7 +8,7 @@ what it expects of the part, as a protocol:
     toolkit     toolchain.protocol.Vendor
     binary      audit.binary.BinaryPart
     compat      audit.verdict.CompatPart         in bundles
-    devices     testing.runner                   in bundles
+    devices     testing.runner.devices           in bundles
     slicer      cache.launcher                   optional
 
 `HOST` builds no device code, so it has only a toolkit.

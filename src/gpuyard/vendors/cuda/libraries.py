@@ -20,6 +20,7 @@ LIBRARIES = {
 
 CMAKE_NAMES = CMakeNames(
     language="CUDA",
+    suffixes=(".cu", ".cuh"),
     packages=("cuda", "cudatoolkit"),
     namespaces=("CUDA",),
     switch_words="CUDA",

@@ -6,6 +6,7 @@ LIBRARIES: dict[str, Library] = {}
 
 CMAKE_NAMES = CMakeNames(
     language="HIP",
+    suffixes=(".hip",),
     packages=("hip",),
     namespaces=("hip", "roc"),
     switch_words="HIP|ROCM",

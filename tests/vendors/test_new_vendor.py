@@ -1,0 +1,85 @@
+"""A vendor is one folder and one line: add `toy/` to a copy of gpuyard, and use it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from support.archives import Program, archive, sha256
+
+import gpuyard
+
+DRIVER = Program(b"""#!/bin/sh
+for word; do
+  shift
+  case $word in --toy=*) word="-DTOY_ARCHS=\\"${word#--toy=}\\"" ;; esac
+  set -- "$@" "$word"
+done
+exec "$TOY_HOST" -isystem "${0%/bin/*}/include" "$@"
+""")
+KERNEL = b'[[gnu::used, gnu::section(".toy_fatbin")]] static const char code[] = "TOY:" TOY_ARCHS;'
+SDK = {
+    "cc": {"bin/toy++": DRIVER, "include/toy.h": KERNEL},
+    "math": {"include/toymath.h": b"inline int zero() { return 0; }"},
+}
+PROJECT = {
+    "app/CMakeLists.txt": """
+        cmake_minimum_required(VERSION 3.25)
+        project(app CXX)
+        if(NOT TOY_ARCHS STREQUAL "toy1;toy2")
+          message(FATAL_ERROR "TOY_ARCHS is ${TOY_ARCHS}")
+        endif()
+        add_executable(app app.cpp)
+        install(TARGETS app)
+        enable_testing()
+        add_test(NAME on-the-gpu COMMAND app)
+        set_tests_properties(on-the-gpu PROPERTIES LABELS gpu)
+    """,
+    "app/app.cpp": """
+        #include <cstdlib>
+        #include <toy.h>
+        #include <toymath.h>
+        int main() { return std::getenv("TOY_SELECTED") ? zero() : 1; }
+    """,
+}
+
+
+def add_toy_vendor(folder):
+    copy = shutil.copytree(Path(gpuyard.__file__).parent, folder / "gpuyard")
+    shutil.copytree(Path(__file__).with_name("toy"), copy / "vendors/toy")
+    table = copy / "vendors/__init__.py"
+    table.write_text(table.read_text().replace("NAMES = (", 'NAMES = ("toy", '))
+    return {"PYTHONPATH": folder}
+
+
+def test_a_new_vendor_is_fetched_built_audited_and_bundled(cli, repo, tmp_path):
+    env = add_toy_vendor(tmp_path / "source")
+    config = '[backend."toy-1.0"]\narchs = "toy2 toy1"\n'
+    config += '[package.app]\npath = "app"\nlibs = ["toymath"]\n'
+    for component, files in SDK.items():
+        data = archive("tar.gz", files)
+        (repo.root / f"{component}.tar.gz").write_bytes(data)
+        config += f'[[sdk]]\nname = "toy"\nversion = "1.0"\ncomponent = "{component}"\n'
+        config += f'path = "{component}.tar.gz"\nsha256 = "{sha256(data)}"\n'
+    repo.write({"gpuyard.toml": config, **PROJECT})
+
+    [artifact] = cli("build", "toy-1.0", "--no-cache", "--json", env=env).json["artifacts"]
+    assert artifact["archs"] == ["toy1", "toy2"]
+    cli("audit", artifact["path"], "--gpu", "toy2", env=env)
+    refused = cli("audit", artifact["path"], "--gpu", "toy3", env=env, code=1)
+    assert "it holds toy1, toy2: it has no code for toy3" in refused.stdout
+
+    bundle = tmp_path / "toy.pyz"
+    cli("bundle", "toy-1.0", "--no-cache", "--output", bundle, env=env)
+
+    def run(**variables):
+        command = [sys.executable, "-I", "-S", bundle, "--json"]
+        return subprocess.run(
+            command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True
+        )
+
+    assert json.loads(run(TOY_GPU="toy2").stdout)["passed"] == 1
+    assert json.loads(run().stdout)["skipped"] == 1
+    assert "it has no code for toy3" in run(TOY_GPU="toy3").stderr
