@@ -16,7 +16,7 @@ add_sessions(command=[*DEV, "gpuyard"])
 
 @nox.session(python=False, default=False)
 def tests(session: nox.Session) -> None:
-    """Test gpuyard itself. `-- -m "not sdk"` leaves out what needs a real SDK."""
+    """Test gpuyard itself. `-- -m quick` takes about a minute, with no compiler or download."""
     session.run(*DEV, "pytest", "--numprocesses=auto", "--maxprocesses=8", *session.posargs)
 
 

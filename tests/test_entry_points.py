@@ -39,6 +39,7 @@ def test_nox_has_a_session_for_each_step_and_backend(repo):
     }
 
 
+@pytest.mark.slow
 def test_arguments_after_the_dashes_go_to_the_task(repo):
     repo.write({"gpuyard.toml": CONFIG, "noxfile.py": NOXFILE, **library("a", folder=".")})
     done = python(repo, "-m", "nox", "-s", "build-cpu", "--", "--build-type", "Debug", "--json")

@@ -100,6 +100,7 @@ def test_intermediate_code_is_not_taken_for_none(read, data, name):
 
 
 @pytest.mark.parametrize("tags", ["--enable-new-dtags", "--disable-new-dtags"])
+@pytest.mark.slow
 def test_linkage_is_what_the_linker_was_told(tmp_path, tags):
     path = tmp_path / "libx.so"
     flags = f"-Wl,{tags},-soname,libx.so.1,-rpath,$ORIGIN:/opt/é x,--no-as-needed"

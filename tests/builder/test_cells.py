@@ -193,6 +193,7 @@ def test_a_signal_ends_every_compiler_and_frees_the_cell(repo, cli, number):
     assert build(cli)[1] == {"a"}
 
 
+@pytest.mark.slow
 def test_two_builds_of_one_cell_take_turns(repo):
     repo.write(TWO_PACKAGES)
     argv = [sys.executable, "-m", "gpuyard", "build", "cpu", "--json"]

@@ -46,6 +46,7 @@ def test_the_cpu_backend_fetches_nothing_unless_a_remote_is_set(cli, repo):
     assert "without part of the compiler cache" in cli("build", "cpu", env=env).stderr
 
 
+@pytest.mark.slow
 def test_a_failure_of_the_launcher_itself_names_the_switch(repo, home):
     workspace, store = load_workspace(repo.write(FILES)), Store(home)
     (toolchain,) = prepare_toolchains(workspace, workspace.cells("cpu"), store)

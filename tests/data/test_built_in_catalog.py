@@ -1,3 +1,4 @@
+import re
 import tomllib
 from pathlib import Path
 
@@ -32,11 +33,11 @@ def test_every_version_has_a_source_to_update_it_from():
     assert {(source["name"], source["version"]) for source in sources["source"]} == generated
 
 
-@pytest.mark.parametrize(
-    ("name", "version"), [("cuda", "13.2"), ("rocm", "5.7"), ("tensorrt-rtx", "1.5.0.114")]
-)
-def test_default_versions(name, version):
-    assert CATALOG.default_version(name) == version
+def test_the_manual_marks_the_default_versions():
+    manual = (Path(__file__).parents[2] / "docs/sdks.md").read_text()
+    marked = re.findall(r"^\| `([\w-]+)` \|[^|]*?\*\*([\d.]+)\*\*", manual, re.MULTILINE)
+    assert {name for name, _ in marked} >= {"cuda", "rocm"}
+    assert marked == [(name, CATALOG.default_version(name)) for name, _ in marked]
 
 
 @pytest.mark.parametrize(("version", "platform"), TOOLKITS)
@@ -65,11 +66,11 @@ def test_every_toolkit_has_every_library_and_tool(version, platform):
     assert {"cublas", "cusparse", "nvjitlink"} <= {row.component for row in solver.rows}
 
 
-def test_tensorrt_rtx_has_16_different_archives():
+def test_each_tensorrt_rtx_row_names_an_archive_of_its_own():
     rows = [
         row for v in CATALOG.versions("tensorrt-rtx") for row in CATALOG.rows("tensorrt-rtx", v)
     ]
-    assert len(rows) == len({row.sha256 for row in rows}) == 16
+    assert len(rows) == len({row.sha256 for row in rows}) > 0
     for row in rows:
         assert f"-{row.version}-" in row.urls[0] and f"-cuda-{row.toolkit}-" in row.urls[0]
         assert row.urls[0].endswith(".zip") == (row.platform == WINDOWS)

@@ -12,8 +12,8 @@ from released.record import DATA
     [
         scenarios.names,
         scenarios.store,
-        scenarios.cpu_build,
-        scenarios.conan,
+        pytest.param(scenarios.cpu_build, marks=pytest.mark.slow),
+        pytest.param(scenarios.conan, marks=pytest.mark.slow),
         pytest.param(scenarios.cuda_build, marks=pytest.mark.sdk),
     ],
 )

@@ -67,6 +67,7 @@ def test_the_store_and_the_lock_file_open_whole(upgraded):
     assert (info["strip_prefix"], info["license"], len(info["urls"])) == ("top", "MIT", 1)
 
 
+@pytest.mark.slow
 def test_a_build_goes_on_in_place_and_offline(upgraded):
     before, prefix = stored(upgraded), upgraded.root / "build/cpu-release/prefix"
     assert (prefix / "share/extra.txt").exists()

@@ -126,6 +126,7 @@ def test_a_full_disk_is_one_line_and_leaves_nothing_half_made(server, repo, star
     assert stored(home, "partial", "trees", "prefixes", "staging") == []
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_archives(repo, home, tmp_path):
     size, block = 260 << 20, bytes(1 << 20)
     with (

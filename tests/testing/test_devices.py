@@ -23,6 +23,7 @@ print(reason or "; ".join(f"{d} {d.selection['CUDA_VISIBLE_DEVICES']}" for d in 
         ("", 'no NVIDIA GPU with CUDA_VISIBLE_DEVICES="": cuInit gave CUDA_ERROR_NO_DEVICE (100)'),
     ],
 )
+@pytest.mark.slow
 def test_nvidia_gpus_come_from_the_driver(tmp_path_factory, visible, expected):
     env = fake_gpus(tmp_path_factory, "90,120", 12080)
     env |= {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}

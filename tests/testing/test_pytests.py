@@ -2,8 +2,11 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import pytest
 from support.gpus import fake_gpus
 from support.plans import Run, make_bundle
+
+pytestmark = pytest.mark.slow
 
 MARKED = """
     import pytest

@@ -14,6 +14,8 @@ from gpuyard.toolchain.prepare import toolkit_at
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.vendors.rocm import toolkit as vendor
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def root(tmp_path):

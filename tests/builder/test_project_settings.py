@@ -1,4 +1,4 @@
-"""Habits of real projects that go around the toolchain file."""
+"""Projects that choose their own architectures or Python still get the cell's."""
 
 import sys
 

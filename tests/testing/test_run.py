@@ -2,6 +2,8 @@ import pytest
 from support.gpus import fake_gpus, shared_library
 from support.plans import Run, make_bundle, shell_test
 
+pytestmark = pytest.mark.slow
+
 # Like many real test programs, the second exits 0 when it finds no GPU.
 HOST_AND_GPU = [shell_test("host", "true", LABELS=["host"]), shell_test("kernel", "true")]
 
