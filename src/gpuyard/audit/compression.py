@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import lz4.block  # type: ignore[import-untyped]
 from isal import igzip_lib
@@ -14,6 +14,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+_ERRORS: Any = (igzip_lib.IsalError, zstd.ZstdError)  # isal's stub does not declare an exception
 _CHUNK = 1 << 16
 # Output allowed for each byte of input, past the first chunks. Device code stays under 100.
 _MAX_RATIO = 1024
@@ -40,7 +41,7 @@ class Decompressor:
             self._fed += len(chunk)
             try:
                 output = self._decoder.decompress(chunk, _CHUNK)
-            except (igzip_lib.IsalError, zstd.ZstdError) as error:
+            except _ERRORS as error:
                 raise damaged(f"{self._view.name} cannot be decompressed ({error})") from None
             self._produced += len(output)
             self._check_ratio(self._fed)

@@ -169,7 +169,7 @@ class _EntryReader:
     """Reads entry headers, and unpacks few cubins, since a library has thousands."""
 
     def __init__(self, inventory: Inventory) -> None:
-        self._findings = inventory
+        self._inventory = inventory
         self._toolkits: dict[tuple[int, int], Version | None] = {}
         self._budget = _UNPACK_BUDGET
 
@@ -179,7 +179,7 @@ class _EntryReader:
             if entry.kind in (_PTX, _CUBIN):
                 images.append(Image(entry.arch, _size(entry), self.toolkit(entry, payload)))
             elif entry.kind == _LTO:
-                self._findings.add_intermediate(f"lto_{entry.number}{entry.arch.suffix}")
+                self._inventory.add_intermediate(f"lto_{entry.number}{entry.arch.suffix}")
         return images
 
     def toolkit(self, entry: _Entry, payload: ByteView) -> Version | None:
