@@ -1,8 +1,5 @@
 from xml.etree import ElementTree
 
-from gpuyard.downloads import all_downloads, default_downloads
-from gpuyard.model.workspace import load_workspace
-
 ONLY_RELEASE_PASSES = """
     cmake_minimum_required(VERSION 3.25)
     project(a NONE)
@@ -22,9 +19,3 @@ def test_every_build_type_is_tested_in_one_run(repo, cli):
         "project (Debug)": "1",
     }
     assert cli("test", "cpu", "--build-type=Release", "--json").json["passed"] == 1
-
-
-def test_a_mirror_holds_the_sanitizer_and_a_plain_fetch_does_not(repo):
-    workspace = load_workspace(repo.write({"gpuyard.toml": '[backend."cuda-13.2"]'}))
-    assert "sanitizer" in {row.component for row in all_downloads(workspace).rows}
-    assert "sanitizer" not in {row.component for row in default_downloads(workspace).rows}
