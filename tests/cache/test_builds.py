@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support.caching import User
 
-from gpuyard.cache.compiler_cache import open_cache
+from gpuyard.cache.compiler_cache import CompilerCache
 from gpuyard.model.workspace import load_workspace
 from gpuyard.store.store import Store
 from gpuyard.toolchain.prepare import prepare_toolchains
@@ -50,7 +50,7 @@ def test_the_cpu_backend_fetches_nothing_unless_a_remote_is_set(cli, repo):
 def test_a_failure_of_the_launcher_itself_names_the_switch(repo, home):
     workspace, store = load_workspace(repo.write(FILES)), Store(home)
     (toolchain,) = prepare_toolchains(workspace, workspace.cells("cpu"), store)
-    cache = open_cache(workspace, toolchain, repo.root / "build", store, enabled=True)
+    cache = CompilerCache(workspace, toolchain, repo.root / "build", store, enabled=True)
     failed = subprocess.run([*cache.launchers["CXX"], repo.root / "absent"], capture_output=True)
     assert "--no-cache" in cache.blame(failed.stderr.decode())
     assert cache.blame("a.cpp:1:1: error: expected a declaration") == ""

@@ -1,27 +1,35 @@
+from contextlib import suppress
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard.cache.launcher import depfile
-from gpuyard.cache.launcher.command import HIP, HOST, NVCC, parse
+from gpuyard.cache.launcher.command import UncacheableError, parse
+from gpuyard.cache.launcher.main import is_device_code
 
 FILES = ["-MD", "-MT", "a.o", "-MF", "a.o.d", "-o", "a.o", "-c", "a.cpp"]
 TARGET = "--offload-arch=gfx90a:xnack-"
 
 
+def understand(line):
+    command = parse([*line.split(), *FILES])
+    return command, is_device_code("cuda" if "nvcc" in line else "rocm", command)
+
+
 @pytest.mark.parametrize(
-    ("line", "kind"),
+    ("line", "device"),
     [
-        ("g++ -O2 -flto -DMODE=native -I/x/native -fsanitize=address", HOST),
-        ("/sdk/bin/nvcc --generate-code=arch=compute_90,code=[sm_90] -rdc=false -x cu", NVCC),
-        ("nvcc -arch=sm_90 -ccbin=/usr/bin/g++ -cudart shared -Xcompiler=-fPIC", NVCC),
-        (f"clang++ {TARGET} -x hip", HIP),
-        ("hipcc --amdgpu-target=gfx1030", HIP),
+        ("g++ -O2 -flto -DMODE=native -I/x/native -fsanitize=address", False),
+        ("/sdk/bin/nvcc --generate-code=arch=compute_90,code=[sm_90] -rdc=false -x cu", True),
+        ("nvcc -arch=sm_90 -ccbin=/usr/bin/g++ -cudart shared -Xcompiler=-fPIC", True),
+        (f"clang++ {TARGET} -x hip", True),
+        ("hipcc --amdgpu-target=gfx1030", True),
     ],
 )
-def test_cmakes_lines_are_understood(line, kind):
-    command = parse([*line.split(), *FILES])
-    assert (command.kind, command.argv()) == (kind, [*line.split(), *FILES])
+def test_cmakes_lines_are_understood(line, device):
+    command, claimed = understand(line)
+    assert (claimed, command.argv()) == (device, [*line.split(), *FILES])
 
 
 @pytest.mark.parametrize(
@@ -48,19 +56,21 @@ def test_cmakes_lines_are_understood(line, kind):
     ],
 )
 def test_other_lines_are_declined(line):
-    assert parse([*line.split(), *FILES]) is None
+    with pytest.raises(UncacheableError):
+        understand(line)
 
 
 def test_flags_that_come_through_the_environment_are_declined(monkeypatch):
     monkeypatch.setenv("NVCC_APPEND_FLAGS", "-DFAST")
-    assert parse(["nvcc", *FILES]) is None
+    with pytest.raises(UncacheableError, match="NVCC_APPEND_FLAGS"):
+        understand("nvcc")
 
 
 @given(st.lists(st.sampled_from([*FILES, TARGET, "", "-"]) | st.text(), max_size=4), st.booleans())
 def test_a_line_that_is_understood_loses_no_word(extra, in_front):
     line = ["c++", *(extra + FILES if in_front else FILES + extra)]
-    if command := parse(line):
-        assert set(command.argv()) == set(line)
+    with suppress(UncacheableError):
+        assert set(parse(line).argv()) == set(line)
 
 
 NAMES = st.text("ab/.é #$:-", min_size=1).filter(lambda name: ": " not in f"{name} ")

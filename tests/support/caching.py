@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuyard.cache.compiler_cache import CacheStats, open_cache
+from gpuyard.cache.compiler_cache import CacheStats, CompilerCache
 from gpuyard.cache.tools import tool_requests
 from gpuyard.events import Reporter
 from gpuyard.model.workspace import gpuyard_home, load_workspace
@@ -77,7 +77,9 @@ class User:
     def cache(self, cell="cell", enabled=True, reporter=None):
         store = Store(self.home, offline=True, reporter=reporter)
         folder = self.root / "build" / cell
-        with closing(open_cache(self.workspace, self.toolchain, folder, store, enabled)) as cache:
+        with closing(
+            CompilerCache(self.workspace, self.toolchain, folder, store, enabled)
+        ) as cache:
             cache.start()
             yield cache
 

@@ -26,7 +26,7 @@ from gpuyard.builder.state import (
     read_state,
 )
 from gpuyard.builder.trace import write_trace
-from gpuyard.cache.compiler_cache import open_cache
+from gpuyard.cache.compiler_cache import CompilerCache
 from gpuyard.editors.links import serve_editors
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
@@ -69,7 +69,7 @@ def build_cells(
         builds = []
         for toolchain in toolchains:
             folder = workspace.cell_folder(toolchain.cell)
-            cache = open_cache(workspace, toolchain, folder, store, options.cache)
+            cache = CompilerCache(workspace, toolchain, folder, store, options.cache)
             stack.callback(cache.close)
             files = write_files(workspace, toolchain, store.home)
             context = CellContext(

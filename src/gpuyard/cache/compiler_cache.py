@@ -1,77 +1,174 @@
-"""The compiler cache of one cell's build. Light to import: a no-op build never starts it."""
+"""Set up the compiler cache for one cell's build, and report what its launchers did."""
 
+import hashlib
+import os
+import re
+import sys
+import tempfile
 import threading
-from collections.abc import Mapping
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from gpuyard.cache.launcher.session import LAUNCHER, PREFIX, SIGNATURE
-from gpuyard.cache.stats import CacheStats as CacheStats
-from gpuyard.model.cache import chosen_remote
+from gpuyard import vendors
+from gpuyard.cache.launcher.build import EVENTS, PREFIX, SIGNATURE
+from gpuyard.cache.launcher.ccache import ON_MISS
+from gpuyard.cache.tools import CCACHE, find_tools
+from gpuyard.errors import GpuyardError
+from gpuyard.model.cache import Remote, chosen_remote
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.toolchain.protocol import Toolchain
 
-if TYPE_CHECKING:
-    from gpuyard.cache.services import Services
+# Every virtual environment of one Python gives the same command.
+LAUNCHER = (os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).parent / "launch.py"))
+# Part of every key. Raise it when the launcher makes other output from the same command.
+_KEY_FORMAT = 1
+# In milliseconds. A helper program on PATH would outlive the build.
+_REMOTE_OPTIONS = "helper=_builtin_ @connect-timeout=2000 @operation-timeout=4000"
+
+
+@dataclass(frozen=True)
+class CacheStats:
+    """Slices, the device code of one source for one architecture, count only if objects miss."""
+
+    hits: int = 0
+    misses: int = 0
+    uncacheable: int = 0
+    slice_hits: int = 0
+    slice_misses: int = 0
+
+    def __str__(self) -> str:
+        text = f"{self.hits} hits, {self.misses} misses"
+        if self.uncacheable:
+            text += f", {self.uncacheable} not cacheable"
+        if self.slice_hits or self.slice_misses:
+            text += f"; device slices: {self.slice_hits} hits, {self.slice_misses} misses"
+        return text
 
 
 class CompilerCache:
-    """Caches nothing: what `--no-cache` gives."""
+    """The cache for the cell that is built in `folder`. Does nothing unless `enabled`."""
 
-    # By CMake language; the same from run to run.
-    launchers: Mapping[str, tuple[str, ...]] = {}
-    # For every CMake, Ninja and Conan process. Read it after `start`; it may hold credentials.
-    env: Mapping[str, str] = {f"{PREFIX}FOLDER": ""}
+    def __init__(
+        self, workspace: Workspace, toolchain: Toolchain, folder: Path, store: Store, enabled: bool
+    ) -> None:
+        # By CMake language; the same from run to run.
+        self.launchers = dict.fromkeys(toolchain.compilers if enabled else (), LAUNCHER)
+        # For every CMake, Ninja and Conan process. Read it after `start`; it may hold credentials.
+        self.env = {f"{PREFIX}FOLDER": ""}
+        self._workspace = workspace
+        self._toolchain = toolchain
+        self._cell_folder = folder
+        self._store = store
+        self._remote = chosen_remote(workspace.config.cache) if enabled else None
+        self._storage = store.home / "compiler-cache"
+        self._to_start = enabled
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+        self._event_file: Path | None = None
+        self._server: Any = None
 
     def start(self) -> None:
         """Call before anything is compiled, from any thread, any number of times."""
-
-    def stats(self) -> CacheStats | None:
-        """None if nothing was cached. Call before `close`."""
-        return None
-
-    def blame(self, log: str) -> str:
-        """A hint if the log shows that a launcher failed, not the compiler."""
-        return ""
-
-    def close(self) -> None:
-        """Stop whatever `start` began, and warn of what went wrong."""
-
-
-class _LaunchedCache(CompilerCache):
-    def __init__(
-        self, workspace: Workspace, toolchain: Toolchain, folder: Path, store: Store
-    ) -> None:
-        self.launchers = dict.fromkeys(toolchain.compilers, LAUNCHER)
-        self._build = (workspace, toolchain, folder, store, chosen_remote(workspace.config.cache))
-        self._lock = threading.Lock()
-        self._services: Services | None = None
-
-    def start(self) -> None:
-        from gpuyard.cache.services import Services
-
         with self._lock:
-            if self._services is None:
-                self._services = Services(*self._build)
-                self.env = {**self.env, **self._services.start()}
+            if not self._to_start:
+                return
+            self._to_start = False
+            tools = find_tools(self._workspace, self._toolchain.cell.backend, self._store)
+            try:
+                settings = self._start(tools) if CCACHE in tools else {}
+            except (OSError, GpuyardError) as error:
+                self._store.reporter.warn(f"building without the compiler cache: {error}")
+            else:
+                self.env |= {PREFIX + name: str(value) for name, value in settings.items()}
 
     def stats(self) -> CacheStats | None:
-        return self._services.stats() if self._services else None
+        """Return None if the cache was not used. Call before `close`."""
+        if not self._event_file:
+            return None
+        counts = Counter(event for event, _ in self._events())
+        slices = counts["slice-hit"], counts["slice-miss"]
+        if self._server and counts["object-miss"]:
+            slices = self._server.slices()
+        return CacheStats(
+            counts["object-hit"], counts["object-miss"], counts["uncacheable"], *slices
+        )
 
     def blame(self, log: str) -> str:
+        """Return a hint if the log shows that a launcher failed, not the compiler."""
         if SIGNATURE in log or f'File "{Path(__file__).parents[1]}' in log:
             return "the compiler cache's launcher failed, not the compiler: --no-cache turns it off"
         return ""
 
     def close(self) -> None:
+        """Stop whatever `start` began, and warn of what went wrong."""
         with self._lock:
-            if self._services:
-                self._services.close()
+            self._stack.close()
 
+    def _start(self, tools: dict[str, Path]) -> dict[str, str | Path]:
+        self._storage.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=self._storage).close()
+        # ccache splits a command at spaces, and a socket's path is short.
+        parent = None if re.fullmatch(r"[\w/.-]{1,60}", tempfile.gettempdir(), re.A) else "/tmp"
+        scratch = tempfile.TemporaryDirectory("", "gpuyard-", parent, ignore_cleanup_errors=True)
+        folder = Path(self._stack.enter_context(scratch))
+        (folder / "on-miss").write_text(ON_MISS)
+        self._event_file = folder / EVENTS
+        self._event_file.touch()
+        self._stack.callback(self._warn)
+        vendor = self._toolchain.cell.backend.vendor
+        part = vendors.find(vendor, "server")
+        if server := part and tools.get(part.TOOL):
+            self._server = part.Server(server, self._storage / part.TOOL, folder)
+            self._stack.callback(self._server.stop)
+        return {
+            "FOLDER": folder,
+            "HOME": self._store.home,
+            "CHECKOUT": self._workspace.root,
+            "CELL": self._cell_folder.resolve(),
+            "VENDOR": vendor,
+            "TOOLCHAIN": self._toolchain_digest(),
+            "STORAGE": self._storage / CCACHE,
+            "CCACHE": tools[CCACHE],
+            "REMOTE": f"{self._ccache_url(self._remote)} {_REMOTE_OPTIONS}" if self._remote else "",
+            "SERVER": server or "",
+        }
 
-def open_cache(
-    workspace: Workspace, toolchain: Toolchain, folder: Path, store: Store, enabled: bool
-) -> CompilerCache:
-    """The cache for the cell that is built in `folder`."""
-    return _LaunchedCache(workspace, toolchain, folder, store) if enabled else CompilerCache()
+    def _ccache_url(self, remote: Remote) -> str:
+        if remote.scheme in ("redis", "http"):
+            # ccache drops a password that has no user name.
+            return remote.url.replace("redis://:", "redis://default:", 1)
+        from gpuyard.cache.gateway import gateway  # `requests` would slow every other build
+
+        return self._stack.enter_context(gateway(remote))
+
+    def _toolchain_digest(self) -> str:
+        """Cover the host compiler behind a device compiler too. Store paths name their content."""
+        digest = hashlib.sha256(f"{_KEY_FORMAT} {self._toolchain.identity}".encode())
+        for _, compiler in sorted(self._toolchain.compilers.items()):
+            if not compiler.is_relative_to(self._store.home):
+                digest.update(compiler.read_bytes())
+        return digest.hexdigest()[:32]
+
+    def _events(self) -> list[tuple[str, str]]:
+        if not self._event_file or not self._event_file.exists():
+            return []
+        lines = os.fsdecode(self._event_file.read_bytes()).splitlines()
+        return [line.partition(" ")[::2] for line in lines]
+
+    def _warn(self) -> None:
+        first = dict(reversed(self._events()))
+        warn = self._store.reporter.warn
+        if "remote" in first:
+            warn(f"the remote cache {self._remote} {first['remote']}; the build went on without it")
+        if "damaged" in first:
+            where = f"{self._storage} or {self._remote}" if self._remote else self._storage
+            warn(f"the compiler cache at {where} held damaged entries; they were not used")
+        if "failed" in first:
+            warn(
+                "the compiler cache's launcher failed where the compiler alone succeeded "
+                f"({first['failed']}); --no-cache turns it off"
+            )

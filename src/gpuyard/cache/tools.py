@@ -1,7 +1,8 @@
-"""The cache programs, which are SDKs like any other."""
+"""Fetch the cache programs, which are SDKs like any other."""
 
 from pathlib import Path
 
+from gpuyard import vendors
 from gpuyard.errors import GpuyardError
 from gpuyard.model.cache import chosen_remote
 from gpuyard.model.cells import Backend
@@ -10,19 +11,18 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
 from gpuyard.store.store import Store
 
-CCACHE, SCCACHE = "ccache", "sccache"
-_TOOLS_BY_VENDOR = {"cuda": (CCACHE, SCCACHE)}
+CCACHE = "ccache"
 
 
 def tool_requests(workspace: Workspace, backend: Backend) -> list[PrefixRequest]:
-    """What is fetched for a backend's cache. One without a toolkit downloads nothing unasked."""
+    """List what a backend's cache needs. One without a toolkit downloads only for a remote."""
     if not backend.version and not chosen_remote(workspace.config.cache):
         return []
     return _requests(workspace, backend)
 
 
 def find_tools(workspace: Workspace, backend: Backend, store: Store) -> dict[str, Path]:
-    """The programs that can be had, by name. One that cannot be fetched costs a warning."""
+    """Return the available programs, by name. Warn of one that cannot be fetched."""
     try:
         store.fetch(tool_requests(workspace, backend))
     except GpuyardError as error:
@@ -33,9 +33,10 @@ def find_tools(workspace: Workspace, backend: Backend, store: Store) -> dict[str
 
 def _requests(workspace: Workspace, backend: Backend) -> list[PrefixRequest]:
     catalog = workspace.catalog
+    server = vendors.find(backend.vendor, "server")
     return [
         PrefixRequest(catalog.resolve(name))
-        for name in _TOOLS_BY_VENDOR.get(backend.vendor, (CCACHE,))
+        for name in ([CCACHE, server.TOOL] if server else [CCACHE])
         if any(
             row.platform in ("", HOST_PLATFORM)
             for row in catalog.rows(name, catalog.default_version(name))

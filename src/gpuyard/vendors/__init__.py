@@ -10,6 +10,8 @@ what it expects of the part, as a protocol:
     compat      audit.verdict.CompatPart         in bundles
     devices     testing.runner.devices           in bundles
     slicer      cache.launcher                   optional
+    slices      cache.launcher                   with a slicer
+    server      cache.compiler_cache             optional
 
 `HOST` builds no device code, so it has only a toolkit.
 """

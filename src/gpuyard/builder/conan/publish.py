@@ -12,7 +12,7 @@ from gpuyard.builder.jobs import find_resources, job_limit
 from gpuyard.builder.results import BuiltCell
 from gpuyard.builder.runner import Runner
 from gpuyard.builder.scheduler import Step, run_steps
-from gpuyard.cache.compiler_cache import open_cache
+from gpuyard.cache.compiler_cache import CompilerCache
 from gpuyard.errors import ConfigError
 from gpuyard.model.cells import Cell
 from gpuyard.model.conan import REMOTE_VARIABLE, remote_url
@@ -62,7 +62,7 @@ def _upload(
     binaries: list[Binary] = []
     with (
         closing(Runner(limit, store.reporter)) as runner,
-        closing(open_cache(workspace, toolchain, built.folder, store, use_cache)) as cache,
+        closing(CompilerCache(workspace, toolchain, built.folder, store, use_cache)) as cache,
     ):
         files = write_files(workspace, toolchain, store.home)
         context = CellContext(workspace, toolchain, files, store, cache, runner, use_cache)

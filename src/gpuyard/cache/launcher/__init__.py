@@ -1,5 +1,8 @@
-"""What runs in place of each compiler.
+"""The program that CMake runs in place of each compiler.
 
-It starts once or twice for every source, so it uses the standard library alone, and leaves even
-`re`, `pathlib` and `subprocess` to the paths that compile device code.
+It starts for every source, so it imports little more than `os`. A vendor has two parts for it:
+
+    slicer   `claims(command)` tells device code from host code, and `check(command)` raises
+             `UncacheableError` for what cannot be cached. It must be as cheap to import.
+    slices   `compile_sliced(build, command)` returns a `Result`. Imported only on a miss.
 """

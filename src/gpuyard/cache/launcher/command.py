@@ -1,54 +1,30 @@
-"""Read a compiler's command line, or decline to."""
+"""Parse a compiler's command line, and run it."""
 
 import os
-
-HOST, NVCC, HIP, HIP_PART = "host", "nvcc", "hip", "hip-part"
-HIP_TARGET_FLAGS = ("--offload-arch=", "--amdgpu-target=", "--cuda-gpu-arch=")
 
 # fmt: off
 # With these, the compiler reads or writes more than the depfile and the object account for.
 _UNTRACKED = (
-    "@", "--options-file", "-optf", "--config", "-specs", "--specs", "-fplugin", "-fpass-plugin",
+    "@", "--config", "-specs", "--specs", "-fplugin", "-fpass-plugin",
     "-MMD", "-MJ", "-Wp,-M", "-Winvalid-pch", "-include-pch", "-fmodule", "-fdeps-",
     "--coverage", "-fprofile", "-fauto-profile", "-ftest-coverage", "-gsplit-dwarf",
-    "-save-temps", "--save-temps", "-keep", "--keep", "-ftime-trace", "-fsave-optimization-record",
+    "-save-temps", "--save-temps", "-ftime-trace", "-fsave-optimization-record",
     "-fstack-usage", "-fcallgraph-info",
 )
-# These ask for something other than finished device code inside a host object.
-_NOT_SLICED = {
-    HOST: ("--cuda-",),
-    NVCC: (
-        "-rdc", "--relocatable-device-code", "-dc", "--device-c", "-dlto", "--dlink-time-opt",
-        "-lto", "--lto", "-ewp", "--extensible-whole-program", "-dlink", "--device-link",
-        "-ptx", "--ptx", "-cubin", "--cubin", "-fatbin", "--fatbin", "-optix-ir", "--optix-ir",
-        "-cuda", "--cuda", "-time", "--time", "-dryrun", "--dryrun",
-    ),
-    HIP: (
-        "-fgpu-rdc", "-fcuda-rdc", "-flto", "-foffload-lto", "-emit-llvm", "--genco", "-fopenmp=",
-        "--offload-new-driver", "--offload-device-only", "--offload-host-only",
-        "--cuda-device-only", "--cuda-host-only", "--no-offload-arch", "--no-cuda-gpu-arch",
-        "-Xarch_gfx", "-Xoffload", "-mlink-", "--hip-device-lib=", "-fsanitize",
-        "-fembed-bitcode",
-    ),
-}
-# Each adds flags that the command line does not show.
-_HIDDEN_FLAGS = {
-    HOST: ("CCC_OVERRIDE_OPTIONS",),
-    NVCC: ("CCC_OVERRIDE_OPTIONS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN",
-           "CUDAFE_FLAGS", "PTXAS_FLAGS"),
-    HIP: ("CCC_OVERRIDE_OPTIONS", "HIPCC_COMPILE_FLAGS_APPEND", "HIP_CLANG_HCC_COMPAT_MODE"),
-}
 # fmt: on
-_HARMLESS = ("-rdc=false", "--relocatable-device-code=false", "-cudart", "--cudart", "--keep-dir")
+_NO_OBJECT = ("-E", "-S", "-M", "-MM", "-###", "--", "-fsyntax-only")
 _DEBUG = ("-g", "-G", "--debug", "--device-debug", "-lineinfo", "--generate-line-info")
 _FILE_FLAGS = ("-c", "-o", "-MF", "-MT")
+
+
+class UncacheableError(Exception):
+    """The command must reach the compiler untouched. The text says why."""
 
 
 class Command:
     """One compilation of one source, with a depfile, in the form that CMake writes."""
 
-    def __init__(self, kind: str, compiler: str, flags: list[str], files: dict[str, str]) -> None:
-        self.kind = kind
+    def __init__(self, compiler: str, flags: list[str], files: dict[str, str]) -> None:
         self.compiler = compiler
         self.flags = flags
         self.files = files
@@ -59,9 +35,9 @@ class Command:
         return [self.compiler, *self.flags, *tracking, "-o", self.output, "-c", self.source]
 
     def part(self, flags: list[str], output: str) -> "Command":
-        """The same source, compiled for one HIP target or for the host alone, to another file."""
+        """Compile the same source with other flags, to another file."""
         files = {"-c": self.source, "-o": output, "-MF": f"{output}.d", "-MT": "part"}
-        return Command(HIP_PART, self.compiler, flags, files)
+        return Command(self.compiler, flags, files)
 
     @property
     def has_debug_info(self) -> bool:
@@ -71,47 +47,78 @@ class Command:
         )
 
 
-def parse(argv: list[str]) -> Command | None:
-    """None for a line that must reach the compiler untouched."""
+def parse(argv: list[str]) -> Command:
     flags, files = [], {}
     words = iter(argv[1:])
     for word in words:
         if word not in _FILE_FLAGS:
             flags.append(word)
         elif word in files:
-            return None
+            raise UncacheableError(f"{word} is given twice")
         else:
             files[word] = next(words, "")
-    if len(files) < len(_FILE_FLAGS) or any(name[:1] in ("", "-") for name in files.values()):
-        return None
-    if "-MD" not in flags or {"-E", "-S", "-M", "-MM", "-###", "--", "-fsyntax-only"} & {*flags}:
-        return None
+    if "-MD" not in flags or any(files.get(flag, "")[:1] in ("", "-") for flag in _FILE_FLAGS):
+        raise UncacheableError("no -MD depfile")
     flags = [flag for flag in flags if flag != "-MD"]
-    kind = _kind(argv[0], flags, files["-c"])
-    if any(os.environ.get(name) for name in _HIDDEN_FLAGS[kind]):
-        return None
-    if kind == HIP and not any(flag.startswith(HIP_TARGET_FLAGS) for flag in flags):
-        return None  # The compiler picks the target, perhaps by asking this machine.
-    if any(_is_declined(kind, flag) for flag in flags):
-        return None
-    return Command(kind, argv[0], flags, files)
+    for flag in flags:
+        untracked = any(part.startswith(_UNTRACKED) or part == "native" for part in parts(flag))
+        if untracked or flag in _NO_OBJECT:
+            raise UncacheableError(flag)
+    reject_variables("CCC_OVERRIDE_OPTIONS")
+    return Command(argv[0], flags, files)
 
 
-def _kind(compiler: str, flags: list[str], source: str) -> str:
-    name = compiler.rpartition("/")[2]
-    if name == "nvcc":
-        return NVCC
-    offloads = any(flag in ("hip", "-xhip") or flag.startswith(HIP_TARGET_FLAGS) for flag in flags)
-    return HIP if offloads or name == "hipcc" or source.endswith((".hip", ".cu")) else HOST
+def parts(flag: str) -> list[str]:
+    """List a flag and the items that it carries, as in -Xcompiler=-fPIC,--coverage."""
+    if flag.startswith(("-D", "-I")):
+        return []
+    return [flag, *flag.translate(str.maketrans('=,[]"', "     ")).split()]
 
 
-def _is_declined(kind: str, flag: str) -> bool:
-    if flag.startswith(("-D", "-I", *_HARMLESS)):
-        return False
-    if flag.startswith(_NOT_SLICED[kind]):
-        return True
-    # Other flags may carry a list: -Xcompiler=-fPIC,--coverage, or code=[sm_90,lto_90].
-    parts = flag.translate(str.maketrans('=,[]"', "     ")).split()
-    if flag.startswith(_UNTRACKED) or any(part.startswith(_UNTRACKED) for part in parts):
-        return True
-    return any(part == "native" or (kind == NVCC and part.startswith("lto_")) for part in parts)
+def reject_variables(*names: str) -> None:
+    """Check environment variables that add flags which the command line does not show."""
+    for name in names:
+        if os.environ.get(name):
+            raise UncacheableError(f"{name} is set")
+
+
+class Result:
+    """An exit code, and both output streams."""
+
+    def __init__(self, code: int, messages: bytes = b"") -> None:
+        self.code = code
+        self.messages = messages
+
+
+class Capture:
+    """A file in memory for a child to write to."""
+
+    def __init__(self) -> None:
+        self.descriptor = os.memfd_create("capture")
+        self.path = f"/proc/{os.getpid()}/fd/{self.descriptor}"
+
+    def take(self) -> bytes:
+        text = os.pread(self.descriptor, os.fstat(self.descriptor).st_size, 0)
+        os.close(self.descriptor)
+        return text
+
+
+def start(argv: list[str], env: dict[str, str] | None, streams: dict[int, int]) -> int:
+    """Start a child. `env` is its whole environment; `streams` maps its descriptors to ours."""
+    actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in streams.items()]
+    return os.posix_spawnp(argv[0], argv, env or os.environ, file_actions=actions)
+
+
+def wait(child: int) -> int:
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return code if code >= 0 else 128 - code
+
+
+def run(argv: list[str], env: dict[str, str] | None = None) -> Result:
+    output = Capture()
+    code = wait(start(argv, env, {1: output.descriptor, 2: output.descriptor}))
+    return Result(code, output.take())
+
+
+def environment_without(prefix: str) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith(prefix)}

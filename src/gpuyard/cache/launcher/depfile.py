@@ -1,11 +1,14 @@
-"""Makefile rules as compilers write them."""
-# ruff: noqa: PTH123
+"""Read and write the Makefile rules in which compilers list headers."""
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 
 def parse(text: str) -> list[str]:
-    """The prerequisites of every rule, each once."""
+    """List the prerequisites of every rule, each once."""
     text = text.replace("\\\n", " ").replace("\\ ", "\0").replace("\\#", "#").replace("$$", "$")
     words = [word for line in text.split("\n") for word in line.partition(": ")[2].split(" ")]
     return [word.replace("\0", " ") for word in dict.fromkeys(words) if word]
@@ -22,3 +25,7 @@ def write(path: str, target: str, prerequisites: list[str]) -> None:
     first, *rest = (n.replace("$", "$$").replace("#", "\\#").replace(" ", "\\ ") for n in names)
     with open(path, "wb") as file:
         file.write(os.fsencode(" \\\n ".join([f"{first}:", *rest]) + "\n"))
+
+
+def respell(path: str, target: str, spell: "Callable[[str], str]") -> None:
+    write(path, target, [spell(name) for name in read(path)])

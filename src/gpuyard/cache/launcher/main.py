@@ -1,27 +1,28 @@
-"""The launcher's three roles: before a compiler, behind ccache, and as sccache's guard."""
+"""Compile one source through the cache, or hand the command to the compiler untouched."""
 
 import os
 import sys
-import time
 
-from gpuyard.cache.launcher import objects
-from gpuyard.cache.launcher.command import HIP, HIP_PART, NVCC, Command, parse
-from gpuyard.cache.launcher.places import Places, open_home_alias
-from gpuyard.cache.launcher.session import GUARD, SIGNATURE, Session, current_session
-from gpuyard.cache.launcher.spawn import Outcome, run
+from gpuyard import vendors
+from gpuyard.cache.launcher import depfile
+from gpuyard.cache.launcher.build import SIGNATURE, Build, LauncherError, current_build
+from gpuyard.cache.launcher.ccache import cached
+from gpuyard.cache.launcher.command import Command, Result, UncacheableError, parse, run
+from gpuyard.cache.launcher.paths import Paths, open_home_alias
+
+_HOST_LANGUAGES = ("c", "c++", "cc", "cpp", "cxx", "cp")
 
 
 def main(argv: list[str]) -> int:
     try:
-        if argv[0] == GUARD:
-            return guard(argv[1:])
-        session = current_session()
-        if session and argv[0] == objects.ON_MISS:
-            return on_miss(session, objects.Job(argv[1]))
-        if session and (command := parse(argv)):
-            return launch(session, command, argv)
-        if session:
-            session.record("untouched")
+        if build := current_build():
+            try:
+                result = _compile(build, argv)
+            except UncacheableError as reason:
+                build.record("uncacheable", str(reason))
+            else:
+                sys.stderr.buffer.write(result.messages)
+                return result.code
         os.execvp(argv[0], argv)
     except KeyboardInterrupt:
         return 130
@@ -30,66 +31,49 @@ def main(argv: list[str]) -> int:
         return 1
 
 
-def launch(session: Session, command: Command, argv: list[str]) -> int:
+def is_device_code(vendor: str, command: Command) -> bool:
+    """Ask the vendor's slicer. Raises `UncacheableError` for what nobody can cache."""
+    slicer = vendors.find(vendor, "slicer")
+    if slicer and slicer.claims(command):
+        slicer.check(command)
+        return True
+    named = [flag[2:] for flag in command.flags if flag.startswith("-x")]
+    named += [b for a, b in zip(command.flags, command.flags[1:], strict=False) if a == "-x"]
+    language = next(filter(None, reversed(named)), command.source.rpartition(".")[2].lower())
+    if language not in _HOST_LANGUAGES or any("offload" in f for f in command.flags if "--" in f):
+        raise UncacheableError("neither C nor C++ for the host")
+    return False
+
+
+def _compile(build: Build, argv: list[str]) -> Result:
     """Whatever goes wrong in the cache, the compiler gets the last word."""
-    places = Places(session, command)
+    command = parse(argv)
+    sliced = is_device_code(build.vendor, command)
+    paths = Paths(build, command)
+
+    def make() -> Result:
+        if sliced:
+            result: Result = vendors.load(build.vendor, "slices").compile_sliced(build, command)
+            return result
+        return run(paths.to_compile(command).argv())
+
     try:
-        open_home_alias(session)
-        outcome = objects.cached_compile(session, command, "object")
-        if not outcome.code:
-            objects.respell_depfile(command, places, portable=False)
-    except (objects.LauncherError, OSError) as error:
-        outcome = run(argv)
-        if not outcome.code:
-            session.record("untouched")
-            session.record("failed", f"{command.source}: {str(error).strip()[-300:]}")
-        return _show(outcome)
-    return _show(Outcome(outcome.code, places.real_messages(outcome.messages)))
+        open_home_alias(build)
+        result = cached(build, command, make, "object")
+        if not result.code:
+            depfile.respell(command.depfile, command.target, paths.real)
+        elif not _blames_the_source(result.messages):
+            raise LauncherError(os.fsdecode(result.messages) or f"exit code {result.code}")
+    except (LauncherError, OSError) as error:
+        result = run(argv)
+        if not result.code:
+            build.record("uncacheable", "the launcher failed")
+            build.record("failed", f"{command.source}: {str(error).strip()[-300:]}")
+        return result
+    return Result(result.code, paths.real_messages(result.messages))
 
 
-def on_miss(session: Session, job: objects.Job) -> int:
-    original, _, _ = job.read()
-    places = Places(session, original)
-    command = places.to_compile(original)
-    began = time.monotonic()
-    if command.kind == HIP:
-        from gpuyard.vendors.rocm.slicer import compile_sliced
-
-        outcome = compile_sliced(session, command, places.to_look_up(original))
-    elif command.kind == HIP_PART:
-        # Newer clang drivers keep -MD from device passes, so the front end is asked itself.
-        asked = ["-dependency-file", command.depfile, "-MT", command.target, "-sys-header-deps"]
-        tracking = [word for flag in asked for word in ("-Xclang", flag)]
-        outcome = run([*command.argv(depfile=False), *tracking])
-    elif command.kind == NVCC:
-        from gpuyard.vendors.cuda.slicer import compile_through_sccache
-
-        outcome = compile_through_sccache(session, command)
-    else:
-        outcome = run(command.argv())
-    if outcome.code:
-        ending = objects.REJECTED if _faults_the_source(outcome.messages) else ""
-    else:
-        objects.respell_depfile(command, places, portable=True)
-        ending = objects.COMPILED
-    job.write(original, ending, time.monotonic() - began)
-    return _show(outcome)
-
-
-def guard(argv: list[str]) -> int:
-    """Run a server until stdin closes, as it does however the build ends; then end the group."""
-    os.posix_spawn(argv[0], argv, os.environ)
-    os.read(0, 1)
-    os.killpg(os.getpid(), 9)
-    return 0
-
-
-def _faults_the_source(messages: bytes) -> bool:
-    import re
-
-    return bool(re.search(rb"(\(\d+\)|:\d+:\d+): (\x1b\[[\d;]*[mK])*(\w+ )?error", messages))
-
-
-def _show(outcome: Outcome) -> int:
-    sys.stderr.buffer.write(outcome.messages)
-    return outcome.code
+def _blames_the_source(messages: bytes) -> bool:
+    """Look for `FILE:1:2: error` or `FILE(1): error`."""
+    places = (line.partition(b": ") for line in messages.splitlines())
+    return any(at.rstrip(b")")[-1:].isdigit() and b"error" in text[:20] for at, _, text in places)

@@ -3,9 +3,8 @@
 import struct
 from pathlib import Path
 
-from gpuyard.cache.launcher.objects import LauncherError
+from gpuyard.cache.launcher.build import LauncherError
 
-_SECTION = b".hip_fatbin\0"
 # ELF64: where the section headers are; and of each, its name, offset, size, link and alignment.
 _FILE_HEADER = struct.Struct("<40xQ10xHHH")
 _SECTION_HEADER = struct.Struct("<I20xQQI4xQ")
@@ -13,7 +12,7 @@ _OFFSET_AND_SIZE = 24
 _IN_FIRST_HEADER = 0xFFFF
 
 
-def with_fatbin(host_object: Path, fatbin: Path) -> bytes:
+def with_fatbin(host_object: Path, section: str, fatbin: Path) -> bytes:
     """Code refers only to the section's start, so its content can move to the end and grow."""
     image = bytearray(host_object.read_bytes())
     if not image.startswith(b"\x7fELF\x02\x01"):
@@ -26,9 +25,9 @@ def with_fatbin(host_object: Path, fatbin: Path) -> bytes:
     # A source with no kernel and no device variable has no such section, also in a plain build.
     for header in range(table, table + (count or large_count) * step, step):
         name, _, size, _, alignment = _SECTION_HEADER.unpack_from(image, header)
-        if image.startswith(_SECTION, names + name):
+        if image.startswith(f"{section}\0".encode(), names + name):
             if size > 1:  # older clang ends it with a zero
-                raise LauncherError("the source puts data of its own into .hip_fatbin")
+                raise LauncherError(f"the source puts data of its own into {section}")
             content = fatbin.read_bytes() + bytes(size)
             image += bytes(-len(image) % (alignment or 1))
             struct.pack_into("<QQ", image, header + _OFFSET_AND_SIZE, len(image), len(content))

@@ -1,10 +1,9 @@
 """Spell paths so that they are the same in every build folder, checkout and store."""
-# ruff: noqa: PTH109
 
 import os
 
+from gpuyard.cache.launcher.build import Build
 from gpuyard.cache.launcher.command import Command
-from gpuyard.cache.launcher.session import Session
 
 # ccache is shown GPUYARD_HOME through an open descriptor, whose path is the same for everyone.
 HOME_DESCRIPTOR = 61
@@ -13,17 +12,17 @@ HOME_ALIAS = f"/proc/self/fd/{HOME_DESCRIPTOR}"
 _INCLUDE_FLAGS = ("-I", "-isystem=", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
 
 
-class Places:
+class Paths:
     """Paths near the build folder become relative, and those in the store get an alias.
 
     The compiler is given the relative paths too, so `__FILE__` does not name a checkout.
     """
 
-    def __init__(self, session: Session, command: Command) -> None:
+    def __init__(self, build: Build, command: Command) -> None:
         self._cwd = os.getcwd()
-        self._home = session.home + "/"
+        self._home = build.home + "/"
         # A debugger must find this checkout's sources, so their paths stay whole, and in the key.
-        roots = [session.cell] if command.has_debug_info else [session.checkout, session.cell]
+        roots = [build.cell] if command.has_debug_info else [build.checkout, build.cell]
         if self._cwd.startswith(self._home):  # Conan builds there
             roots.insert(0, self._home + self._cwd.removeprefix(self._home).partition("/")[0])
         self._root = next((r + "/" for r in roots if f"{self._cwd}/".startswith(r + "/")), "")
@@ -52,7 +51,7 @@ class Places:
         return path if folder == self._cwd else f"{folder}/{path}"
 
     def real_messages(self, text: bytes) -> bytes:
-        """Diagnostics with paths that an editor can open."""
+        """Give diagnostics paths that an editor can open."""
         up = os.path.relpath(self._root or ".", self._cwd) + "/"
         return text if up == "./" else text.replace(os.fsencode(up), os.fsencode(self._root))
 
@@ -76,9 +75,9 @@ class Places:
                 flag = lead + self.portable(slash + rest)
             flags.append(flag)
         files = command.files | {"-c": respell(command.source)}
-        return Command(command.kind, command.compiler, flags, files)
+        return Command(command.compiler, flags, files)
 
 
-def open_home_alias(session: Session) -> None:
-    descriptor = os.open(session.home, os.O_RDONLY | os.O_DIRECTORY)
+def open_home_alias(build: Build) -> None:
+    descriptor = os.open(build.home, os.O_RDONLY | os.O_DIRECTORY)
     os.dup2(descriptor, HOME_DESCRIPTOR)
