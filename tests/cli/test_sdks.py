@@ -1,4 +1,5 @@
 import os
+import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,17 @@ def test_own_rows_are_fetched_once_then_verified_repaired_and_collected(server, 
     assert str(prefixes["zst"]) in cli("gc", "--days", "0", "--json").json["removed"]
     assert library.exists()
     assert not prefixes["zst"].exists()
+
+
+def test_a_terminal_shows_a_bar_for_each_download(server, repo):
+    repo.write({"gpuyard.toml": toml_of(server.row({"x": b""}, "tiny"))})
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "gpuyard", "fetch-sdks"]
+    done = subprocess.run(command, cwd=repo.root, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    os.close(theirs)
+    shown = os.read(ours, 2**16).decode(errors="replace")
+    os.close(ours)
+    assert done.returncode == 0 and "tiny" in shown and "━" in shown, shown
 
 
 def test_a_fetch_with_nothing_to_do_loads_no_heavy_library(server, repo, cli):
