@@ -13,6 +13,8 @@ permissions:
 concurrency:
   group: gpuyard-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+env:
+  GPUYARD_HOME: ${{ github.workspace }}/build/gpuyard-home
 defaults:
   run:
     shell: bash
@@ -36,12 +38,28 @@ jobs:
       rocm-5_7-gfx1030-release: ${{ steps.plan.outputs.rocm-5_7-gfx1030-release }}
       rocm-5_7-gfx1030-release-packages: ${{ steps.plan.outputs.rocm-5_7-gfx1030-release-packages }}
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
         fetch-depth: 0
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
@@ -57,11 +75,27 @@ jobs:
     runs-on:
     - ubuntu-24.04
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
@@ -75,24 +109,40 @@ jobs:
     env:
       PACKAGES: ${{ needs.plan.outputs.cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-packages }}
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
-        path: ~/.cache/gpuyard/archives
+        path: build/gpuyard-home/archives
         key: gpuyard-sdks-cuda-13.2-82821747fe747f1f
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: |
-          ~/.cache/gpuyard/compiler-cache
-          ~/.cache/gpuyard/conan
-        key: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-82821747fe747f1f-${{ hashFiles('gpuyard.toml', 'packages/**') }}
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-82821747fe747f1f-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
         restore-keys: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-82821747fe747f1f-
     - name: Build, and run the host tests
       run: |
@@ -106,7 +156,7 @@ jobs:
       run: |
         touch "$RUNNER_TEMP/summary.txt"
         sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
@@ -119,19 +169,35 @@ jobs:
     - self-hosted
     - cuda
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache/restore@v4
+    - uses: actions/cache/restore@v5
       with:
-        path: ~/.cache/gpuyard/archives
+        path: build/gpuyard-home/archives
         key: gpuyard-sdks-cuda-13.2-82821747fe747f1f
-    - uses: actions/download-artifact@v4
+    - uses: actions/download-artifact@v7
       with:
         name: build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
         path: build/ci
@@ -144,7 +210,7 @@ jobs:
       run: |
         touch "$RUNNER_TEMP/summary.txt"
         sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
@@ -159,24 +225,40 @@ jobs:
     env:
       PACKAGES: ${{ needs.plan.outputs.cuda-12_9-sm_80-sm_90-release-packages }}
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
-        path: ~/.cache/gpuyard/archives
+        path: build/gpuyard-home/archives
         key: gpuyard-sdks-cuda-12.9-60831f48fffa03f2
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: |
-          ~/.cache/gpuyard/compiler-cache
-          ~/.cache/gpuyard/conan
-        key: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-60831f48fffa03f2-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**') }}
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-60831f48fffa03f2-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
         restore-keys: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-60831f48fffa03f2-
     - name: Build, and run the host tests
       run: |
@@ -190,7 +272,7 @@ jobs:
       run: |
         touch "$RUNNER_TEMP/summary.txt"
         sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: build-cuda-12_9-sm_80-sm_90-release
@@ -203,19 +285,35 @@ jobs:
     - self-hosted
     - cuda
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache/restore@v4
+    - uses: actions/cache/restore@v5
       with:
-        path: ~/.cache/gpuyard/archives
+        path: build/gpuyard-home/archives
         key: gpuyard-sdks-cuda-12.9-60831f48fffa03f2
-    - uses: actions/download-artifact@v4
+    - uses: actions/download-artifact@v7
       with:
         name: build-cuda-12_9-sm_80-sm_90-release
         path: build/ci
@@ -228,7 +326,7 @@ jobs:
       run: |
         touch "$RUNNER_TEMP/summary.txt"
         sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: test-cuda-12_9-sm_80-sm_90-release
@@ -243,24 +341,40 @@ jobs:
     env:
       PACKAGES: ${{ needs.plan.outputs.rocm-5_7-gfx90a_noxnack-gfx1030-release-packages }}
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
-        path: ~/.cache/gpuyard/archives
+        path: build/gpuyard-home/archives
         key: gpuyard-sdks-rocm-5.7-d54ef1d9bfac4075
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: |
-          ~/.cache/gpuyard/compiler-cache
-          ~/.cache/gpuyard/conan
-        key: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-d54ef1d9bfac4075-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**') }}
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-d54ef1d9bfac4075-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
         restore-keys: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-d54ef1d9bfac4075-
     - name: Build, and run the host tests
       run: |
@@ -273,7 +387,7 @@ jobs:
       run: |
         touch "$RUNNER_TEMP/summary.txt"
         sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: build-rocm-5_7-gfx90a_noxnack-gfx1030-release
@@ -288,24 +402,40 @@ jobs:
     env:
       PACKAGES: ${{ needs.plan.outputs.rocm-6_4-gfx942-gfx1100-release-packages }}
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
-        path: ~/.cache/gpuyard/archives
+        path: build/gpuyard-home/archives
         key: gpuyard-sdks-rocm-6.4-f8a5d171812d9c05
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: |
-          ~/.cache/gpuyard/compiler-cache
-          ~/.cache/gpuyard/conan
-        key: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f8a5d171812d9c05-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**') }}
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f8a5d171812d9c05-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
         restore-keys: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f8a5d171812d9c05-
     - name: Build, and run the host tests
       run: |
@@ -318,7 +448,7 @@ jobs:
       run: |
         touch "$RUNNER_TEMP/summary.txt"
         sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: build-rocm-6_4-gfx942-gfx1100-release
@@ -333,24 +463,40 @@ jobs:
     env:
       PACKAGES: ${{ needs.plan.outputs.cpu-release-packages }}
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
-        path: ~/.cache/gpuyard/archives
+        path: build/gpuyard-home/archives
         key: gpuyard-sdks-cpu-e3b0c44298fc1c14
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: |
-          ~/.cache/gpuyard/compiler-cache
-          ~/.cache/gpuyard/conan
-        key: gpuyard-objects-cpu-release-e3b0c44298fc1c14-${{ hashFiles('gpuyard.toml', 'packages/**') }}
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-cpu-release-e3b0c44298fc1c14-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
         restore-keys: gpuyard-objects-cpu-release-e3b0c44298fc1c14-
     - name: Build, and run the host tests
       run: |
@@ -363,7 +509,7 @@ jobs:
       run: |
         touch "$RUNNER_TEMP/summary.txt"
         sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: build-cpu-release
@@ -378,24 +524,40 @@ jobs:
     env:
       PACKAGES: ${{ needs.plan.outputs.cuda-13_2-sm_90-release-packages }}
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
-        path: ~/.cache/gpuyard/archives
+        path: build/gpuyard-home/archives
         key: gpuyard-sdks-cuda-13.2-82821747fe747f1f
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: |
-          ~/.cache/gpuyard/compiler-cache
-          ~/.cache/gpuyard/conan
-        key: gpuyard-objects-cuda-13_2-sm_90-release-82821747fe747f1f-${{ hashFiles('gpuyard.toml', 'packages/**') }}
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-cuda-13_2-sm_90-release-82821747fe747f1f-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
         restore-keys: gpuyard-objects-cuda-13_2-sm_90-release-82821747fe747f1f-
     - name: Build, and run the host tests
       run: |
@@ -409,7 +571,7 @@ jobs:
       run: |
         touch "$RUNNER_TEMP/summary.txt"
         sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: build-cuda-13_2-sm_90-release
@@ -422,19 +584,35 @@ jobs:
     - self-hosted
     - cuda
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache/restore@v4
+    - uses: actions/cache/restore@v5
       with:
-        path: ~/.cache/gpuyard/archives
+        path: build/gpuyard-home/archives
         key: gpuyard-sdks-cuda-13.2-82821747fe747f1f
-    - uses: actions/download-artifact@v4
+    - uses: actions/download-artifact@v7
       with:
         name: build-cuda-13_2-sm_90-release
         path: build/ci
@@ -447,7 +625,7 @@ jobs:
       run: |
         touch "$RUNNER_TEMP/summary.txt"
         sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: test-cuda-13_2-sm_90-release
@@ -462,24 +640,40 @@ jobs:
     env:
       PACKAGES: ${{ needs.plan.outputs.rocm-5_7-gfx1030-release-packages }}
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v5
       with:
         persist-credentials: false
         submodules: recursive
-    - uses: actions/setup-python@v5
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
-        path: ~/.cache/gpuyard/archives
+        path: build/gpuyard-home/archives
         key: gpuyard-sdks-rocm-5.7-d54ef1d9bfac4075
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: |
-          ~/.cache/gpuyard/compiler-cache
-          ~/.cache/gpuyard/conan
-        key: gpuyard-objects-rocm-5_7-gfx1030-release-d54ef1d9bfac4075-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**') }}
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-rocm-5_7-gfx1030-release-d54ef1d9bfac4075-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
         restore-keys: gpuyard-objects-rocm-5_7-gfx1030-release-d54ef1d9bfac4075-
     - name: Build, and run the host tests
       run: |
@@ -492,7 +686,7 @@ jobs:
       run: |
         touch "$RUNNER_TEMP/summary.txt"
         sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: build-rocm-5_7-gfx1030-release

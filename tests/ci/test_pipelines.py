@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -121,14 +122,91 @@ def test_the_github_steps_run(project, cli, tmp_path):
     jobs = yaml.safe_load((project / WORKFLOW).read_text())["jobs"]
     output, summary = tmp_path / "output", tmp_path / "summary"
     runner = {"GITHUB_OUTPUT": output, "GITHUB_STEP_SUMMARY": summary, "RUNNER_TEMP": tmp_path}
-    for step in jobs["plan"]["steps"]:
+    for step in jobs["plan"]["steps"][2:]:
         bash(step.get("run", ""), project, **runner, MATRIX="pull-request", BASE="")
     outputs = dict(line.split("=", 1) for line in output.read_text().splitlines())
     assert outputs["cpu-release"] == "true" and "cpu-debug" not in outputs
     assert set(outputs) <= set(jobs["plan"]["outputs"])
-    for step in jobs["build-cpu-release"]["steps"]:
+    for step in jobs["build-cpu-release"]["steps"][2:]:
         bash(step.get("run", ""), project, **runner, PACKAGES="--package=a")
     assert "lib/liba.so" in summary.read_text() and "1 passed" in summary.read_text()
+
+
+@pytest.mark.parametrize("has_python", [True, False])
+def test_a_self_hosted_runner_needs_setup_python_only_without_its_own(
+    project, cli, tmp_path, has_python
+):
+    cli("ci", "github")
+    _, own, action, *_ = yaml.safe_load((project / WORKFLOW).read_text())["jobs"]["plan"]["steps"]
+    programs, output, path = tmp_path / "bin", tmp_path / "output", tmp_path / "path"
+    programs.mkdir()
+    output.touch()
+    (programs / "bash").symlink_to(shutil.which("bash"))
+    (programs / "python3").symlink_to(
+        Path(sys.executable).resolve() if has_python else shutil.which("false")
+    )
+    runner = {"GITHUB_OUTPUT": output, "GITHUB_PATH": path, "RUNNER_TEMP": tmp_path}
+    bash(own["run"], project, **runner, **own["env"], PATH=str(programs))
+    assert action["if"] == f"steps.{own['id']}.outputs.found != 'true'"
+    assert output.read_text() == ("found=true\n" if has_python else "")
+    if has_python:
+        found = Path(path.read_text().strip())
+        assert (found / "python").exists() and (found / "pip").exists()
+
+
+def test_github_caches_the_store_by_paths_inside_the_checkout(project, cli):
+    cli("ci", "github")
+    workflow = yaml.safe_load((project / WORKFLOW).read_text())
+    home = workflow["env"]["GPUYARD_HOME"].removeprefix("${{ github.workspace }}/")
+    steps = [step for job in workflow["jobs"].values() for step in job["steps"]]
+    caches = [step["with"] for step in steps if step.get("uses", "").startswith("actions/cache")]
+    assert {str(Path(path).parent) for cache in caches for path in cache["path"].split()} == {home}
+    assert home.startswith("build/")
+    assert all("'!build/**')" in cache["key"] for cache in caches if "hashFiles" in cache["key"])
+
+
+@pytest.mark.parametrize(("provider", "file"), [("github", WORKFLOW), ("gitlab", ".gitlab-ci.yml")])
+def test_runner_labels_that_look_like_values_are_quoted(repo, project, cli, provider, file):
+    labels = ["1e3", "0o17", "4090", "1_0", "+.5e1", "y", "oN", "NULL", ".NaN"]
+    repo.write({"ci/pipelines.toml": f"gpu_runners.cuda = {labels}"})
+    cli("ci", provider)
+    assert all(f"- '{label}'\n" in (project / file).read_text() for label in labels)
+
+
+@pytest.mark.parametrize(
+    ("origin", "written", "warning"),
+    [
+        (None, "# gpuyard @ URL", "does not say where"),
+        ({"url": "file:///src"}, "gpuyard @ file:///src", "may not reach"),
+        (
+            {
+                "url": "https://git.example/all",
+                "vcs_info": {"vcs": "git", "commit_id": "abc"},
+                "subdirectory": "tool",
+            },
+            "gpuyard @ git+https://git.example/all@abc#subdirectory=tool",
+            "",
+        ),
+    ],
+)
+def test_gpuyard_is_required_only_by_url(repo, project, cli, tmp_path, origin, written, warning):
+    (project / "ci/pipelines.toml").unlink()
+    installed = tmp_path / "site/gpuyard-0.1.0.dist-info"
+    installed.mkdir(parents=True)
+    (installed / "METADATA").write_text("Name: gpuyard\nVersion: 0.1.0\n")
+    if origin:
+        (installed / "direct_url.json").write_text(json.dumps(origin))
+    for command in (["ci", "github"], ["init"]):
+        said = cli(*command, env={"PYTHONPATH": installed.parent}).stderr
+        assert warning in said and ("gpuyard @ URL" in said) == bool(warning)
+    assert (project / "ci/requirements.txt").read_text() == written + "\n"
+    for script in ("noxfile.py", "tasks.py"):
+        assert f'GPUYARD = "{written if origin else ""}"\n' in (project / script).read_text()
+
+
+def test_an_existing_requirement_on_the_bare_name_is_pointed_out(repo, project, cli):
+    repo.write({"ci/requirements.txt": "numpy\ngpuyard==0.1.0\n"})
+    assert "not ours on PyPI" in cli("ci", "gitlab").stderr
 
 
 def test_the_gitlab_scripts_run(project, cli):

@@ -1,6 +1,7 @@
 """Read ci/pipelines.toml, and say how a pipeline installs gpuyard."""
 
 import json
+import re
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from gpuyard.model.tomlfile import Table, read_toml
 SETTINGS_FILE = "ci/pipelines.toml"
 REQUIREMENTS_FILE = "ci/requirements.txt"
 DEFAULT_SETUP = (f"python -m pip install --requirement {REQUIREMENTS_FILE}",)
+# In the checkout: GitLab caches nothing else, and GitHub restores other paths relative to it.
+CI_HOME = "build/gpuyard-home"
+
+_BY_NAME = re.compile(r'^(GPUYARD = ")?gpuyard(\[\w+\])? *([=~<>!"]|$)', re.MULTILINE)
 
 
 class GitHubSettings(Table, frozen=True):
@@ -56,9 +61,29 @@ def read_ci_settings(root: Path) -> CiSettings:
 
 
 def requirement() -> str:
-    """Return a pip requirement for the URL that this copy came from, or else its version."""
-    installed = distribution("gpuyard")
-    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    """Return a pip requirement for the URL that this copy came from, or "" if that is unknown.
+
+    Never a bare name: on PyPI, `gpuyard` is not ours, and anyone could publish under it.
+    """
+    origin = json.loads(distribution("gpuyard").read_text("direct_url.json") or "{}")
+    if not (url := origin.get("url")):
+        return ""
     if vcs := origin.get("vcs_info"):
-        return f"gpuyard @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
-    return f"gpuyard @ {origin['url']}" if origin else f"gpuyard=={installed.version}"
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if subdirectory := origin.get("subdirectory"):
+        url += f"#subdirectory={subdirectory}"
+    return f"gpuyard @ {url}"
+
+
+def source_warning(path: Path) -> str:
+    """Say why others cannot install gpuyard as a file says, or return "" if they can."""
+    text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+    if _BY_NAME.search(text):
+        problem = "asks the package index for gpuyard, a name that is not ours on PyPI"
+    elif local := re.search(r"gpuyard @ (\S*file://[^\s\"]*)", text):
+        problem = f"installs gpuyard from {local[1]}, which others may not reach"
+    elif re.search(r'^(# gpuyard @ URL|GPUYARD = "")$', text, re.MULTILINE):
+        problem = "does not say where to install gpuyard from"
+    else:
+        return ""
+    return f'{path.name} {problem}: write "gpuyard @ URL" there, with a wheel or a git+https URL'

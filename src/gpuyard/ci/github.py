@@ -3,13 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpuyard.ci.config import CiSettings
+from gpuyard.ci.config import CI_HOME, CiSettings
 from gpuyard.ci.jobs import RESULTS, CellJob, command
 
 Yaml = dict[str, Any]
 
-_HOME = "~/.cache/gpuyard"
 _SUMMARY = '"$RUNNER_TEMP/summary.txt"'
+# setup-python has no builds for Debian or Fedora, and their own pip installs only into a venv.
+_OWN_PYTHON = """\
+for python in "python$WANTED" python3; do
+  if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+    "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+    echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+    echo found=true >>"$GITHUB_OUTPUT"
+    exit
+  fi
+done
+echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+"""
 
 
 def pipeline(settings: CiSettings, small: Sequence[CellJob], full: Sequence[CellJob]) -> Yaml:
@@ -37,6 +48,7 @@ def pipeline(settings: CiSettings, small: Sequence[CellJob], full: Sequence[Cell
             "group": "gpuyard-${{ github.event_name }}-${{ github.ref }}",
             "cancel-in-progress": "${{ github.event_name == 'pull_request' }}",
         },
+        "env": {"GPUYARD_HOME": f"${{{{ github.workspace }}}}/{CI_HOME}"},
         "defaults": {"run": {"shell": "bash"}},
         "jobs": steps,
     }
@@ -52,8 +64,19 @@ def plan(settings: CiSettings, chosen: Mapping[str, tuple[CellJob, str]]) -> str
 def _prepare(settings: CiSettings, *, history: bool = False) -> list[Yaml]:
     checkout = {"persist-credentials": False, "submodules": "recursive"}
     return [
-        {"uses": "actions/checkout@v4", "with": checkout | ({"fetch-depth": 0} if history else {})},
-        {"uses": "actions/setup-python@v5", "with": {"python-version": settings.github.python}},
+        {"uses": "actions/checkout@v5", "with": checkout | ({"fetch-depth": 0} if history else {})},
+        {
+            "id": "python",
+            "name": "Use the runner's own Python",
+            "if": "runner.environment == 'self-hosted'",
+            "env": {"WANTED": settings.github.python},
+            "run": _OWN_PYTHON,
+        },
+        {
+            "uses": "actions/setup-python@v6",
+            "if": "steps.python.outputs.found != 'true'",
+            "with": {"python-version": settings.github.python},
+        },
         *({"run": line} for line in settings.setup),
     ]
 
@@ -81,14 +104,15 @@ def _plan_job(settings: CiSettings, jobs: Sequence[CellJob]) -> Yaml:
     }
 
 
-def _sdk_cache(job: CellJob, action: str = "actions/cache@v4") -> Yaml:
+def _sdk_cache(job: CellJob, action: str = "actions/cache@v5") -> Yaml:
     key = f"gpuyard-sdks-{job.cell.backend.name}-{job.sdk_key}"
-    return {"uses": action, "with": {"path": f"{_HOME}/archives", "key": key}}
+    return {"uses": action, "with": {"path": f"{CI_HOME}/archives", "key": key}}
 
 
 def _build_job(job: CellJob) -> Yaml:
     objects = f"gpuyard-objects-{job.id}-{job.sdk_key}-"
-    sources = ", ".join("'" + pattern.replace("'", "''") + "'" for pattern in job.sources)
+    patterns = [*job.sources, "!build/**"]  # the restored downloads are there
+    sources = ", ".join("'" + pattern.replace("'", "''") + "'" for pattern in patterns)
     return {
         "name": f"build {job.title}",
         "needs": "plan",
@@ -99,9 +123,9 @@ def _build_job(job: CellJob) -> Yaml:
             *_prepare(job.settings),
             _sdk_cache(job),
             {
-                "uses": "actions/cache@v4",
+                "uses": "actions/cache@v5",
                 "with": {
-                    "path": f"{_HOME}/compiler-cache\n{_HOME}/conan\n",
+                    "path": f"{CI_HOME}/compiler-cache\n{CI_HOME}/conan\n",
                     "key": f"{objects}${{{{ hashFiles({sources}) }}}}",
                     "restore-keys": objects,
                 },
@@ -123,9 +147,9 @@ def _gpu_job(job: CellJob) -> Yaml:
         "runs-on": list(job.gpu_runner),
         "steps": [
             *_prepare(job.settings),
-            _sdk_cache(job, "actions/cache/restore@v4"),
+            _sdk_cache(job, "actions/cache/restore@v5"),
             {
-                "uses": "actions/download-artifact@v4",
+                "uses": "actions/download-artifact@v7",
                 "with": {"name": f"build-{job.id}", "path": RESULTS},
             },
             _run("Run the bundle", job.gpu_commands()),
@@ -144,7 +168,7 @@ def _results(artifact: str, path: str) -> list[Yaml]:
     return [
         {"name": "Write the summary", "if": "always()", "run": summarize},
         {
-            "uses": "actions/upload-artifact@v4",
+            "uses": "actions/upload-artifact@v6",
             "if": "always()",
             "with": {"name": artifact, "path": path, "retention-days": 7},
         },

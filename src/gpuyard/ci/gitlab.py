@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpuyard.ci.config import CiSettings
+from gpuyard.ci.config import CI_HOME, CiSettings
 from gpuyard.ci.jobs import RESULTS, CellJob, command
 from gpuyard.ci.yaml_text import yaml_text
 
 Yaml = dict[str, Any]
 
-# GitLab caches only what is inside the checkout.
-_HOME = "build/gpuyard-home"
 _CHILD = "gpuyard-plan.yml"
 _FULL = '$CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"'
 _SMALL = (
@@ -69,7 +67,7 @@ def _job(
         **({"tags": tags} if tags else {}),
         "interruptible": True,
         "variables": {
-            "GPUYARD_HOME": f"$CI_PROJECT_DIR/{_HOME}",
+            "GPUYARD_HOME": f"$CI_PROJECT_DIR/{CI_HOME}",
             "GIT_SUBMODULE_STRATEGY": "recursive",
             **(variables or {}),
         },
@@ -80,10 +78,10 @@ def _job(
 
 
 def _cell_jobs(job: CellJob, packages: str, condition: str) -> Yaml:
-    sdks = {"key": f"sdks-{job.cell.backend.name}-{job.sdk_key}", "paths": [f"{_HOME}/archives"]}
+    sdks = {"key": f"sdks-{job.cell.backend.name}-{job.sdk_key}", "paths": [f"{CI_HOME}/archives"]}
     objects = {
         "key": f"objects-{job.id}-{job.sdk_key}",
-        "paths": [f"{_HOME}/compiler-cache", f"{_HOME}/conan"],
+        "paths": [f"{CI_HOME}/compiler-cache", f"{CI_HOME}/conan"],
     }
     jobs = {
         f"build-{job.id}": _job(

@@ -13,6 +13,7 @@ from gpuyard.ci.config import (
     CiSettings,
     read_ci_settings,
     requirement,
+    source_warning,
 )
 from gpuyard.ci.impact import affected, all_parts
 from gpuyard.ci.jobs import CellJob, full_cells, make_jobs, pull_request_cells
@@ -75,8 +76,12 @@ class Pipeline:
         requirements = self._workspace.root / REQUIREMENTS_FILE
         if self._settings.setup != DEFAULT_SETUP or requirements.exists():
             return [self.path]
-        write_atomically(requirements, requirement() + "\n")
+        write_atomically(requirements, (requirement() or "# gpuyard @ URL") + "\n")
         return [self.path, requirements]
+
+    def warning(self) -> str:
+        """Say why the pipeline may fail to install gpuyard, if it may."""
+        return source_warning(self._workspace.root / REQUIREMENTS_FILE)
 
     def plan(self, matrix: str, since: str, reporter: Reporter) -> str:
         require("matrix", matrix, ["pull-request", "full"])

@@ -1,6 +1,13 @@
 """Write readable YAML: keys in order, no anchors, scripts as blocks."""
 
+import re
+
 import yaml
+
+# PyYAML quotes only what it would misread itself. Other parsers also take 1e3, 0o7 or y for values.
+_MAY_BE_TYPED = re.compile(
+    r"[-+]?\.?[0-9]\S*|[-+]?\.(inf|nan)|y|n|yes|no|on|off|true|false|null|:.*", re.IGNORECASE
+)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -9,7 +16,8 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+    style = "|" if "\n" in text else "'" if _MAY_BE_TYPED.fullmatch(text) else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
 _Dumper.add_representer(str, _text)

@@ -32,3 +32,5 @@ def ci(provider: str, check: bool = False, plan: str = "", since: str = "") -> N
     else:
         for path in pipeline.write():
             print(f"wrote {short_path(path)}")
+        if warning := pipeline.warning():
+            TerminalReporter().warn(warning)

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from gpuyard.ci.config import requirement
+from gpuyard.ci.config import requirement, source_warning
 from gpuyard.errors import ConfigError
 from gpuyard.files import write_atomically
 from gpuyard.init.projects import find_projects
@@ -65,6 +65,7 @@ def start_repository(root: Path) -> InitResult:
         )
     for name in written:
         write_atomically(root / name, texts[name])
+    warnings += filter(None, (source_warning(root / name) for name in _SCRIPTS))
     return InitResult(config, written, additions, warnings)
 
 
