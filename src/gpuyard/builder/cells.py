@@ -167,9 +167,7 @@ class _CellBuild:
         self._signatures.clear()  # it may have installed what others read
 
     def serve_editors(self) -> None:
-        serve_editors(
-            self._context.folder, self._context.files.toolchain_file, cmake.VENDORED_FIRST
-        )
+        serve_editors(self._context.folder, self._context.files, cmake.VENDORED_FIRST)
 
     def result(self) -> BuiltCell:
         context, cell = self._context, self._context.cell

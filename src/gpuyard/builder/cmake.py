@@ -28,21 +28,24 @@ def flag_variables() -> dict[str, str]:
 
 def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:
     launchers = context.cache.launchers
-    also_searched = str(package.options.get("CMAKE_PREFIX_PATH", ""))
+    options = package.options_for(context.cell, context.toolchain.root)
+    lib64 = context.prefix / "lib64"  # on Debian, CMake does not look there by itself
     variables: dict[str, Value] = {
         "CMAKE_EXPORT_COMPILE_COMMANDS": True,
         **{f"CMAKE_{language}_COMPILER_LAUNCHER": argv for language, argv in launchers.items()},
         # Tests load extension modules in this Python; left to search, CMake may take any on PATH.
         **dict.fromkeys(_PYTHON_VARIABLES, sys.executable),
-        **package.options_for(context.cell),
+        **options,
         "CMAKE_BUILD_TYPE": context.cell.build_type,
         "CMAKE_INSTALL_PREFIX": context.prefix,
-        "CMAKE_PREFIX_PATH": tuple(filter(None, [str(context.prefix), also_searched])),
+        "CMAKE_PREFIX_PATH": _list(
+            context.prefix, options.get("CMAKE_PREFIX_PATH"), lib64 / "cmake"
+        ),
+        "CMAKE_LIBRARY_PATH": _list(options.get("CMAKE_LIBRARY_PATH"), lib64),
         **toolchain_variables(context),
     }
     if package.vendored:
-        own = str(package.options.get(HOOKS, ""))
-        variables[HOOKS] = tuple(filter(None, [own, str(VENDORED_FIRST)]))
+        variables[HOOKS] = _list(options.get(HOOKS), VENDORED_FIRST)
         variables["GPUYARD_VENDORED"] = tuple(map(str, package.vendored))
     return variables
 
@@ -70,3 +73,7 @@ def configure(
 
 def install(build: Path, prefix: Path) -> Argv:
     return [cmake_program(), "--install", build, "--prefix", prefix]
+
+
+def _list(*items: object) -> tuple[str, ...]:
+    return tuple(str(item) for item in items if item)

@@ -5,19 +5,23 @@ from pathlib import Path
 
 import msgspec
 
+from gpuyard.toolchain.files import ToolchainFiles
 from gpuyard.toolchain.programs import ninja_program
 
 COMPILE_COMMANDS = "compile_commands.json"
 # Through these links, committed presets reach what lies elsewhere on each machine.
 TOOLCHAIN_LINK = "toolchain.cmake"
 NINJA_LINK = "ninja"
+TOOLKIT_LINK = "toolkit"
 VENDORED_LINK = "vendored-first.cmake"
 
 
-def serve_editors(folder: Path, toolchain_file: Path, vendored_hook: Path) -> None:
+def serve_editors(folder: Path, files: ToolchainFiles, vendored_hook: Path) -> None:
+    if files.toolchain.root:
+        link(folder / TOOLKIT_LINK, files.toolchain.root)
     link(folder / NINJA_LINK, ninja_program())
     link(folder / VENDORED_LINK, vendored_hook)
-    link(folder / TOOLCHAIN_LINK, toolchain_file)
+    link(folder / TOOLCHAIN_LINK, files.toolchain_file)
     _merge_compile_commands(folder)
 
 

@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpuyard.editors.links import COMPILE_COMMANDS, NINJA_LINK, TOOLCHAIN_LINK, VENDORED_LINK, link
+from gpuyard.editors.links import (
+    COMPILE_COMMANDS,
+    NINJA_LINK,
+    TOOLCHAIN_LINK,
+    TOOLKIT_LINK,
+    VENDORED_LINK,
+    link,
+)
 from gpuyard.errors import ConfigError
 from gpuyard.files import write_atomically
 from gpuyard.model.cells import Cell
@@ -79,8 +86,10 @@ def _preset(cell: Cell, package: Package, cell_folder: str) -> _Document:
     """Make a preset with its own directories, so that an editor never disturbs a build."""
     options = {
         name: value if isinstance(value, bool) else _literal(str(value))
-        for name, value in package.options_for(cell).items()
+        for name, value in package.options_for(cell, None).items()
     }
+    if package.root_option and cell.archs:
+        options.setdefault(package.root_option, f"{cell_folder}/{TOOLKIT_LINK}")
     if package.vendored:
         options[HOOKS] = _list(options.get(HOOKS), f"{cell_folder}/{VENDORED_LINK}")
         options["GPUYARD_VENDORED"] = _list(

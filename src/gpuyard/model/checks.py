@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from gpuyard import vendors
 from gpuyard.errors import ConfigError, GpuyardError, choices_hint
+from gpuyard.model.archs import parse_arch
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import split_backend_name
 from gpuyard.model.config import MIRROR_KINDS, Config, PackageExtras
@@ -89,7 +90,12 @@ def _check_selectors(names: Iterable[str], valid: Collection[str]) -> None:
 def _check_extras(extras: PackageExtras, needable: Collection[str]) -> None:
     for need in extras.needs:
         require("package or recipe", need, needable)
-    for option in [*extras.options, *filter(None, [extras.archs_option])]:
+    options = [*extras.options, *filter(None, [extras.archs_option, extras.root_option])]
+    for arch, table in extras.arch.items():
+        with errors_at("arch"):
+            parse_arch(arch)
+        options += table.options
+    for option in options:
         if not _OPTION_NAME.fullmatch(option) or option.startswith("-"):
             raise ConfigError(
                 f'"{option}" is not the name of a CMake variable',

@@ -30,6 +30,12 @@ class BackendTable(Table, frozen=True):
     default: bool = True
 
 
+class ArchTable(Table, frozen=True):
+    """What a package also takes in the cells that hold one architecture."""
+
+    options: Options = {}
+
+
 class PackageExtras(Table, frozen=True):
     """What a package also takes for one vendor or backend."""
 
@@ -38,6 +44,8 @@ class PackageExtras(Table, frozen=True):
     needs: tuple[str, ...] = ()
     options: Options = {}
     archs_option: str = ""
+    root_option: str = ""
+    arch: dict[str, ArchTable] = {}
 
 
 class PackageTable(PackageExtras, frozen=True):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpuyard.errors import ConfigError
-from gpuyard.model.archs import cmake_variables
+from gpuyard.model.archs import Arch, cmake_variables, parse_arch
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.config import Options, PackageTable, RecipeTable
 
@@ -29,13 +29,34 @@ class Package:
     options: Options
     vendored: tuple[Path, ...] = ()  # include folders that go before all others
     archs_option: str = ""
+    root_option: str = ""
+    arch_options: tuple[tuple[Arch, Options], ...] = ()  # a later table for one architecture wins
 
-    def options_for(self, cell: Cell) -> Options:
-        """Add the architectures: projects test for them before the toolchain file is read."""
+    def options_for(self, cell: Cell, toolkit: str | Path | None) -> Options:
+        """Add what depends on the cell, and on the path of its toolkit."""
+        # Projects test for the architectures before project() has read the toolchain file.
         variables = cmake_variables(cell.archs)
         if cell.archs and self.archs_option:
             variables[self.archs_option] = ";".join(arch.cmake for arch in cell.archs)
-        return {**variables, **self.options}
+        if toolkit and self.root_option:
+            variables[self.root_option] = str(toolkit)
+        return {**variables, **self.options, **self._options_of_archs(cell)}
+
+    def _options_of_archs(self, cell: Cell) -> Options:
+        # "gfx90a" also stands for "gfx90a:xnack+", and "90" for its PTX.
+        names = {str(arch) for held in cell.archs for arch in (held, held.machine_code)}
+        names |= {name.partition(":")[0] for name in names}
+        by_name: dict[str, dict[str, str | bool | int]] = {}
+        for arch, options in self.arch_options:
+            for name, value in options.items() if str(arch) in names else ():
+                by_name.setdefault(name, {})[str(arch)] = value
+        for name, values in by_name.items():
+            if len(set(values.values())) > 1:
+                raise ConfigError(
+                    f'package "{self.name}": {" and ".join(values)} give {name} different values',
+                    "build one architecture at a time, with --split or the backend's split = true",
+                )
+        return {name: value for name, values in by_name.items() for value in values.values()}
 
 
 @dataclass(frozen=True)
@@ -79,6 +100,12 @@ def merge_package(
         recipes=tuple(need for need in needs if need not in tables),
         options={key: value for layer in layers for key, value in layer.options.items()},
         archs_option=next((one.archs_option for one in reversed(layers) if one.archs_option), ""),
+        root_option=next((one.root_option for one in reversed(layers) if one.root_option), ""),
+        arch_options=tuple(
+            (parse_arch(arch), extras.options)
+            for layer in layers
+            for arch, extras in layer.arch.items()
+        ),
     )
 
 

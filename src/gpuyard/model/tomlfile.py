@@ -11,6 +11,10 @@ import msgspec
 from gpuyard.errors import ConfigError, choices_hint
 
 MAX_BYTES = 4 * 2**20
+# tomllib's time and memory grow with the square of a key's length.
+MAX_KEY_PARTS = 32
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{MAX_KEY_PARTS}}}", re.MULTILINE)
 
 T = TypeVar("T")
 
@@ -35,6 +39,12 @@ def _parse(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is larger than {MAX_BYTES >> 20} MiB", "is it the right file?")
     try:
         text = path.read_text(encoding="utf-8-sig")
+        if long_key := _LONG_KEY.search(text):
+            line = text.count("\n", 0, long_key.start()) + 1
+            raise ConfigError(
+                f"{path}: the key in line {line} has more than {MAX_KEY_PARTS} dotted parts",
+                "docs/config.md lists each key",
+            )
         document = tomllib.loads(text)
         # Only an escape can write a NUL, so most files need no walk.
         if "\\u0000" in text.lower() and (keys := _find_nul(document, ())):
