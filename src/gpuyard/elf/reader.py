@@ -1,27 +1,82 @@
 """Read the parts of ELF that an audit needs. pyelftools is too slow to import."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import mmap
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 from gpuyard.elf.view import ByteView, check_count, damaged
+from gpuyard.errors import AuditError
+from gpuyard.model.versions import Version, parse_version
 
 MAGIC = b"\x7fELF"
 
 _BYTE_ORDERS = {1: "<", 2: ">"}
 _WORDS = {1: "I", 2: "Q"}
+_MACHINES = {3: "i686", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64"}
 _ET_REL = 1
-_SHT_NULL, _SHT_DYNAMIC, _SHT_NOBITS = 0, 6, 8
+_SHT_NULL, _SHT_SYMTAB, _SHT_DYNAMIC, _SHT_NOBITS, _SHT_DYNSYM = 0, 2, 6, 8, 11
+_SHT_VERNEED = 0x6FFFFFFE
 _SHN_XINDEX = 0xFFFF
 _DT_NULL, _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 14, 15, 29
 _MAX_DYNAMIC_ENTRIES = 4096
 _LONGEST_SECTION_NAME = 128
+_SYMBOL_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI|GCC)_([0-9]{1,4}(?:\.[0-9]{1,4})*)")
+# Versions that have no number, and the release that brought each.
+_NAMED_VERSIONS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 
 
 @dataclass(frozen=True)
 class Linkage:
+    """What a file asks of the machine that loads it."""
+
+    machine: str = ""  # as `uname -m` prints it
     needed: tuple[str, ...] = ()
     soname: str | None = None
     runpath: tuple[str, ...] = ()
+    # The newest symbol version that it needs of GLIBC, GLIBCXX, CXXABI and GCC.
+    floors: Mapping[str, Version] = field(default_factory=dict, hash=False)
+
+
+class Symbol(NamedTuple):
+    name: str
+    size: int
+    other: int
+
+
+class _Section(NamedTuple):
+    name_at: int
+    kind: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+
+@contextmanager
+def open_view(path: Path, shown_as: Path | None = None) -> Iterator[ByteView]:
+    """Map a regular file into memory, and put its name on any error in reading it."""
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            yield ByteView(data, "the file")
+    except OSError as error:
+        raise AuditError(
+            f"{shown_as or path}: {error.strerror}", "check the path and its permissions"
+        ) from None
+    except AuditError as error:
+        raise error.at(str(shown_as or path)) from None
+
+
+def read_linkage(path: Path) -> Linkage | None:
+    """Return None for anything but an ELF file."""
+    if not path.is_file() or not path.stat().st_size:
+        return None
+    with open_view(path) as view:
+        return Elf(view).linkage() if view.startswith(MAGIC) else None
 
 
 class Elf:
@@ -44,66 +99,122 @@ class Elf:
             self._names = names if self._names == _SHN_XINDEX else self._names
             check_count(self._count, "sections")
             view.part("the section table", self._table, self._count * self._stride)
+        else:
+            self._count = 0
+
+    @property
+    def size(self) -> int:
+        """The bytes up to the end of the section table, which linkers put last."""
+        return int(self._table + self._count * self._stride)
 
     def sections(self, *prefixes: str) -> Iterator[ByteView]:
-        """Yield the sections whose names start with one of `prefixes`."""
-        if not self.has_sections:
-            return
-        names = self._contents(self._names, "the table of section names")
-        wanted = tuple(prefix.encode() for prefix in prefixes)
+        """Yield the contents of the sections whose names start with one of `prefixes`."""
         total = 0
-        for index in range(self._count):
-            name_at, kind, *_ = self._section(index)
-            if name_at >= names.size:
-                raise damaged("a section's name lies outside the table of names")
-            name = names.head(_LONGEST_SECTION_NAME, name_at).partition(b"\0")[0]
-            if name.startswith(wanted) and kind not in (_SHT_NULL, _SHT_NOBITS):
-                section = self._contents(index, name.decode(errors="replace"))
+        for name, section in self._named(prefixes):
+            if section.kind != _SHT_NOBITS:
                 if (total := total + section.size) > self._view.size:
                     raise damaged("its sections overlap")
-                yield section
+                yield self._contents(section, name)
+
+    def section_sizes(self, *prefixes: str) -> dict[str, int]:
+        """Return sizes by name, also of sections that take no space in the file."""
+        return {name: section.size for name, section in self._named(prefixes)}
+
+    def has_removed(self, prefix: str) -> bool:
+        """Look for a section whose contents a tool has taken out, leaving its header."""
+        return any(section.kind == _SHT_NOBITS for _, section in self._named((prefix,)))
+
+    def symbols(self) -> list[Symbol]:
+        """Read the symbol table or, in a stripped file, the dynamic one."""
+        found = self._table_of(_SHT_SYMTAB) or self._table_of(_SHT_DYNSYM)
+        if not found:
+            return []
+        entries, strings = found
+        wide = self._word == "Q"
+        layout, stride = (self._layout("IxB10xQ"), 24) if wide else (self._layout("I4xIxB"), 16)
+        check_count(entries.size // stride, "symbols")
+        rows = (entries.unpack(layout, offset) for offset in range(0, entries.size, stride))
+        return [Symbol(strings.text(at), *(rest[::-1] if wide else rest)) for at, *rest in rows]
 
     def linkage(self) -> Linkage:
-        for index in range(self._count if self.has_sections and not self.is_object else 0):
-            _, kind, *_, strings = self._section(index)
-            if kind == _SHT_DYNAMIC:
-                return self._read_dynamic(
-                    self._contents(index, ".dynamic"), self._contents(strings, ".dynstr")
-                )
-        return Linkage()
-
-    def _read_dynamic(self, entries: ByteView, strings: ByteView) -> Linkage:
-        found: dict[int, list[str]] = {
-            _DT_NEEDED: [],
-            _DT_SONAME: [],
-            _DT_RPATH: [],
-            _DT_RUNPATH: [],
-        }
-        stride = 16 if self._word == "Q" else 8
-        for count, offset in enumerate(range(0, entries.size, stride)):
-            check_count(count, "dynamic entries", _MAX_DYNAMIC_ENTRIES)
-            tag, value = entries.unpack(self._layout("WW"), offset)
-            if tag == _DT_NULL:
-                break
-            if tag in found:
-                found[tag].append(strings.text(value))
+        machine = _MACHINES.get(self.machine, f"ELF machine {self.machine}")
+        machine += "le" if (machine, self._order) == ("ppc64", "<") else ""
+        tags = {} if self.is_object else self._dynamic_strings()
         # The loader ignores RPATH where there is a RUNPATH, and takes the last of either.
-        paths = (found[_DT_RUNPATH] or found[_DT_RPATH] or [""])[-1]
+        paths = (tags.get(_DT_RUNPATH) or tags.get(_DT_RPATH) or [""])[-1]
+        floors: dict[str, Version] = {}
+        for name in () if self.is_object else self._needed_versions():
+            if match := _SYMBOL_VERSION.fullmatch(_NAMED_VERSIONS.get(name, name)):
+                floors[match[1]] = max(floors.get(match[1], ()), parse_version(match[2]))
         return Linkage(
-            tuple(found[_DT_NEEDED]),
-            next(iter(found[_DT_SONAME]), None),
+            machine,
+            tuple(tags.get(_DT_NEEDED, ())),
+            next(iter(tags.get(_DT_SONAME, ())), None),
             tuple(paths.split(":")) if paths else (),
+            dict(sorted(floors.items())),
         )
+
+    def _dynamic_strings(self) -> dict[int, list[str]]:
+        tags: dict[int, list[str]] = {}
+        if found := self._table_of(_SHT_DYNAMIC):
+            entries, strings = found
+            for count, offset in enumerate(range(0, entries.size, 16 if self._word == "Q" else 8)):
+                check_count(count, "dynamic entries", _MAX_DYNAMIC_ENTRIES)
+                tag, value = entries.unpack(self._layout("WW"), offset)
+                if tag == _DT_NULL:
+                    break
+                if tag in (_DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH):
+                    tags.setdefault(tag, []).append(strings.text(value))
+        return tags
+
+    def _needed_versions(self) -> list[str]:
+        """Walk the linked list of libraries, each with a linked list of versions."""
+        if not (found := self._table_of(_SHT_VERNEED)):
+            return []
+        entries, strings = found
+        names: list[str] = []
+        library = 0
+        while True:
+            count, step, next_library = entries.unpack(self._layout("2xH4xII"), library)
+            check_count(len(names) + count, "symbol versions", _MAX_DYNAMIC_ENTRIES)
+            version = library
+            for _ in range(count):
+                version += step
+                name_at, step = entries.unpack(self._layout("8xII"), version)
+                names.append(strings.text(name_at))
+            if not (count and next_library):
+                return names
+            library += next_library
 
     def _layout(self, fields: str) -> str:
         """Build a struct format, in which W is a word of the file's width."""
         return self._order + fields.replace("W", self._word)
 
-    def _section(self, index: int) -> tuple[int, ...]:
+    def _named(self, prefixes: tuple[str, ...]) -> Iterator[tuple[str, _Section]]:
+        if not self.has_sections:
+            return
+        names = self._contents(self._section(self._names), "the table of section names")
+        wanted = tuple(prefix.encode() for prefix in prefixes)
+        for section in map(self._section, range(self._count)):
+            if section.name_at >= names.size:
+                raise damaged("a section's name lies outside the table of names")
+            start = names.head(_LONGEST_SECTION_NAME, section.name_at)
+            if start.startswith(wanted) and section.kind != _SHT_NULL:
+                yield names.text(section.name_at), section
+
+    def _table_of(self, kind: int) -> tuple[ByteView, ByteView] | None:
+        """Find the first section of a type, and the string table that it refers to."""
+        for section in map(self._section, range(self._count)):
+            if section.kind == kind:
+                strings = self._contents(self._section(section.link), "a string table")
+                return self._contents(section, "a table"), strings
+        return None
+
+    def _section(self, index: int) -> _Section:
         if index >= self._count:
             raise damaged(f"there is no section {index}")
-        return self._view.unpack(self._section_layout, self._table + index * self._stride)
+        offset = self._table + index * self._stride
+        return _Section(*self._view.unpack(self._section_layout, offset))
 
-    def _contents(self, index: int, name: str) -> ByteView:
-        *_, offset, size, _ = self._section(index)
-        return self._view.part(name, offset, size)
+    def _contents(self, section: _Section, name: str) -> ByteView:
+        return self._view.part(name, section.offset, section.size)

@@ -8,8 +8,8 @@ from typing import Any
 from gpuyard.errors import AuditError
 
 _NOT_PADDING = re.compile(rb"[^\0]")
-_LONGEST_TEXT = 1 << 13
-_LONGEST_PATTERN = 32
+_LONGEST_TEXT = 1 << 17  # template kernels have very long names
+_LONGEST_PATTERN = 128
 _WINDOW = 16 << 20
 # Of sections, archive members, fat binaries, or images in one; far above any real file's.
 MAX_PARTS = 1 << 19
@@ -61,6 +61,9 @@ class ByteView:
         if end < 0:
             raise damaged(f"a name in {self.name} has no end")
         return self._data[start:end].decode(errors="replace")
+
+    def contains(self, text: bytes) -> bool:
+        return self._data.find(text, self._start, self._start + self.size) >= 0
 
     def skip_padding(self, offset: int) -> int:
         """Return the offset of the next byte that is not zero, or the size."""
