@@ -1,3 +1,5 @@
+import platform
+import re
 import subprocess
 
 import pytest
@@ -5,7 +7,9 @@ from support import binaries as make
 
 from gpuyard.audit.binary import is_binary, read_binary
 from gpuyard.audit.coverage import binary_verdict
+from gpuyard.elf.reader import read_linkage
 from gpuyard.model.archs import parse_arch
+from gpuyard.model.versions import parse_version
 
 
 def names(binary):
@@ -97,6 +101,86 @@ def test_intermediate_code_is_not_taken_for_none(read, data, name):
     binary = read(data)
     assert (binary.archs, binary.intermediate) == ((), (name,))
     assert not judge(binary, "90").runs
+
+
+def test_spirv_runs_on_any_amd_gpu(read):
+    binary = read(make.bundle("gfx90a", "amdgcnspirv"))
+    assert judge(binary, "gfx90a").reason == "its gfx90a runs on gfx90a"
+    assert judge(binary, "gfx1201").runs
+    assert "ROCm 6.4" in judge(binary, "gfx1201").reason
+    assert judge(read(make.bundle("amdgcnspirv")), "gfx942").runs
+
+
+_ODD_KIND = make.fatbin("sm_90")[:16] + b"\x40" + make.fatbin("sm_90")[17:]
+UNREADABLE = {
+    ".kpack": make.elf([(".hip_fatbin", None), (".rocm_kpack_ref", b"x")]),
+    ".hip_fatbin section": make.elf([(".hip_fatbin", None)]),
+    ".nv_fatbin section": make.elf([(".nv_fatbin", None)]),
+    "unknown kind 64": make.library(make.fatbin("sm_90"), _ODD_KIND),
+    "sycl-spir64": make.elf([("__CLANG_OFFLOAD_BUNDLE__sycl-spir64", b"x")]),
+    "OpenMP": make.elf([(".gnu.offload_funcs", b"x")]),
+    "LLVM's offloading": make.elf([(".llvm.offloading", b"x")]),
+    "-flto": make.static_archive(b"BC\xc0\xde __hipRegisterFatBinary"),
+    "inside the archive": make.static_archive(make.static_archive()),
+}
+
+
+@pytest.mark.parametrize("cause", UNREADABLE)
+def test_code_that_cannot_be_read_is_unknown(read, cause):
+    binary = read(UNREADABLE[cause])
+    assert binary.has_device_code
+    for gpu in ("90", "gfx942"):
+        assert judge(binary, gpu).runs is None
+        assert cause in judge(binary, gpu).reason
+
+
+def test_host_code_compiled_with_lto_is_only_host_code(read):
+    assert not read(make.static_archive(b"BC\xc0\xde main")).has_device_code
+
+
+@pytest.mark.parametrize(
+    ("data", "fits", "other"),
+    [
+        (make.bundle("gfx90a"), "gfx90a", "gfx942"),
+        (make.compressed_bundle(make.bundle("gfx90a"), 3), "gfx90a", "gfx942"),
+        (make.elf(machine=224, abi=2, flags=0x3F), "gfx90a", "gfx942"),
+        (make.cubin(90), "90", "80"),
+        (b".version 8.8\n.target sm_90\n.address_size 64\n\0", "90", "80"),
+    ],
+    ids=["bundle", "compressed", "code-object", "cubin", "ptx"],
+)
+def test_every_form_of_code_is_found_in_data(read, data, fits, other):
+    binary = read(make.elf([(".rodata", b"__CLANG_OFFLOAD_BUNDLE__\0\x7fELF\2\1\1" + data)]))
+    assert (judge(binary, fits).runs, judge(binary, other).runs) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("number", "name"),
+    [
+        (0x50, "gfx1310"),
+        (0x5A, "gfx1251"),
+        (0x5D, "gfx1170"),
+        (0x62, "gfx11-7-generic"),
+        (0xEB, "gfx1250-strict"),
+    ],
+)
+def test_a_code_object_names_its_processor_as_a_bundle_does(read, number, name):
+    assert read(make.elf(machine=224, abi=4, flags=number)).archs == read(make.bundle(name)).archs
+
+
+@pytest.mark.slow
+def test_floors_are_the_newest_versions_that_readelf_lists(tmp_path):
+    source = "#include <string>\nint main(int, char** v) { return std::stoi(v[0]); }"
+    path = tmp_path / "program"
+    subprocess.run(["c++", "-xc++", "-", "-o", path], input=source.encode(), check=True)
+    listed = subprocess.check_output(["readelf", "--version-info", path], text=True)
+    needs = re.findall(r"Name: ([A-Z]+)_([0-9.]+) ", listed)
+    floors = dict(sorted((name, parse_version(version)) for name, version in needs))
+    assert floors.keys() >= {"GLIBC", "GLIBCXX", "CXXABI"}
+    linkage = read_linkage(path)
+    assert (linkage.floors, linkage.machine) == (floors, platform.machine())
+    assert read_binary(path).floors == floors
+    assert read_linkage(tmp_path) is None
 
 
 @pytest.mark.parametrize("tags", ["--enable-new-dtags", "--disable-new-dtags"])

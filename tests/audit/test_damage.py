@@ -59,7 +59,7 @@ def test_any_damage_gives_a_result_or_an_audit_error(tmp_path, kind, changes):
         data[start : start + len(patch)] = patch
     path.write_bytes(data)
     try:
-        binaries = read_contents(path)
+        binaries = read_contents(path, kernels=len(changes) % 2)
     except AuditError as error:
         assert error.message.startswith(str(path))
         assert error.hint

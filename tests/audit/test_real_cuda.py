@@ -106,6 +106,89 @@ def test_lto_ir_is_not_machine_code(nvcc):
     assert (binary.archs, binary.intermediate) == ((), ("lto_90",))
 
 
+RESOURCES = """
+__device__ __noinline__ float pick(int n) {
+  float a[50]; for (int i = 0; i < n; ++i) a[i] = i; return a[n / 2];
+}
+__global__ void spills(float* p, int n) { *p = pick(n); }
+template <int N> __global__ void tile(float* p) {
+  __shared__ float s[N]; s[threadIdx.x] = *p; __syncthreads(); *p = s[N - threadIdx.x];
+}
+template __global__ void tile<300>(float*);
+__device__ int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
+extern "C" __global__ void recurses(int* p) { *p = fib(*p); }
+"""
+
+
+def cuobjdump_resources(home, run, path):
+    listed = run(fetch_file(home, "cuobjdump", "bin/cuobjdump"), "-res-usage", path)
+    # Only a kernel has a bank of constants for its parameters.
+    kernel = r"Function (\S+):\s+REG:(\d+) STACK:(\w+) SHARED:(\d+) .*CONSTANT\[0\]"
+    return {
+        (name, f"sm_{part.split()[0]}", *(int(n) if n.isdigit() else None for n in numbers))
+        for part in listed.split("arch = sm_")[1:]
+        for name, *numbers in re.findall(kernel, part)
+    }
+
+
+def resources(binary):
+    kernels = read_binary(binary, kernels=True).kernels
+    return {(k.name, str(k.arch), k.registers, k.stack_bytes, k.shared_bytes) for k in kernels}
+
+
+@pytest.mark.parametrize(
+    ("archs", "flags"),
+    [("sm_80 sm_100 compute_100", ["-Xfatbin=-compress-all"]), ("sm_90a", ["-rdc=true"])],
+)
+def test_kernel_resources_match_cuobjdump(nvcc, home, run, tmp_path, archs, flags):
+    (tmp_path / "k.cu").write_text(KERNEL + RESOURCES)
+    path = nvcc("k", archs, *flags, "k.cu").path
+    found = resources(path)
+    assert found == cuobjdump_resources(home, run, path)
+    assert len(found) == 4 * archs.count("sm_")
+    assert all(stack >= 200 for name, _, _, stack, _ in found if "spills" in name)
+    assert all(shared >= 1200 for name, *_, shared in found if "tile" in name)
+
+
+def test_code_sizes_match_readelf(nvcc, run, tmp_path):
+    (tmp_path / "k.cu").write_text(RESOURCES)
+    path = nvcc("k.cubin", "sm_90", "-cubin", "k.cu").path
+    rows = re.findall(r"\] \.text\.(\S+) +PROGBITS +\w+ \w+ (\w+)", run("readelf", "-SW", path))
+    kernels = read_binary(path, kernels=True).kernels
+    assert {k.name: k.code_bytes for k in kernels} == {name: int(size, 16) for name, size in rows}
+
+
+def test_against_fails_on_a_spill_and_not_on_a_moved_source(nvcc, cli, tmp_path):
+    source = """
+        namespace { __global__ void k(float* p, int n) { BODY } }
+        void launch() { k<<<1, 1>>>(0, 0); }
+    """
+    bodies = {
+        "old": "*p = n;",
+        "new": "*p = n + p[n];",
+        "spilt": "float a[50]; for (int i = 0; i < n; ++i) a[i] = i; *p = a[n / 2];",
+    }
+    for name, body in bodies.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "k.cu").write_text(source.replace("BODY", body))
+        nvcc(f"{name}/k.fatbin", "sm_90", "-fatbin", f"{name}/k.cu")
+    against = ("--against", tmp_path / "old")
+    changes = cli("audit", tmp_path / "new", *against, "--json").json["changes"]
+    assert {change["what"] for change in changes} <= {"registers", "code_bytes"}
+    shown = cli("audit", tmp_path / "spilt", *against, "--kernels", code=1).stdout
+    assert re.search(r"LOSS  k.fatbin sm_90 _Z\w+: stack bytes 0 -> 2\d\d", shown)
+    assert re.search(r"sm_90 +\d+ +2\d\d +0 +\d+ +_Z", shown)
+
+
+def test_a_ptx_file_is_device_code(nvcc):
+    binary = nvcc("k.ptx", "compute_90", "-ptx", "k.cu")
+    assert [(str(i.arch), i.toolkit) for i in binary.images] == [("compute_90", (13, 2))]
+
+
+def test_device_code_in_a_gcc_lto_object_is_not_taken_for_none(nvcc):
+    assert not judge(nvcc("k.o", "sm_90", "-c", "-Xcompiler=-flto", "k.cu"), "80").runs
+
+
 @pytest.mark.parametrize("library", ["cufft", "curand", "cusolver"])
 def test_nvidias_libraries_match_cuobjdump_and_run(home, run, library):
     path = fetch_file(home, library, f"lib{library}.so.*")

@@ -1,6 +1,8 @@
 """What HIP's clang really writes, held against clang-offload-bundler."""
 
 import os
+import re
+import shutil
 
 import pytest
 from support import binaries as make
@@ -67,6 +69,49 @@ def test_a_host_object_holds_every_target(hip, tmp_path):
 def test_a_bare_code_object_names_its_features(hip, tmp_path, target):
     hip([target], "--offload-device-only", "--no-gpu-bundle-output", "-o", "k.hsaco")
     assert names(tmp_path / "k.hsaco") == [target]
+
+
+@pytest.fixture
+def readelf():
+    return shutil.which("llvm-readelf") or pytest.skip("llvm-readelf is not on PATH")
+
+
+RESOURCES = """
+__attribute__((global)) void spills(float* p, int n) {
+  volatile float a[500]; a[n] = n; *p = a[n / 2];
+}
+__attribute__((global)) void tile(float* p, int n) {
+  __attribute__((shared)) volatile float s[300]; s[n] = *p; *p = s[n / 2];
+}
+"""
+NOTE = (
+    r"(?s)group_segment_fixed_size: (\d+).*?\.name: +(\S+)\s+"
+    r"\.private_segment_fixed_size: (\d+).*?\.vgpr_count: +(\d+)"
+)
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx1030"])
+def test_kernel_resources_match_llvm_readelf(hip, readelf, run, tmp_path, target):
+    (tmp_path / "k.hip").write_text(KERNEL + RESOURCES)
+    hip([target], "-O2", "--offload-device-only", "--no-gpu-bundle-output", "-o", "k.hsaco")
+    listed = run(readelf, "--notes", "--dyn-syms", "k.hsaco")
+    sizes = {name: int(size) for size, name in re.findall(r"(\d+) FUNC .* (\S+)", listed)}
+    expected = {
+        (name, int(registers), int(stack), int(shared), sizes[name])
+        for shared, name, stack, registers in re.findall(NOTE, listed)
+    }
+    uses = {(stack >= 2000, shared) for _, _, stack, shared, _ in expected}
+    assert uses == {(False, 0), (False, 1200), (True, 0)}
+
+    hip([target], "-O2", "-o", "k.o")
+    hip([target], "-O2", "--offload-device-only", "-o", "k.bundle")
+    packed = make.compressed_bundle((tmp_path / "k.bundle").read_bytes(), 3)
+    (tmp_path / "k.packed").write_bytes(packed)
+    for file in ("k.hsaco", "k.o", "k.packed"):
+        assert expected == {
+            (k.name, k.registers, k.stack_bytes, k.shared_bytes, k.code_bytes)
+            for k in read_binary(tmp_path / file, kernels=True).kernels
+        }
 
 
 needs_compression = pytest.mark.skipif(

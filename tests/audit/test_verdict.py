@@ -20,6 +20,15 @@ def judge(held, gpu, driver=None, toolkit=(13, 2)):
     [
         ("sm_80", "80 86 89", "75 90"),
         ("sm_86", "86 89", "80 90"),
+        ("sm_50", "52", "53"),
+        ("sm_60", "61", "62"),
+        ("sm_70", "75", "72"),
+        ("sm_72", "72", "75"),
+        ("sm_87", "87", "89"),
+        ("sm_100", "103", "101 110"),
+        ("sm_101", "101 110", "103"),
+        ("sm_110a", "101 110", "120"),
+        ("compute_87", "87 89", "86"),
         ("sm_90", "90 90a", "89 100"),
         ("sm_90a", "90", "100"),
         ("sm_100a", "100", "103"),
@@ -33,6 +42,8 @@ def judge(held, gpu, driver=None, toolkit=(13, 2)):
         ("gfx942:sramecc+", "gfx942:sramecc+:xnack+", "gfx942:sramecc-"),
         ("gfx90a:xnack- gfx90a:xnack+", "gfx90a:xnack- gfx90a:xnack+", "gfx1030"),
         ("gfx10-3-generic", "gfx1030 gfx1036", "gfx1010 gfx1100"),
+        ("gfx11-7-generic", "gfx1170 gfx1172", "gfx1100"),
+        ("gfx12-5-generic", "gfx1250 gfx1251", "gfx1201"),
         ("sm_90 gfx942", "90 gfx942", "80 gfx90a"),
     ],
 )
@@ -65,8 +76,39 @@ def test_versions_compare_as_numbers():
 
 def test_what_is_not_known_is_stated_as_a_condition():
     assert "given a driver for CUDA 13.2" in judge("compute_80", "90").reason
-    assert "given a driver for CUDA 15.1" in judge("compute_80", "90", "900", (15, 1)).reason
     assert "given xnack off" in judge("gfx90a:xnack-", "gfx90a").reason
+
+
+def test_no_code_runs_with_a_driver_from_before_the_gpu():
+    assert "(570 or later)" in judge("sm_120", "120", toolkit=(12, 9)).reason
+    assert judge("compute_80", "100", "570", (12, 4)).runs
+    refused = judge("compute_80", "100", "550", (12, 4))
+    assert refused.runs is False and refused.reason.endswith("update the driver")
+
+
+def test_orin_runs_the_code_of_its_major_version_from_cuda_13_2():
+    assert judge("sm_80", "87", "13.2").runs
+    assert judge("sm_86", "87", "13.0").runs is False
+    assert judge("sm_80", "87", toolkit=(13, 1)).runs is False
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "driver", "runs"),
+    [
+        ((13, 3), "600", False),
+        ((13, 3), "610.43", True),
+        ((13, 4), "610", False),
+        ((13, 4), "615", True),
+        ((13, 4), "900", True),
+        ((13, 5), "615", False),
+        ((13, 5), "620", None),
+        ((13, 5), "13.5", True),
+        ((15, 1), "900", None),
+        (None, "580", None),
+    ],
+)
+def test_a_driver_is_not_assumed_to_support_later_toolkits(toolkit, driver, runs):
+    assert judge("compute_80", "90", driver, toolkit).runs is runs
 
 
 def test_a_refusal_names_what_is_there_and_the_fix():
@@ -97,8 +139,8 @@ def test_a_bad_driver_is_refused_whatever_the_file_holds(driver):
 def test_a_newer_driver_or_more_code_never_hurts(held, gpu, branches):
     old, new = map(str, branches)
     before = judge(" ".join(held), gpu, old).runs
-    assert judge(" ".join(held), gpu, new).runs >= before
-    assert judge(" ".join([*held, "sm_120"]), gpu, old).runs >= before
+    assert judge(" ".join(held), gpu, new).runs or not before
+    assert judge(" ".join([*held, "sm_120"]), gpu, old).runs or not before
 
 
 def test_it_needs_only_the_standard_library():

@@ -25,7 +25,7 @@ def test_it_lists_a_file_with_no_config(cli, put):
     assert "runs" not in document
     assert [image["toolkit"] for image in document["files"][0]["images"]] == ["12.9", "13.2"]
     rows = cli("audit", "lib k.so").stdout.splitlines()
-    assert [row.split()[0] for row in rows] == ["architecture", "sm_90", "compute_90"]
+    assert [row.split()[0] for row in rows] == ["architecture", "sm_90", "compute_90", "host:"]
 
 
 def test_it_exits_1_with_the_fix_when_the_file_cannot_run(cli, put):
@@ -51,6 +51,21 @@ def test_bad_input_is_not_taken_for_a_verdict(cli, put, args, code, cause):
     result = cli("audit", *args, "--json", code=code)
     assert cause in result.stderr
     assert result.stdout == ""
+
+
+def test_unknown_is_neither_yes_nor_no(cli, put):
+    put("d/packed.so", make.elf([(".hip_fatbin", None), (".rocm_kpack_ref", b"x")], machine=183))
+    put("d/k.so", make.elf([(".hip_fatbin", make.bundle("gfx942"))]))
+    shown = cli("audit", "d", "--gpu", "gfx942", code=1).stdout
+    assert shown.splitlines()[-1].startswith("unknown: packed.so: it has its device code in")
+    assert "host: aarch64\nhost: x86_64" in shown
+    assert cli("audit", "d", "--gpu", "gfx942", "--json", code=1).json["runs"] is None
+    assert cli("audit", "d", "--gpu", "gfx90a", "--json", code=1).json["runs"] is False
+
+
+def test_a_thin_archive_in_a_folder_is_not_passed_over(cli, put):
+    put("d/libk.a", b"!<thin>\n")
+    assert cli("audit", "d", "--gpu", "90", "--json", code=1).json["runs"] is None
 
 
 def test_every_library_in_a_wheel_must_run(cli, put, repo):

@@ -143,6 +143,12 @@ def test_a_gpu_that_only_some_kernels_serve_is_not_shown_as_served(tmp_path):
     assert (found["sm_80"][0], found["sm_90"][0]) == ("machine code", "partly")
 
 
+def test_code_that_cannot_be_read_is_not_shown_as_host_code(repo, cli, built):
+    (built / "prefix/lib/libcore.so").write_bytes(binaries.elf([(".nv_fatbin", None)]))
+    text = page_of(repo, cli).text
+    assert "unknown: it has a .nv_fatbin section" in text and "host code only" not in text
+
+
 def test_amd_gpus_show_the_mode_that_the_code_needs(tmp_path):
     found = gpus_of(tmp_path, binaries.bundle("gfx90a:xnack-", "gfx1030"))
     assert found["gfx90a"] == ("machine code", "xnack off")

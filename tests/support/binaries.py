@@ -20,7 +20,7 @@ OBJECT, SHARED = 1, 3
 
 
 def elf(sections=(), *, kind=SHARED, machine=62, abi=0, version=1, flags=0, bits=64, order="<"):
-    """An ELF file of (name, contents) sections."""
+    """An ELF file of (name, contents) sections. Contents of None were removed from the file."""
     word = "Q" if bits == 64 else "I"
     header = struct.Struct(f"{order}4sBBBxB7xHHI3{word}IHHHHHH")
     row = struct.Struct(f"{order}II4{word}II2{word}")
@@ -28,8 +28,9 @@ def elf(sections=(), *, kind=SHARED, machine=62, abi=0, version=1, flags=0, bits
     names = b"".join(b"\0" + name.encode() for name, _ in sections) + b"\0.shstrtab\0"
     body, rows, name_at = bytearray(), [bytes(row.size)], 1
     for name, contents in [*sections, (".shstrtab", names)]:
-        rows.append(row.pack(name_at, 1, 0, 0, header.size + len(body), len(contents), 0, 0, 1, 0))
-        body += contents
+        place = (header.size + len(body), 4096 if contents is None else len(contents))
+        rows.append(row.pack(name_at, 8 if contents is None else 1, 0, 0, *place, 0, 0, 1, 0))
+        body += contents or b""
         name_at += len(name) + 1
     identity = (b"\x7fELF", bits // 32, "<>".index(order) + 1, 1, abi, kind, machine, version)
     table = (header.size + len(body), flags, header.size, 0, 0, row.size, len(rows), len(rows) - 1)

@@ -1,39 +1,48 @@
-"""Read one file: its device code, and the libraries that it needs."""
+"""Read one file: its device code, and what it needs of the host."""
 
-import mmap
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Protocol
 
 from gpuyard import vendors
-from gpuyard.audit.inventory import FatBinaries, Inventory
+from gpuyard.audit.inventory import FatBinary, Inventory, Kernel
 from gpuyard.audit.verdict import Image
 from gpuyard.elf import archive
 from gpuyard.elf import reader as elf
-from gpuyard.elf.reader import Elf, Linkage
+from gpuyard.elf.reader import Elf, Linkage, open_view
 from gpuyard.elf.view import ByteView
 from gpuyard.errors import AuditError
 from gpuyard.model.archs import Arch, sort_archs
+from gpuyard.model.versions import Version
+
+MAGIC_SIZE = 64
+_DATA_SECTIONS = (".data", ".rodata", ".ldata", ".lrodata")
+_BITCODE = b"BC\xc0\xde"
+_ELF64 = re.compile(re.escape(elf.MAGIC + b"\2\1\1"))
+# Sections of offloading models that no vendor here reads.
+_OTHER_OFFLOADING = {
+    ".tgtimg": "SYCL",
+    ".gnu.offload_lto_": "GCC's OpenMP or OpenACC",
+    ".gnu.offload_funcs": "GCC's OpenMP or OpenACC",
+}
+_READABLE = "give an ELF file, a static archive, a file of device code, a wheel or a folder"
 
 
 class BinaryPart(Protocol):
     """What `vendors/*/binary.py` provides."""
 
     MAGICS: tuple[bytes, ...]  # of its containers, when they are files of their own
-    ELF_MACHINE: int
+    ELF_MACHINE: int  # of its code objects
+    REGISTER_SYMBOL: bytes  # the function to which host code hands its device code
 
     def read_sections(self, host: Elf, inventory: Inventory, /) -> None: ...
     def read_embedded(self, data: ByteView, inventory: Inventory, /) -> None: ...
     def read_container(self, view: ByteView, inventory: Inventory, /) -> None: ...
     def read_code_object(self, code: Elf, size: int, /) -> Image: ...
-
-
-_DATA_SECTIONS = (".data", ".rodata", ".ldata", ".lrodata")
-MAGIC_SIZE = 64
-_READABLE = (
-    "give an ELF file, a static archive, a cubin, fatbin or code object, a wheel or a folder"
-)
+    def read_kernels(self, code: Elf, arch: Arch, /) -> Iterable[Kernel]: ...
 
 
 @dataclass(frozen=True)
@@ -41,20 +50,28 @@ class Binary:
     path: Path
     # Summed for each architecture and toolkit.
     images: tuple[Image, ...]
+    # See `Linkage`.
+    machine: str = ""
     needed: tuple[str, ...] = ()
     soname: str | None = None
     runpath: tuple[str, ...] = ()
-    fat_binaries: FatBinaries = ()
-    # Code kept as data, which the program loads itself, as cuFFT does. Found only on request.
+    floors: Mapping[str, Version] = field(default_factory=dict, hash=False)
+    # Those with code, and how many there are of each.
+    fat_binaries: Mapping[FatBinary, int] = field(default_factory=dict, hash=False)
+    # Code kept as data, which the program loads itself. Found only on request.
     embedded: tuple[Image, ...] = ()
     # Code that is no architecture's until a linker or runtime finishes it, such as lto_90.
     intermediate: tuple[str, ...] = ()
+    # Device code that is there but cannot be read, in words.
+    unreadable: tuple[str, ...] = ()
+    # Found only on request.
+    kernels: tuple[Kernel, ...] = ()
     # Device code alone, with no host code around it.
     bare: bool = False
 
     @property
     def has_device_code(self) -> bool:
-        return bool(self.images or self.embedded or self.intermediate)
+        return bool(self.images or self.embedded or self.intermediate or self.unreadable)
 
     @property
     def archs(self) -> tuple[Arch, ...]:
@@ -80,69 +97,107 @@ def is_binary(path: Path) -> bool:
         return has_binary_magic(file.read(MAGIC_SIZE))
 
 
-def read_binary(path: Path, *, embedded: bool = False, shown_as: Path | None = None) -> Binary:
-    """Read a file's headers or, to find `embedded` code, all of its data."""
+def read_binary(
+    path: Path, *, embedded: bool = False, kernels: bool = False, shown_as: Path | None = None
+) -> Binary:
+    """Read a file's headers. To find `embedded` code or `kernels`, read all of it."""
     name = shown_as or path
-    try:
-        # Opening a pipe would wait for ever.
-        if not path.stat().st_size or not path.is_file():
-            raise AuditError("it is empty, or not a regular file", _READABLE)
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _read(ByteView(data, "the file"), name, Inventory() if embedded else None)
-    except OSError as error:
-        raise AuditError(
-            f"{name}: {error.strerror}", "check the path and its permissions"
-        ) from None
-    except AuditError as error:
-        raise error.at(str(name)) from None
-
-
-def _read(file: ByteView, path: Path, embedded: Inventory | None) -> Binary:
-    inventory = Inventory()
-    linkage = Linkage()
-    bare = False
-    if file.startswith(elf.MAGIC):
-        parsed = _read_elf(file, inventory, embedded)
-        bare = parsed.machine in _formats()
-        linkage = linkage if bare else parsed.linkage()
-    elif file.startswith(archive.MAGIC, archive.THIN_MAGIC):
-        for member in archive.members(file):
-            if member.startswith(elf.MAGIC):
-                _read_elf(member, inventory, embedded)
-            else:
-                _read_container(member, inventory)
-    elif not (bare := _read_container(file, inventory)):
-        raise AuditError("it is not a binary of a known kind", _READABLE)
+    # Opening a pipe would wait for ever.
+    if path.exists() and not (path.is_file() and path.stat().st_size):
+        raise AuditError(f"{name}: it is empty, or not a regular file", _READABLE)
+    found, as_data = Inventory(kernels=kernels), Inventory(kernels=kernels)
+    with open_view(path, name) as file:
+        linkage = _read(file, found, as_data if embedded else None)
+    all_kernels = found.kernels | as_data.kernels
     return Binary(
-        path,
-        inventory.images,
-        linkage.needed,
-        linkage.soname,
-        linkage.runpath,
-        inventory.fat_binaries,
-        embedded.images if embedded else (),
-        tuple(sorted(inventory.intermediate)),
-        bare,
+        name,
+        found.images,
+        **vars(linkage or Linkage()),
+        fat_binaries=found.fat_binaries,
+        embedded=as_data.images,
+        intermediate=tuple(sorted(found.intermediate)),
+        unreadable=tuple(sorted(found.unreadable)),
+        kernels=tuple(sorted(all_kernels, key=lambda k: (k.name, k.arch.sort_key, repr(k)))),
+        bare=linkage is None,
     )
 
 
-def _read_elf(view: ByteView, inventory: Inventory, embedded: Inventory | None) -> Elf:
+def _read(file: ByteView, found: Inventory, as_data: Inventory | None) -> Linkage | None:
+    """Return what the host code needs, or None if there is none."""
+    if not file.startswith(archive.MAGIC, archive.THIN_MAGIC):
+        if file.startswith(elf.MAGIC):
+            return _read_elf(file, found, as_data)
+        if not _read_container(file, found):
+            raise AuditError("it is not a binary of a known kind", _READABLE)
+        return None
+    machine = ""
+    for member in archive.members(file):
+        if member.startswith(elf.MAGIC):
+            linkage = _read_elf(member, found, as_data)
+            machine = machine or (linkage.machine if linkage else "")
+        elif member.startswith(_BITCODE):
+            _check_host_lto(member, found)
+        elif member.startswith(archive.MAGIC):
+            found.add_unreadable("an archive inside the archive")
+        else:
+            _read_container(member, found)
+    return Linkage(machine)
+
+
+def _read_elf(view: ByteView, found: Inventory, as_data: Inventory | None) -> Linkage | None:
     parsed = Elf(view)
-    if format := _formats().get(parsed.machine):
-        inventory.add_fat_binary([format.read_code_object(parsed, view.size)])
-        return parsed
+    if parsed.machine in _formats():
+        _add_code_object(parsed, view.size, found)
+        return None
     if not parsed.has_sections:
         raise AuditError(
             "its section table was removed, so device code cannot be found",
             "audit the file as it was before sstrip or a packer",
         )
     for format in _formats().values():
-        format.read_sections(parsed, inventory)
-    if embedded:
-        for data in parsed.sections(*_DATA_SECTIONS):
-            for format in _formats().values():
-                format.read_embedded(data, embedded)
-    return parsed
+        format.read_sections(parsed, found)
+    sizes = parsed.section_sizes(*_OTHER_OFFLOADING, ".gnu.lto_.symtab", ".text")
+    for prefix, model in _OTHER_OFFLOADING.items():
+        if any(name.startswith(prefix) and size for name, size in sizes.items()):
+            found.add_unreadable(f"device code for {model}")
+    # GCC's -flto objects hold no machine code, unless built with -ffat-lto-objects.
+    if not any(size for name, size in sizes.items() if name.startswith(".text")):
+        for symbols in parsed.sections(".gnu.lto_.symtab"):
+            _check_host_lto(symbols, found)
+    for data in parsed.sections(*_DATA_SECTIONS) if as_data else ():
+        assert as_data is not None
+        for format in _formats().values():
+            format.read_embedded(data, as_data)
+        if found.is_empty and as_data.is_empty:
+            _read_embedded_code_objects(data, as_data)
+    return parsed.linkage()
+
+
+def _add_code_object(code: Elf, size: int, inventory: Inventory) -> None:
+    format = _formats()[code.machine]
+    image = format.read_code_object(code, size)
+    if inventory.wants_kernels:
+        inventory.kernels.update(format.read_kernels(code, image.arch))
+    inventory.add_fat_binary([image])
+
+
+def _read_embedded_code_objects(data: ByteView, inventory: Inventory) -> None:
+    offset = -1
+    while (offset := data.find(_ELF64, offset + 1)) < data.size:
+        inventory.count_part()
+        try:
+            code = Elf(data.part("a code object", offset))
+            if code.machine in _formats() and code.size:
+                _add_code_object(code, code.size, inventory)
+        except AuditError:  # data may hold anything, such as a header to be filled in later
+            continue
+
+
+def _check_host_lto(symbols: ByteView, inventory: Inventory) -> None:
+    """Only the names of symbols can be read from a host compiler's intermediate code."""
+    for format in _formats().values():
+        if symbols.contains(format.REGISTER_SYMBOL):
+            inventory.add_unreadable("device code inside objects compiled with -flto")
 
 
 def _read_container(view: ByteView, inventory: Inventory) -> bool:

@@ -5,10 +5,12 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from gpuyard.audit.binary import MAGIC_SIZE, Binary, has_binary_magic, is_binary, read_binary
+from gpuyard.elf.archive import THIN_MAGIC
 from gpuyard.elf.view import damaged
 from gpuyard.errors import AuditError
 
@@ -20,12 +22,13 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueErro
 _WHEEL_CODECS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
-def read_contents(path: Path) -> list[Binary]:
+def read_contents(path: Path, *, kernels: bool = False) -> list[Binary]:
     """Read every binary. A wheel's member is named by the wheel's path, then its own."""
+    read = partial(read_binary, embedded=True, kernels=kernels)
     try:
         if path.is_dir():
-            return list(_read_folder(path))
-        return list(_read_wheel(path)) if _is_zip(path) else [read_binary(path, embedded=True)]
+            return list(_read_folder(path, read))
+        return list(_read_wheel(path, read)) if _is_zip(path) else [read(path)]
     except OSError as error:
         raise AuditError(
             f"{error.filename or path}: {error.strerror}",
@@ -33,7 +36,7 @@ def read_contents(path: Path) -> list[Binary]:
         ) from None
 
 
-def _read_folder(root: Path) -> Iterator[Binary]:
+def _read_folder(root: Path, read: Callable[..., Binary]) -> Iterator[Binary]:
     seen = set()
     paths = _walk(root)
     # Skipping them would report a folder full of kernels as having none.
@@ -44,9 +47,11 @@ def _read_folder(root: Path) -> Iterator[Binary]:
         if path.is_file() and (target := path.resolve()) not in seen:
             seen.add(target)
             if is_binary(path):
-                yield read_binary(path, embedded=True)
+                yield read(path)
             elif path.suffix.lower() == ".whl":
-                yield from _read_wheel(path)
+                yield from _read_wheel(path, read)
+            elif _head(path).startswith(THIN_MAGIC):
+                yield Binary(path, (), unreadable=("its members outside the archive",))
 
 
 def _walk(root: Path) -> list[Path]:
@@ -61,13 +66,15 @@ def _walk(root: Path) -> list[Path]:
 
 
 def _is_zip(path: Path) -> bool:
-    if not path.is_file():
-        return False
+    return path.is_file() and _head(path).startswith(_ZIP_MAGICS)
+
+
+def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(4) in _ZIP_MAGICS
+        return file.read(MAGIC_SIZE)
 
 
-def _read_wheel(path: Path) -> Iterator[Binary]:
+def _read_wheel(path: Path, read: Callable[..., Binary]) -> Iterator[Binary]:
     try:
         with zipfile.ZipFile(path) as wheel, tempfile.TemporaryDirectory() as scratch:
             _check_members(wheel.infolist(), path)
@@ -81,7 +88,7 @@ def _read_wheel(path: Path) -> Iterator[Binary]:
                         target.write(head)
                         shutil.copyfileobj(source, target)
                 name = Path(f"{path}/{member.filename}")
-                yield read_binary(unpacked, embedded=True, shown_as=name)
+                yield read(unpacked, shown_as=name)
     except _ZIP_ERRORS as error:
         raise damaged(str(error) or "a member ends too early").at(str(path)) from None
 

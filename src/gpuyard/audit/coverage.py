@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from gpuyard.audit.binary import Binary
+from gpuyard.audit.inventory import sort_images
 from gpuyard.audit.verdict import Verdict, verdict
 from gpuyard.model.archs import Arch
 
 # A library that keeps a kernel for each GPU looks just like one with a source built wrongly.
-_BY_GPU = "is fine only if the program picks its kernels by GPU, as NVIDIA's libraries do"
+_BY_GPU = "is fine only if the program picks its kernels by GPU, as vendors' libraries do"
 
 
 def binary_verdict(binary: Binary, gpu: Arch, driver: str | None) -> Verdict:
@@ -23,16 +24,28 @@ def joint_verdict(binaries: Sequence[Binary], gpu: Arch, driver: str | None) -> 
     if kernels := [binary for binary in coded if binary.bare]:
         name = kernels[0].path.name + (f" and {len(kernels) - 1} more" if kernels[1:] else "")
         named.append((name, _pooled_verdict(kernels, gpu, driver)))
-    if failed := [(name, found) for name, found in named if not found.runs]:
-        others = f" ({len(failed) - 1} more cannot run either)" if failed[1:] else ""
-        return Verdict(False, f"{failed[0][0]}: {failed[0][1].reason}{others}")
+    for runs, more in [(False, "cannot run either"), (None, "are unknown too")]:
+        if failed := [(name, found) for name, found in named if found.runs is runs]:
+            others = f" ({len(failed) - 1} more {more})" if failed[1:] else ""
+            return Verdict(runs, f"{failed[0][0]}: {failed[0][1].reason}{others}")
     if len(named) == 1:
         return Verdict(True, f"{named[0][0]}: {named[0][1].reason}")
     return Verdict(True, f"every file with device code has some for {gpu}; see each file's reason")
 
 
 def _pooled_verdict(binaries: Sequence[Binary], gpu: Arch, driver: str | None) -> Verdict:
-    lists = [entry for binary in binaries for entry in binary.fat_binaries]
+    found = _readable_verdict(binaries, gpu, driver)
+    if unreadable := sorted({what for binary in binaries for what in binary.unreadable}):
+        return Verdict(None, f"it has {' and '.join(unreadable)}, which gpuyard cannot read")
+    return found
+
+
+def _readable_verdict(binaries: Sequence[Binary], gpu: Arch, driver: str | None) -> Verdict:
+    lists = [
+        (sort_images(fat_binary.images), count)
+        for binary in binaries
+        for fat_binary, count in binary.fat_binaries.items()
+    ]
     images = [image for choices, _ in lists for image in choices]
     embedded = [image for binary in binaries for image in binary.embedded]
     intermediate = sorted({name for binary in binaries for name in binary.intermediate})
@@ -47,7 +60,7 @@ def _pooled_verdict(binaries: Sequence[Binary], gpu: Arch, driver: str | None) -
     if not images and any(binary.images for binary in binaries):
         return Verdict(True, "its fat binaries hold no kernels")
     total = sum(count for _, count in lists)
-    usable = sum(count for choices, count in lists if verdict(choices, gpu, driver).runs)
+    usable = sum(n for choices, n in lists if choices and verdict(choices, gpu, driver).runs)
     if not found.runs or usable == total:
         return found
     return Verdict(

@@ -1,28 +1,62 @@
 """Collect the device code that the readers find in one file."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpuyard.audit.verdict import Image
 from gpuyard.elf.view import check_count
+from gpuyard.model.archs import Arch
 
+RESOURCES = ("registers", "stack_bytes", "shared_bytes", "code_bytes")
 _MAX_KINDS = 1024
 _MAX_BUNDLES = 1 << 15
 
-# The images of which a loader picks one, without their sizes, and how often that list occurs.
-FatBinaries = tuple[tuple[tuple[Image, ...], int], ...]
+
+class FatBinary(NamedTuple):
+    """The images of which a loader picks one."""
+
+    images: frozenset[Image]  # without their sizes
+    # Architectures that it has no image for, but that linking will supply.
+    after_linking: frozenset[Arch] = frozenset()
+
+    @property
+    def archs(self) -> frozenset[Arch]:
+        return self.after_linking | {image.arch for image in self.images}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str  # the symbol
+    arch: Arch
+    registers: int  # for each thread, as is the stack
+    stack_bytes: int | None  # None: it is only known at run time, as with recursion
+    shared_bytes: int  # static, for each block
+    code_bytes: int
+    # The name without the hashes by which it differs from one build to the next.
+    stable_name: str = field(compare=False)
+
+    def document(self) -> dict[str, str | int | None]:
+        """Return the public JSON form."""
+        amounts = {resource: getattr(self, resource) for resource in RESOURCES}
+        return {"name": self.name, "arch": str(self.arch), **amounts}
 
 
 class Inventory:
     """Keeps totals only, so that memory does not grow with the file."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, kernels: bool = False) -> None:
         self._parts = self._bundles = 0
         # Images in these have no size.
         self._sizes: Counter[Image] = Counter()
-        self._lists: Counter[frozenset[Image]] = Counter()
-        self._fallbacks: set[Image] = set()
+        self._fat_binaries: Counter[FatBinary] = Counter()
+        self._fallbacks: frozenset[Image] = frozenset()
         self.intermediate: set[str] = set()
+        self.unreadable: set[str] = set()
+        # Listing kernels means unpacking every image, so readers do it only on request.
+        self.wants_kernels = kernels
+        self.kernels: set[Kernel] = set()
 
     def count_part(self) -> None:
         """Count towards the limit that bounds the time spent on one file."""
@@ -34,13 +68,23 @@ class Inventory:
         self._bundles += 1
         check_count(self._bundles, "offload bundles", _MAX_BUNDLES)
 
-    def add_fat_binary(self, images: Sequence[Image], *, has_code: bool = True) -> None:
-        """Add one fat binary. Without code, it is listed but does not affect the verdict."""
+    def add_fat_binary(
+        self,
+        images: Sequence[Image],
+        *,
+        has_code: bool = True,
+        after_linking: Collection[Arch] = (),
+        portable: Collection[Image] = (),
+    ) -> None:
+        """Add one fat binary. Without code, it is listed but does not affect the verdict.
+
+        `portable` images are for no one architecture: they affect the verdict, but are not listed.
+        """
         self.count_part()
-        kinds = self._add(images)
-        if kinds and has_code:
-            self._lists[kinds] += 1
-            check_count(len(self._lists), "different architecture lists", _MAX_KINDS)
+        found = FatBinary(self._add(images) | {*portable}, frozenset(after_linking))
+        if found.archs and has_code:
+            self._fat_binaries[found] += 1
+            check_count(len(self._fat_binaries), "different architecture lists", _MAX_KINDS)
 
     def add_fallbacks(self, images: Sequence[Image]) -> None:
         """Add images that stand in for the fat binaries where those have none for a GPU."""
@@ -50,14 +94,26 @@ class Inventory:
         self.intermediate.add(name)
         check_count(len(self.intermediate), "architectures", _MAX_KINDS)
 
-    @property
-    def images(self) -> tuple[Image, ...]:
-        return _sorted(Image(kind.arch, size, kind.toolkit) for kind, size in self._sizes.items())
+    def add_unreadable(self, what: str) -> None:
+        """Note device code that is there but cannot be read. `what` completes "it has ..."."""
+        self.unreadable.add(what)
+        check_count(len(self.unreadable), "kinds of unreadable code", _MAX_KINDS)
 
     @property
-    def fat_binaries(self) -> FatBinaries:
-        lists = self._lists or ({frozenset[Image](): 1} if self._fallbacks else {})
-        return tuple((_sorted(kinds | self._fallbacks), count) for kinds, count in lists.items())
+    def is_empty(self) -> bool:
+        return not (self._sizes or self.intermediate or self.unreadable)
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return sort_images(Image(i.arch, size, i.toolkit) for i, size in self._sizes.items())
+
+    @property
+    def fat_binaries(self) -> dict[FatBinary, int]:
+        """Count the fat binaries that have code, by the images in them."""
+        counts: Counter[FatBinary] = Counter()
+        for found, count in (self._fat_binaries or {FatBinary(frozenset()): 1}).items():
+            counts[found._replace(images=found.images | self._fallbacks)] += count
+        return {found: count for found, count in counts.items() if found.archs}
 
     def _add(self, images: Sequence[Image]) -> frozenset[Image]:
         kinds = [Image(image.arch, 0, image.toolkit) for image in images]
@@ -67,5 +123,5 @@ class Inventory:
         return frozenset(kinds)
 
 
-def _sorted(images: Iterable[Image]) -> tuple[Image, ...]:
+def sort_images(images: Iterable[Image]) -> tuple[Image, ...]:
     return tuple(sorted(images, key=lambda i: (i.arch.vendor, i.arch.sort_key, i.toolkit or ())))

@@ -22,7 +22,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Verdict:
-    runs: bool
+    runs: bool | None  # None: unknown
     reason: str
     # The condition within the reason, in short, such as "driver 580+".
     given: str = field(default="", compare=False)
@@ -53,4 +53,4 @@ def verdict(images: Sequence[Image], gpu: Arch, driver: str | None) -> Verdict:
         return found
     archs = sort_archs(image.arch for image in images)
     held = ", ".join(map(str, archs[:_MAX_LISTED])) + (", ..." if archs[_MAX_LISTED:] else "")
-    return Verdict(False, f"it holds {held}: {found.reason}")
+    return Verdict(found.runs, f"it holds {held}: {found.reason}")

@@ -26,6 +26,8 @@ class BinaryReport:
     intermediate: tuple[str, ...]
     missing: list[str]
     gpus: tuple[GpuSupport, ...]
+    unreadable: tuple[str, ...]
+    kernels: list[dict[str, str | int | None]]
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def _fill(cell: CellReport, record: Record, folder: Path, root: Path) -> None:
 
 
 def _binary(folder: Path, name: str, missing: list[str]) -> BinaryReport:
-    binary = read_binary(folder / name)
+    binary = read_binary(folder / name, kernels=True)
     sizes: Counter[object] = Counter()
     for image in binary.images:
         sizes[image.arch] += image.size
@@ -130,6 +132,8 @@ def _binary(folder: Path, name: str, missing: list[str]) -> BinaryReport:
         binary.intermediate,
         missing,
         supported_gpus(binary),
+        binary.unreadable,
+        [kernel.document() for kernel in binary.kernels],
     )
 
 

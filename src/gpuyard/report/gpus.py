@@ -7,6 +7,7 @@ from typing import Literal
 from gpuyard import vendors
 from gpuyard.audit.binary import Binary
 from gpuyard.audit.coverage import binary_verdict
+from gpuyard.audit.inventory import sort_images
 from gpuyard.audit.verdict import compat_part, verdict
 from gpuyard.model.archs import Arch, parse_arch
 
@@ -16,7 +17,7 @@ class GpuSupport:
     gpu: str
     arch: str
     # "partly": some of the binary's kernels have no code for this GPU.
-    runs: Literal["machine code", "PTX", "partly", "no"]
+    runs: Literal["machine code", "PTX", "intermediate code", "partly", "no", "unknown"]
     given: tuple[str, ...] = ()
 
 
@@ -28,7 +29,7 @@ def known_gpus() -> dict[Arch, str]:
 
 def supported_gpus(binary: Binary) -> tuple[GpuSupport, ...]:
     """Check each known GPU of the vendors that the binary has kernels for."""
-    held = {image.arch.vendor for choices, _ in binary.fat_binaries for image in choices}
+    held = {image.arch.vendor for each in binary.fat_binaries for image in each.images}
     gpus = known_gpus().items()
     return tuple(_support(binary, gpu, name) for gpu, name in gpus if gpu.vendor in held)
 
@@ -42,18 +43,23 @@ def ptx_needs(binary: Binary) -> dict[str, str]:
 
 
 def _support(binary: Binary, gpu: Arch, name: str) -> GpuSupport:
-    if not binary_verdict(binary, gpu, None).runs:
-        return GpuSupport(name, str(gpu), "no")
-    lists = [choices for choices, _ in binary.fat_binaries]
+    if not (runs := binary_verdict(binary, gpu, None).runs):
+        return GpuSupport(name, str(gpu), "unknown" if runs is None else "no")
+    lists = [sort_images(each.images) for each in binary.fat_binaries]
     verdicts = [verdict(choices, gpu, None) for choices in lists]
     given = tuple(sorted({found.given for found in verdicts if found.given}))
-    if not all(found.runs for found in verdicts):
+    if not all(lists) or not all(found.runs for found in verdicts):
         return GpuSupport(name, str(gpu), "partly", given)
-    machine_code = [
-        [image for image in choices if not _is_compiled_by_driver(image.arch)] for choices in lists
-    ]
-    direct = all(choices and verdict(choices, gpu, None).runs for choices in machine_code)
-    return GpuSupport(name, str(gpu), "machine code" if direct else "PTX", given)
+
+    def runs_with(archs: set[Arch]) -> bool:
+        usable = ([image for image in choices if image.arch in archs] for choices in lists)
+        return all(choices and verdict(choices, gpu, None).runs for choices in usable)
+
+    if runs_with({arch for arch in binary.archs if not _is_compiled_by_driver(arch)}):
+        return GpuSupport(name, str(gpu), "machine code", given)
+    return GpuSupport(
+        name, str(gpu), "PTX" if runs_with({*binary.archs}) else "intermediate code", given
+    )
 
 
 def _is_compiled_by_driver(arch: Arch) -> bool:

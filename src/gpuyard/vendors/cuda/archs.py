@@ -60,11 +60,12 @@ _TARGETS: dict[str, tuple[Version, Version]] = {
         ("101f", (12, 9), (13, 0)),
         ("100f 103 103a 103f 120f 121 121a 121f", (12, 9), _FOREVER),
         ("110 110a 110f", (13, 0), _FOREVER),
+        ("107 107a 107f", (13, 4), _FOREVER),
     ]
     for target in targets.split()
 }
 # A later toolkit may have targets that the table lacks; there, nvcc decides.
-_TABLE_COVERS = (13, 2)
+_TABLE_COVERS = (13, 5)
 _LAST_OF_MAJOR = {12: "11.8", 13: "12.9"}
 
 _SPELLING = re.compile(
@@ -93,6 +94,12 @@ def supported(version: Version) -> list[CudaArch]:
     return sorted(
         parse(target)[0] for target, (since, until) in _TARGETS.items() if since <= version < until
     )
+
+
+def first_toolkit(number: int) -> Version:
+    """Return the CUDA version that brought a GPU; empty if that is before the table, or after."""
+    since, _ = _TARGETS.get(str(number), ((), ()))
+    return since if number >= 80 else ()
 
 
 def expand(token: str, version: Version) -> tuple[CudaArch, ...]:

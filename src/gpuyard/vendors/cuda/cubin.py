@@ -1,9 +1,12 @@
 """Read a cubin: NVIDIA's machine code, in an ELF file."""
 
 import re
+from collections.abc import Iterator
 
+from gpuyard.audit.inventory import Kernel
 from gpuyard.elf.reader import Elf
 from gpuyard.elf.view import damaged
+from gpuyard.model.archs import Arch
 from gpuyard.model.versions import Version
 from gpuyard.vendors.cuda.archs import CudaArch
 
@@ -12,6 +15,15 @@ _NOTES_ABI = 8
 _OLD_ACCELERATED = 0x800
 _ARCH_OPTION = re.compile(rb"-arch[ =]sm_[0-9]+([af]?)")
 _RELEASE = re.compile(rb"release ([0-9]{1,3})\.([0-9]{1,3})")
+_KERNEL_FLAG = 0x10
+# In .nv.info: the format whose records have a size, and three that give a function a number.
+_SIZED = 4
+_FRAME_SIZE, _STACK_SIZE, _REGISTERS = 0x11, 0x12, 0x2F
+_UNBOUNDED = 0xFFFFFFFF
+# nvcc puts hashes of the source's path and contents into the names of kernels that are local to it.
+_UNIT_HASH = re.compile(
+    r"[0-9]*(_GLOBAL__N__|_INTERNAL_|__nv_static_[0-9]+__)[0-9a-f]{8}_[0-9]+_(\w+?)_[0-9a-f]{8}"
+)
 
 
 def checked_arch(number: int, suffix: str, *, ptx: bool = False) -> CudaArch:
@@ -38,6 +50,38 @@ def read_toolkit(cubin: Elf) -> Version | None:
 def has_code(cubin: Elf) -> bool:
     """Look for kernels or device variables: both need an image for the GPU."""
     return any(cubin.sections(".text", ".nv.global", ".nv.constant"))
+
+
+def read_kernels(cubin: Elf, arch: Arch) -> Iterator[Kernel]:
+    numbers = _function_numbers(cubin)
+    sizes = cubin.section_sizes(".text.", ".nv.shared.")
+    for index, (name, _, flags) in enumerate(cubin.symbols()):
+        if flags & _KERNEL_FLAG and f".text.{name}" in sizes:
+            # Before the device link, only the kernel's own frame is known.
+            stack = numbers.get((_STACK_SIZE, index), numbers.get((_FRAME_SIZE, index), 0))
+            yield Kernel(
+                name,
+                arch,
+                registers=numbers.get((_REGISTERS, index), 0),
+                stack_bytes=None if stack == _UNBOUNDED else stack,
+                shared_bytes=sizes.get(f".nv.shared.{name}", 0),
+                code_bytes=sizes[f".text.{name}"],
+                stable_name=_UNIT_HASH.sub(r"\2", name),
+            )
+
+
+def _function_numbers(cubin: Elf) -> dict[tuple[int, int], int]:
+    """Read .nv.info, by attribute and symbol index."""
+    numbers = {}
+    for info in (section for section in cubin.sections(".nv.info") if section.name == ".nv.info"):
+        offset = 0
+        while offset < info.size:
+            layout, attribute, size = info.unpack("<BBH", offset)
+            if layout == _SIZED and attribute in (_FRAME_SIZE, _STACK_SIZE, _REGISTERS):
+                symbol, value = info.unpack("<II", offset + 4)
+                numbers[attribute, symbol] = value
+            offset += 4 + (size if layout == _SIZED else 0)
+    return numbers
 
 
 def _tool_note(cubin: Elf) -> bytes:

@@ -43,6 +43,7 @@ _AUTO: dict[Version, str] = {
     (5, 7): f"{_GCN} gfx940 gfx941 gfx942 gfx1030 gfx1100 gfx1101 gfx1102",
     (6, 4): f"{_GCN} gfx942 gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201",
 }
+_AUTO[7, 2] = f"{_AUTO[6, 4]} gfx950"
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,11 @@ class AmdArch:
         return str(self)
 
 
-_TARGET_ID = re.compile(r"(gfx[0-9a-f]{3,4}|gfx[0-9-]{1,4}-generic)((?::(?:sramecc|xnack)[+-])*)")
+# Code that the runtime compiles for whichever GPU it finds.
+SPIRV = AmdArch("amdgcnspirv")
+_TARGET_ID = re.compile(
+    r"(gfx[0-9a-f]{3,4}(?:-strict)?|gfx[0-9-]{1,4}-generic)((?::(?:sramecc|xnack)[+-])*)"
+)
 
 
 def parse(token: str) -> tuple[AmdArch, ...]:

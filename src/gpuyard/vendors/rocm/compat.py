@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuyard.audit.verdict import Image, Verdict
-from gpuyard.vendors.rocm.archs import AmdArch
+from gpuyard.vendors.rocm.archs import SPIRV, AmdArch
 
 # The GPUs in the report.
 GPUS = {
@@ -24,8 +24,11 @@ _GENERIC = {
     "gfx9-4-generic": "gfx942 gfx950",
     "gfx10-1-generic": "gfx1010 gfx1011 gfx1012 gfx1013",
     "gfx10-3-generic": "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036",
-    "gfx11-generic": "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153",
+    "gfx11-generic": "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx1154",
+    "gfx11-7-generic": "gfx1170 gfx1171 gfx1172",
     "gfx12-generic": "gfx1200 gfx1201",
+    "gfx12-5-generic": "gfx1250 gfx1251",
+    "gfx13-generic": "gfx1310",
 }
 
 
@@ -36,9 +39,12 @@ def judge(images: Sequence[Image], gpu: AmdArch, driver: str | None) -> Verdict:
         for image in images
         if isinstance(image.arch, AmdArch) and _covers(image.arch.processor, gpu.processor)
     ]
+    fitting = [arch for arch in near if not _conflicts(arch, gpu)]
+    if not fitting and any(image.arch == SPIRV for image in images):
+        given = "ROCm 6.4+"
+        return Verdict(True, f"the runtime compiles its {SPIRV} for {gpu}, given {given}", given)
     if not near:
         return Verdict(False, f"none of that runs on {gpu}; build it for {gpu.processor}")
-    fitting = [arch for arch in near if not _conflicts(arch, gpu)]
     if not fitting:
         modes = " and ".join(_conflicts(near[0], gpu))
         return Verdict(
