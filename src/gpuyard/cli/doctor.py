@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuyard import vendors
 from gpuyard.cli.terminal import (
     format_size,
     show_json,
@@ -18,7 +17,7 @@ from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.testing.runner.devices import find_devices
-from gpuyard.toolchain.host import HostLimits, find_host
+from gpuyard.toolchain.host import default_compiler
 from gpuyard.toolchain.needs import backend_requests
 from gpuyard.toolchain.prepare import toolchain_at
 from gpuyard.toolchain.programs import cmake_program, ninja_program
@@ -75,10 +74,8 @@ def examine(workspace: Workspace, store: Store) -> Iterator[Finding]:
 
 
 def _host_compiler() -> Finding:
-    try:
-        host = find_host(Backend(vendors.HOST), HostLimits())
-    except GpuyardError as error:
-        return Finding("C++ compiler", "problem", error.message, error.hint)
+    if not (host := default_compiler()):
+        return Finding("C++ compiler", "missing", "none is on PATH", "builds fetch a pinned one")
     return Finding("C++ compiler", "ok", f"{host.cxx} ({host.identity})")
 
 
@@ -103,5 +100,5 @@ def _backend(workspace: Workspace, backend: Backend, store: Store) -> Finding:
             f"not fetched: {', '.join(absent)} (up to {format_size(size)})",
             f"gpuyard fetch-sdks --only {backend.name}",
         )
-    toolchain = toolchain_at(workspace, Cell(backend, ()), prefixes)
+    toolchain = toolchain_at(workspace, Cell(backend, ()), prefixes, store)
     return Finding(backend.name, "ok", "; ".join([toolchain.identity, *toolchain.notes]))

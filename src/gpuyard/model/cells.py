@@ -9,21 +9,28 @@ from pathlib import Path
 from gpuyard import vendors
 from gpuyard.errors import ConfigError, choices_hint
 from gpuyard.model.archs import Arch
-from gpuyard.model.rows import TOOLKIT_KEY
+from gpuyard.model.rows import HOST_PLATFORM, TOOLKIT_KEY
 from gpuyard.model.versions import Version, parse_version
 
 BUILD_TYPES = ("Release", "Debug", "RelWithDebInfo")
+PLATFORMS = ("linux-x86_64", "linux-aarch64")
 _LONGEST_ARCH_PART = 60
 
 
 @dataclass(frozen=True)
 class Backend:
-    """A vendor's toolkit at one version: fetched, or installed at `root`."""
+    """A vendor's toolkit at one version (fetched, or installed at `root`), for one platform."""
 
     vendor: str
     version: str = ""
     root: Path | None = None
     host_compiler: str = ""
+    glibc: str = ""
+    platform: str = HOST_PLATFORM  # the one that binaries are built for
+
+    @property
+    def is_cross(self) -> bool:
+        return self.platform != HOST_PLATFORM
 
     @property
     def name(self) -> str:
@@ -45,11 +52,15 @@ class Backend:
 
 @dataclass(frozen=True)
 class Cell:
-    """One backend, one architecture list and one build type."""
+    """One backend, one platform, one architecture list and one build type."""
 
     backend: Backend
     archs: tuple[Arch, ...]
     build_type: str = BUILD_TYPES[0]
+
+    @property
+    def platform(self) -> str:
+        return self.backend.platform
 
     @property
     def name(self) -> str:
@@ -57,7 +68,8 @@ class Cell:
         archs = "-".join(arch.slug for arch in self.archs)
         if len(archs) > _LONGEST_ARCH_PART:
             archs = f"{len(self.archs)}archs_{hashlib.sha256(archs.encode()).hexdigest()[:10]}"
-        return "-".join(filter(None, [self.backend.name, archs, self.build_type.lower()]))
+        machine = self.platform.partition("-")[2] if self.backend.is_cross else ""
+        return "-".join(filter(None, [self.backend.name, machine, archs, self.build_type.lower()]))
 
 
 def split_backend_name(name: str) -> tuple[str, str] | None:
@@ -66,6 +78,13 @@ def split_backend_name(name: str) -> tuple[str, str] | None:
     if name == vendors.HOST or (vendor in vendors.GPU and re.fullmatch(r"[0-9]+\.[0-9]+", version)):
         return vendor, version
     return None
+
+
+def parse_platform(text: str) -> str:
+    if (platform := text.strip().lower()) not in PLATFORMS:
+        usual = re.sub("arm64|sbsa", "aarch64", re.sub("amd64|x64|x86-64", "x86_64", platform))
+        raise ConfigError(f'unknown platform "{text}"', choices_hint(usual, PLATFORMS))
+    return platform
 
 
 def parse_build_type(text: str) -> str:

@@ -26,6 +26,8 @@ class BackendTable(Table, frozen=True):
     split: bool = False
     root: str = ""
     host_compiler: str = ""
+    glibc: str = ""
+    platforms: tuple[str, ...] | None = None
     needs: tuple[str, ...] = ()
     default: bool = True
 

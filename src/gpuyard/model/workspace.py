@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 
 import platformdirs
@@ -14,7 +14,7 @@ from gpuyard import vendors
 from gpuyard.errors import ConfigError
 from gpuyard.model.archs import Arch, FindNative, resolve_archs, split_tokens
 from gpuyard.model.catalog import Catalog, read_rows
-from gpuyard.model.cells import Backend, Cell, parse_build_type, split_backend_name
+from gpuyard.model.cells import Backend, Cell, parse_build_type, parse_platform, split_backend_name
 from gpuyard.model.checks import catalog_backends, check_config, errors_at, require
 from gpuyard.model.config import (
     FILE_NAME,
@@ -32,7 +32,7 @@ from gpuyard.model.packages import (
     merge_recipe,
 )
 from gpuyard.model.paths import user_path
-from gpuyard.model.rows import Row, normalized
+from gpuyard.model.rows import HOST_PLATFORM, Row, normalized
 from gpuyard.model.tomlfile import read_toml
 
 
@@ -66,8 +66,15 @@ class Workspace:
             return backends
         raise ConfigError(f"{FILE_NAME} has no default backend", "`gpuyard init` proposes some")
 
-    def backend(self, name: str) -> Backend:
-        """Look up a backend of the config, or else of the catalog."""
+    def backend(self, name: str, platform: str = "") -> Backend:
+        """Look up a backend for one platform; by default this machine's, if it has that."""
+        found = self.per_platform(name, platform)
+        if platform and len(found) > 1:
+            raise ConfigError("this command takes one --platform", "run it once for each")
+        return found[0]
+
+    def per_platform(self, name: str, platforms: str = "") -> list[Backend]:
+        """Look up a backend of the config or the catalog, once for each platform, native first."""
         name = name.strip().lower()
         if name not in self.config.backend:
             with errors_at(FILE_NAME):
@@ -75,12 +82,26 @@ class Workspace:
         table = self._table(name)
         vendor, version = split_backend_name(name) or (name, "")
         root = self.root / user_path(table.root) if table.root else None
-        return Backend(vendor, version, root, table.host_compiler)
+        with errors_at("--platform" if platforms else f'backend "{name}"'):
+            written = split_tokens(platforms if platforms else table.platforms or ())
+            if not written and (platforms or table.platforms is not None):
+                raise ConfigError("the list of platforms is empty", f'name "{HOST_PLATFORM}"')
+            targets = dict.fromkeys(map(parse_platform, written)) or [HOST_PLATFORM]
+        return [
+            Backend(vendor, version, root, table.host_compiler, table.glibc.strip(), target)
+            for target in sorted(targets, key=lambda target: target != HOST_PLATFORM)
+        ]
 
     def cells(
-        self, name: str, archs: str = "", build_type: str = "", *, split: bool = False
+        self,
+        name: str,
+        archs: str = "",
+        build_type: str = "",
+        platform: str = "",
+        *,
+        split: bool = False,
     ) -> list[Cell]:
-        """List the cells of a backend. `archs` and `build_type` override the config's."""
+        """List the cells of a backend. The arguments override the config's keys."""
         backend = self.backend(name)
         table = self._table(backend.name)
         with errors_at("--archs" if archs else f'{FILE_NAME}: backend "{backend.name}"'):
@@ -88,18 +109,21 @@ class Workspace:
             found = resolve_archs(backend.vendor, backend.release, tokens, self.find_native)
         lists = _one_per_gpu(found) if found and (split or table.split) else [found]
         build_types = map(parse_build_type, [build_type] if build_type else table.build_types)
-        return [Cell(backend, part, kind) for kind in dict.fromkeys(build_types) for part in lists]
+        every = product(self.per_platform(name, platform), dict.fromkeys(build_types), lists)
+        return [Cell(target, part, kind) for target, kind, part in every]
 
-    def cell(self, name: str, archs: str = "", build_type: str = "") -> Cell:
+    def cell(self, name: str, archs: str = "", build_type: str = "", platform: str = "") -> Cell:
         """Return a backend's first build type with all its architectures, for one-cell commands."""
-        return self.unsplit_cells(name, archs, build_type)[0]
+        return self.unsplit_cells(name, archs, build_type, self.backend(name, platform).platform)[0]
 
-    def unsplit_cells(self, name: str, archs: str = "", build_type: str = "") -> list[Cell]:
-        """List one cell for each build type, with all the architectures."""
-        by_type = groupby(self.cells(name, archs, build_type), lambda cell: cell.build_type)
+    def unsplit_cells(
+        self, name: str, archs: str = "", build_type: str = "", platform: str = ""
+    ) -> list[Cell]:
+        """List one cell for each platform and build type, with all the architectures."""
+        cells = self.cells(name, archs, build_type, platform)
         return [
-            Cell(self.backend(name), sum((cell.archs for cell in parts), ()), kind)
-            for kind, parts in by_type
+            Cell(backend, sum((cell.archs for cell in parts), ()), kind)
+            for (backend, kind), parts in groupby(cells, lambda c: (c.backend, c.build_type))
         ]
 
     def cell_folder(self, cell: Cell) -> Path:

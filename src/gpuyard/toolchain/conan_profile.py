@@ -10,10 +10,11 @@ from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace, gpuyard_home
 from gpuyard.store.folders import Folders
 from gpuyard.toolchain.programs import cmake_program, ninja_program
-from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.toolchain.protocol import COMPILER_VARIABLES, Toolchain
 
 Sections = dict[str, list[str]]
 
+_BINUTILS = ("ar", "ld", "nm", "objcopy", "ranlib", "strip")
 _CONAN_ARCHS = {"aarch64": "armv8"}
 _IN_PACKAGE_ID = [f"user.gpuyard:{name}$" for name in ("vendor", "backend", "identity", "archs")]
 
@@ -21,7 +22,8 @@ _IN_PACKAGE_ID = [f"user.gpuyard:{name}$" for name in ("vendor", "backend", "ide
 def conan_profile(workspace: Workspace, toolchain: Toolchain, toolchain_file: Path) -> str:
     sections = _cell_sections(workspace, toolchain.cell, toolchain.conan_settings)
     # What is linked against this machine's C library may not load with an older one.
-    libc = [] if toolchain.loader else [os.confstr("CS_GNU_LIBC_VERSION")]
+    is_machines = toolchain.host and not toolchain.host.pinned
+    libc = [os.confstr("CS_GNU_LIBC_VERSION")] if is_machines else []
     sections["conf"] += conf_lines(
         {
             "user.gpuyard:identity": [toolchain.identity, *libc],
@@ -58,7 +60,7 @@ def render_profile(sections: Sections) -> str:
 
 
 def _cell_sections(workspace: Workspace, cell: Cell, compiler: Mapping[str, str]) -> Sections:
-    machine = os.uname().machine
+    machine = cell.platform.partition("-")[2]
     settings = {
         "os": "Linux",
         "arch": _CONAN_ARCHS.get(machine, machine),
@@ -94,5 +96,10 @@ def _environment(toolchain: Toolchain) -> Iterator[str]:
     yield "CMAKE_TOOLCHAIN_FILE=!"  # `gpuyard env` exports it, and Conan brings its own
     yield from (f"{name}=!" for name in toolchain.unset if name not in toolchain.env)
     yield from (f"{name}={value}" for name, value in toolchain.env.items())
+    for language, variable in COMPILER_VARIABLES.items():  # for recipes without CMake
+        if language in toolchain.compilers:
+            yield f"{variable}={toolchain.compilers[language]}"
+    if toolchain.cell.backend.is_cross and toolchain.host:
+        yield from (f"{name.upper()}={toolchain.host.program(name)}" for name in _BINUTILS)
     folders = [*toolchain.bin_dirs, cmake_program().parent, ninja_program().parent]
     yield from (f"PATH=+(path){folder}" for folder in reversed(folders))

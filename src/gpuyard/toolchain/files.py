@@ -11,14 +11,14 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.folders import Folders
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.conan_profile import conan_profile
+from gpuyard.toolchain.host import PLAIN_NAMES, machine_path
 from gpuyard.toolchain.programs import cmake_program
-from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.toolchain.protocol import COMPILER_VARIABLES, Toolchain
 from gpuyard.toolchain.templating import render
 
 _HERE = Path(__file__).parent
 _TEMPLATES = _HERE / "templates"
 SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH")
-_COMPILER_VARIABLES = {"C": "CC", "CXX": "CXX"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,12 @@ class ToolchainFiles:
         if not path.exists():
             write_atomically(path, text)
         return path
+
+    @cached_property
+    def conan_build_profile(self) -> Path | None:
+        """Return the profile of Conan's build context, if that differs: in a cross build."""
+        native = self.toolchain.native
+        return native and write_files(self.workspace, native, self.folder.parents[1]).conan_profile
 
 
 @cache
@@ -75,23 +81,28 @@ def _write(files: ToolchainFiles) -> None:
     # Last, because it marks the folder as complete.
     write_atomically(
         files.toolchain_file,
-        render(_TEMPLATES / "toolchain.cmake.j2", toolchain=toolchain, folder=files.folder),
+        render(
+            _TEMPLATES / "toolchain.cmake.j2",
+            toolchain=toolchain,
+            folder=files.folder,
+            PLAIN_NAMES=PLAIN_NAMES,
+        ),
     )
 
 
 def exports(toolchain: Toolchain) -> dict[str, str | None]:
     """List the changes to this process's environment; None removes a variable."""
     changes: dict[str, str | None] = dict.fromkeys(toolchain.unset)
-    for name in SEARCH_PATHS:
+    for name in (name for name in SEARCH_PATHS if name not in changes):
         entries = os.environ.get(name, "").split(os.pathsep)
         kept = [entry for entry in entries if not _is_other_toolkit(entry, toolchain)]
         if kept != entries:
             changes[name] = os.pathsep.join(kept) or None
-    for language, variable in _COMPILER_VARIABLES.items():
+    for language, variable in COMPILER_VARIABLES.items():
         if language in toolchain.compilers:
             changes[variable] = str(toolchain.compilers[language])
     ahead = map(str, [*toolchain.bin_dirs, cmake_program().parent])
-    changes["PATH"] = os.pathsep.join(dict.fromkeys([*ahead, *os.get_exec_path()]))
+    changes["PATH"] = os.pathsep.join(dict.fromkeys([*ahead, *machine_path()]))
     changes |= toolchain.env
     if changes["CXX"] != os.environ.get("CXX") or "GPUYARD_EXPORTED_CXX" in os.environ:
         changes["GPUYARD_EXPORTED_CXX"] = changes["CXX"]

@@ -1,4 +1,4 @@
-"""Find the host toolchain: a C++ compiler and C library that the toolkit accepts."""
+"""Describe a host toolchain, and find the machine's own."""
 
 import os
 import re
@@ -9,17 +9,17 @@ from functools import cache
 from pathlib import Path
 
 from gpuyard import process, vendors
-from gpuyard.errors import ToolchainError
-from gpuyard.model.cells import Backend
 from gpuyard.model.paths import user_path
 from gpuyard.model.versions import Version, format_version, parse_version
+
+# In a pinned toolchain: its programs under their usual names (g++, ld, make), for PATH.
+PLAIN_NAMES = "gpuyard-bin"
 
 _VERSION_MACROS = {
     "clang": ("__clang_major__", "__clang_minor__", "__clang_patchlevel__"),
     "gcc": ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"),
 }
 _C_NAMES = {"clang++": "clang", "g++": "gcc", "c++": "cc"}
-_INSTALL_HINT = "install one (apt install g++, or conda-forge's gxx without root)"
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,62 @@ class HostLimits:
     """The host toolchains that a toolkit accepts."""
 
     compilers: Mapping[str, range] = field(default_factory=dict)  # major versions; empty: any
+    # The first glibc that the toolkit's headers clash with, and how.
+    glibc_clash: tuple[Version, str] | None = None
+    can_cross_compile: bool = False
+    pinned_only: bool = False  # never the machine's compiler
+
+    def accepts(self, family: str, major: int) -> bool:
+        return not self.compilers or major in self.compilers.get(family, ())
+
+    def ranges(self) -> str:
+        spans = self.compilers.items()
+        return " or ".join(f"{family} {span[0]} to {span[-1]}" for family, span in spans)
+
+    def clash(self, glibc: Version) -> str:
+        """Say why the toolkit does not compile against a glibc; empty if it does."""
+        if self.glibc_clash is None or glibc < self.glibc_clash[0]:
+            return ""
+        return f"does not compile against glibc {format_version(glibc)}: {self.glibc_clash[1]}"
+
+
+@dataclass(frozen=True)
+class PinnedFiles:
+    """Where a pinned toolchain keeps its parts."""
+
+    prefix: Path
+    triple: str
+
+    @property
+    def sysroot(self) -> Path:
+        return self.prefix / self.triple / "sysroot"
+
+    @property
+    def gcc_dir(self) -> Path:
+        """GCC's start files, libgcc, libstdc++ and its headers. Clang uses them too."""
+        return max((self.prefix / "lib/gcc" / self.triple).iterdir())
+
+    @property
+    def runtime_dir(self) -> Path:
+        """The shared libraries that a Linux machine may lack: OpenMP's, the sanitizers'."""
+        return self.prefix / "gpuyard-lib"
+
+    @property
+    def clang_flags(self) -> list[str]:
+        """Make any clang from version 16 use this C and C++ library."""
+        return [f"--sysroot={self.sysroot}", f"--gcc-install-dir={self.gcc_dir}"]
 
 
 @dataclass(frozen=True)
 class HostToolchain:
-    """The compiler and C library with which host code is built."""
+    """The compiler, binutils and C library with which host code is built."""
 
     cxx: Path
     family: str
     version: Version
     glibc: Version
-    note: str = ""
+    pinned: PinnedFiles | None = None  # None: the machine's own
+    note: str = field(default="", repr=False)
 
     def __str__(self) -> str:
         return f"{self.family} {format_version(self.version)}"
@@ -51,7 +96,9 @@ class HostToolchain:
 
     @property
     def identity(self) -> str:
-        return f"{self}, glibc {format_version(self.glibc)}"
+        # A prefix's name ends in the hash of its archives.
+        pin = f", pinned {self.pinned.prefix.name[-16:]}" if self.pinned else ""
+        return f"{self}, glibc {format_version(self.glibc)}{pin}"
 
     @property
     def conan_settings(self) -> dict[str, str]:
@@ -61,48 +108,40 @@ class HostToolchain:
             "compiler.libcxx": "libstdc++11",
         }
 
-
-def find_host(backend: Backend, limits: HostLimits) -> HostToolchain:
-    """Take the config's compiler, else the default one, else the newest that fits on PATH."""
-    supported = limits.compilers
-    default = _configured(backend) if backend.host_compiler else _default()
-    if not supported or _fits(default, supported):
-        return default
-    ranges = " or ".join(f"{name} {span[0]} to {span[-1]}" for name, span in supported.items())
-    problem = f"{backend.name} supports {ranges}, but {default.cxx} is {default}"
-    others = () if backend.host_compiler else _versioned(supported)
-    if chosen := next((other for other in others if _fits(other, supported)), None):
-        return replace(chosen, note=f"{problem}: using {chosen.cxx}")
-    raise ToolchainError(
-        problem,
-        f"put g++-{supported['gcc'][-1]} on PATH, or set host_compiler in "
-        f'[backend."{backend.name}"]',
-    )
+    def program(self, name: str) -> str:
+        """Return the command for one of binutils, such as `ld`, that suits the target."""
+        return str(self.cxx.with_name(f"{self.pinned.triple}-{name}")) if self.pinned else name
 
 
-def _fits(compiler: HostToolchain, supported: Mapping[str, range]) -> bool:
-    return compiler.version[0] in supported.get(compiler.family, ())
-
-
-def _configured(backend: Backend) -> HostToolchain:
-    if compiler := _identify(backend.host_compiler):
-        return compiler
-    raise ToolchainError(
-        f'{backend.name}: host_compiler "{backend.host_compiler}" is not a working GCC or Clang',
-        "give a program on PATH, such as g++-13, or its full path",
-    )
-
-
-def _default() -> HostToolchain:
+def default_compiler() -> HostToolchain | None:
+    """Find the compiler that $CXX names, or else the usual one on PATH."""
     asked = os.environ.get("CXX", "")
     # Another backend's exports name that toolkit's compiler, which must not leak in.
     if asked == os.environ.get("GPUYARD_EXPORTED_CXX") or (asked and _is_gpu_driver(asked)):
         asked = ""
     for name in filter(None, [asked, "g++", "c++", "clang++"]):
-        if compiler := _identify(name):
+        if compiler := identify(name):
             ignored = f'CXX="{asked}" is not one working GCC or Clang: using {compiler.cxx}'
             return replace(compiler, note=ignored) if asked and name != asked else compiler
-    raise ToolchainError("no working C++ compiler is on PATH", _INSTALL_HINT)
+    return None
+
+
+def other_compilers(limits: HostLimits) -> Iterator[HostToolchain]:
+    """Find the g++-N and clang++-N on PATH that may be within the limits, newest first."""
+    for family, program in [("gcc", "g++"), ("clang", "clang++")]:
+        names = [f"{program}-{major}" for major in reversed(limits.compilers.get(family, ()))]
+        yield from filter(None, map(identify, [*names, program]))
+
+
+def identify(name: str) -> HostToolchain | None:
+    """Describe a program of this machine, if it is a working GCC or Clang."""
+    path = shutil.which(user_path(name), path=os.pathsep.join(machine_path()))
+    return _probe(Path(path).absolute()) if path else None
+
+
+def machine_path() -> list[str]:
+    """List PATH, without the pinned toolchains that `gpuyard env` put there."""
+    return [entry for entry in os.get_exec_path() if Path(entry).name != PLAIN_NAMES]
 
 
 def _is_gpu_driver(program: str) -> bool:
@@ -110,21 +149,14 @@ def _is_gpu_driver(program: str) -> bool:
     return any(Path(program).name in getattr(toolkit, "CXX_DRIVERS", ()) for toolkit in toolkits)
 
 
-def _versioned(supported: Mapping[str, range]) -> Iterator[HostToolchain]:
-    for family, program in [("gcc", "g++"), ("clang", "clang++")]:
-        names = [f"{program}-{major}" for major in reversed(supported.get(family, ()))]
-        yield from filter(None, map(_identify, [*names, program]))
-
-
-def _identify(name: str) -> HostToolchain | None:
-    path = shutil.which(user_path(name))
-    return _probe(Path(path).absolute()) if path else None
-
-
 @cache
 def _probe(cxx: Path) -> HostToolchain | None:
     """Read the compiler's macros, which are also right for a wrapper or a private sysroot."""
-    done = process.run([cxx, "-E", "-dM", "-x", "c++", "-include", "features.h", os.devnull])
+    headers = ["-include", "features.h", "-include", "cstddef"]  # of the C and C++ libraries
+    try:
+        done = process.run([cxx, "-E", "-dM", "-x", "c++", *headers, os.devnull])
+    except OSError:
+        return None
     macros = dict(re.findall(r"^#define (__\w+) ([0-9]+)$", done.stdout, re.MULTILINE))
 
     def version(*names: str) -> Version:
@@ -132,7 +164,6 @@ def _probe(cxx: Path) -> HostToolchain | None:
 
     for family, names in _VERSION_MACROS.items():
         if done.returncode == 0 and names[0] in macros:
-            return HostToolchain(
-                cxx, family, version(*names), version("__GLIBC__", "__GLIBC_MINOR__")
-            )
+            glibc = version("__GLIBC__", "__GLIBC_MINOR__")
+            return HostToolchain(cxx, family, version(*names), glibc)
     return None

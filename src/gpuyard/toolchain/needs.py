@@ -3,17 +3,26 @@
 import re
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
-from gpuyard.errors import ConfigError
+from gpuyard import vendors
+from gpuyard.errors import ConfigError, ToolchainError
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend
 from gpuyard.model.checks import errors_at
 from gpuyard.model.libraries import Library, known_libraries
 from gpuyard.model.rows import Sdk
+from gpuyard.model.versions import format_version, parse_version
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
+from gpuyard.toolchain.choice import choose_host, is_pinned
+from gpuyard.toolchain.host import HostToolchain
+from gpuyard.toolchain.pinned import SYSROOT, PinnedToolchain, emulator_request
 from gpuyard.toolchain.protocol import vendor_of
+
+# No SDK can have these names.
+HOST, EMULATOR, NATIVE = "host toolchain", "host emulator", "native toolchain"
 
 
 def named_libs(workspace: Workspace, backend: Backend, *, tests: bool = False) -> dict[str, str]:
@@ -49,7 +58,49 @@ def has_library(root: Path, library: Library) -> bool:
     return linkable and (root / "include" / library.header).exists()
 
 
+def planned_host(workspace: Workspace, backend: Backend) -> HostToolchain | PinnedToolchain | None:
+    """Choose the host toolchain by what is known before the toolkit is fetched."""
+    limits = vendor_of(backend).host_limits(backend, backend.root)
+    return choose_host(backend, limits, workspace.catalog)
+
+
 def backend_requests(
+    workspace: Workspace, backend: Backend, *, tests: bool = False
+) -> dict[str, PrefixRequest]:
+    """Map names to all that a backend takes from the store: `sdk_requests`, and its tools."""
+    try:
+        host = planned_host(workspace, backend)
+    except ToolchainError:
+        if not (backend.root or (backend.host_compiler and not is_pinned(backend.host_compiler))):
+            raise
+        host = None  # what the config names may be installed only on the build machine
+    requests = sdk_requests(workspace, backend, tests=tests)
+    if isinstance(host, PinnedToolchain):
+        if not tests:  # what only tests load is not linked
+            _check_sysroot(backend, host, requests.values(), workspace.catalog)
+        requests[HOST] = host.request
+    if backend.is_cross:
+        requests[EMULATOR] = emulator_request(workspace.catalog, backend.platform)
+    native = native_backend(workspace, backend)
+    if native and isinstance(tools := planned_host(workspace, native), PinnedToolchain):
+        requests[NATIVE] = tools.request
+    return requests
+
+
+def machine_dependent(workspace: Workspace, backend: Backend) -> list[PrefixRequest]:
+    """List the requests that stand in for this machine's compiler, which another may not need."""
+    requests = backend_requests(workspace, backend)
+    host = planned_host(workspace, backend) if HOST in requests else None
+    keys = [HOST, NATIVE] if host and host.note else [NATIVE]
+    return [requests[key] for key in keys if key in requests]
+
+
+def native_backend(workspace: Workspace, backend: Backend) -> Backend | None:
+    """Return the backend for Conan's build context, if it is not the backend itself."""
+    return Backend(vendors.HOST) if backend.is_cross and workspace.recipes(backend) else None
+
+
+def sdk_requests(
     workspace: Workspace, backend: Backend, *, tests: bool = False
 ) -> dict[str, PrefixRequest]:
     """Map SDK names to requests. The toolkit, unless it is installed, has its vendor's name."""
@@ -75,14 +126,33 @@ def backend_requests(
     return ({backend.vendor: toolkit} if toolkit else {}) | requests
 
 
+def _check_sysroot(
+    backend: Backend, host: PinnedToolchain, sdks: Iterable[PrefixRequest], catalog: Catalog
+) -> None:
+    """Refuse a library that cannot link against the sysroot, as its wheel's name tells."""
+    for row in (row for request in sdks for row in request.sdk.rows):
+        tags = re.findall(r"manylinux(?:_(\d+_\d+)|20\d\d|1)_", row.file_name)
+        needed = min(map(parse_version, tags), default=())
+        if needed > host.glibc:
+            fitting = [f'"{v}"' for v in catalog.versions(SYSROOT) if parse_version(v) >= needed]
+            raise ToolchainError(
+                f"{backend.name}: {row.label} needs glibc {format_version(needed)}, "
+                f"but the sysroot is {format_version(host.glibc)}",
+                f'set glibc in [backend."{backend.name}"] to {" or ".join(fitting)}'
+                if fitting
+                else "pin a newer sysroot with `gpuyard lock`, or do without that library",
+            )
+
+
 def _resolve(catalog: Catalog, name: str, version: str, backend: Backend) -> Sdk | None:
     """Resolve an SDK; None if it is tied to another vendor's toolkit."""
-    sdk = catalog.resolve(name, version, toolkit=backend.toolkit_version)
+    resolve = partial(catalog.resolve, toolkit=backend.toolkit_version, platform=backend.platform)
+    sdk = resolve(name, version)
     # Of components built for one Python each (NAME-cp312), only this Python's fit in the prefix.
     per_python = (re.fullmatch(r"(.+-cp)3\d+", row.component) for row in sdk.rows)
     if stems := {match[1] for match in per_python if match}:
         ours = [f"{stem}3{sys.version_info.minor}" for stem in stems]
-        sdk = catalog.resolve(name, version, toolkit=backend.toolkit_version, components=ours)
+        sdk = resolve(name, version, components=ours)
     return sdk if backend.toolkit_version or not any(row.toolkit for row in sdk.rows) else None
 
 
@@ -92,7 +162,9 @@ def sanitizer_request(workspace: Workspace, backend: Backend) -> PrefixRequest |
     None for an installed toolkit, or where none is pinned: PATH must then have it.
     """
     try:
-        sdk = workspace.catalog.resolve(backend.vendor, backend.version, components=["sanitizer"])
+        sdk = workspace.catalog.resolve(
+            backend.vendor, backend.version, platform=backend.platform, components=["sanitizer"]
+        )
     except ConfigError:
         return None
     return None if backend.root else PrefixRequest(sdk)

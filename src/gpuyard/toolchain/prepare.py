@@ -5,13 +5,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.errors import ToolchainError
+from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Cell
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.toolchain import sdk_targets
-from gpuyard.toolchain.host import HostLimits, find_host
-from gpuyard.toolchain.needs import backend_requests, has_library, named_libs
+from gpuyard.toolchain.choice import choose_host
+from gpuyard.toolchain.isolation import isolate
+from gpuyard.toolchain.needs import (
+    EMULATOR,
+    HOST,
+    NATIVE,
+    backend_requests,
+    has_library,
+    named_libs,
+    native_backend,
+    planned_host,
+)
+from gpuyard.toolchain.pinned import PinnedToolchain, emulator_command
 from gpuyard.toolchain.protocol import Toolchain, vendor_of
 
 
@@ -21,26 +33,31 @@ def prepare_toolchains(
     _check_path(workspace.root, "move the checkout")
     _check_path(store.home, "set GPUYARD_HOME to another folder")
     backends = dict.fromkeys(cell.backend for cell in cells)
+    # Before the download, which a bad choice must not start, and which a note may explain.
+    planned = [host.note for backend in backends if (host := planned_host(workspace, backend))]
     wanted = {backend: backend_requests(workspace, backend) for backend in backends}
-    for backend in backends:
-        find_host(backend, HostLimits())  # fail before gigabytes are fetched
+    for note in filter(None, dict.fromkeys(planned)):
+        store.reporter.note(note)
     paths = iter(store.fetch([request for named in wanted.values() for request in named.values()]))
     prefixes = {backend: {name: next(paths) for name in named} for backend, named in wanted.items()}
-    toolchains = [toolchain_at(workspace, cell, prefixes[cell.backend]) for cell in cells]
+    toolchains = [toolchain_at(workspace, cell, prefixes[cell.backend], store) for cell in cells]
     for note in dict.fromkeys(note for toolchain in toolchains for note in toolchain.notes):
-        store.reporter.note(note)
+        if note not in planned:
+            store.reporter.note(note)
     return toolchains
 
 
-def toolkit_at(cell: Cell, root: Path | None) -> Toolchain:
+def toolkit_at(cell: Cell, root: Path | None, catalog: Catalog, store: Store) -> Toolchain:
     """Combine the vendor's toolkit at `root` with a host toolchain that it accepts."""
     vendor = vendor_of(cell.backend)
-    limits = vendor.host_limits(cell.backend, root)
-    host = find_host(cell.backend, limits) if limits else None
+    host = choose_host(cell.backend, vendor.host_limits(cell.backend, root), catalog)
+    if isinstance(host, PinnedToolchain):
+        # It is there already, unless only the toolkit's own files could tell that it is needed.
+        host = host.at(store.fetch([host.request])[0])
     toolkit = vendor.toolchain(cell, root, host)
     if host is None:
         return toolkit
-    return replace(
+    toolchain = replace(
         toolkit,
         host=host,
         compilers={**host.compilers, **toolkit.compilers},
@@ -48,13 +65,22 @@ def toolkit_at(cell: Cell, root: Path | None) -> Toolchain:
         identity=", ".join(filter(None, [toolkit.identity, host.identity])),
         notes=(host.note,) if host.note else (),
     )
+    return isolate(toolchain, host)
 
 
-def toolchain_at(workspace: Workspace, cell: Cell, prefixes: Mapping[str, Path]) -> Toolchain:
+def toolchain_at(
+    workspace: Workspace, cell: Cell, prefixes: Mapping[str, Path], store: Store
+) -> Toolchain:
     """Resolve the toolchain of a cell whose SDKs are at `prefixes`."""
     backend = cell.backend
-    sdks = dict(prefixes)
-    toolchain = toolkit_at(cell, sdks.pop(backend.vendor, backend.root))
+    sdks = {name: path for name, path in prefixes.items() if name not in (HOST, EMULATOR, NATIVE)}
+    toolchain = toolkit_at(cell, sdks.pop(backend.vendor, backend.root), workspace.catalog, store)
+    if EMULATOR in prefixes and toolchain.host and toolchain.host.pinned:
+        emulator = emulator_command(prefixes[EMULATOR], toolchain.host.pinned)
+        toolchain = replace(toolchain, emulator=emulator)
+    if native := native_backend(workspace, backend):
+        tools = toolkit_at(Cell(native, ()), None, workspace.catalog, store)
+        toolchain = replace(toolchain, native=tools)
     libraries = [name for name in named_libs(workspace, backend) if name in known_libraries()]
     for name in libraries:
         library = known_libraries()[name]
@@ -76,6 +102,8 @@ def toolchain_at(workspace: Workspace, cell: Cell, prefixes: Mapping[str, Path])
         prefixes=tuple(dict.fromkeys([*toolchain.prefixes, *sdks.values()])),
         library_dirs=tuple(dict.fromkeys([*toolchain.library_dirs, *folders])),
     )
+    if toolchain.host and toolchain.host.pinned:  # a linker looks for a RUNPATH inside its sysroot
+        toolchain = replace(toolchain, link_dirs=(*toolchain.library_dirs, *toolchain.link_dirs))
     return replace(
         toolchain, cmake={**toolchain.cmake, **_disable_system_library_search(toolchain)}
     )

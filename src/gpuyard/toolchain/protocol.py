@@ -11,6 +11,8 @@ from gpuyard.model.cells import Backend, Cell
 from gpuyard.store.request import PrefixRequest
 from gpuyard.toolchain.host import HostLimits, HostToolchain
 
+COMPILER_VARIABLES = {"C": "CC", "CXX": "CXX"}  # by CMake language
+
 
 @dataclass(frozen=True)
 class Toolchain:
@@ -42,6 +44,12 @@ class Toolchain:
     prefixes: tuple[Path, ...] = ()
     # Hold the vendor's shared libraries; they go into RUNPATH, so never a folder of stubs.
     library_dirs: tuple[Path, ...] = ()
+    # Searched by the linker, and never at run time, for the libraries that libraries need.
+    link_dirs: tuple[Path, ...] = ()
+    # Put before a cross-compiled program to run it on this machine.
+    emulator: tuple[str, ...] = ()
+    # In a cross build with recipes: what compiles the tools that they run.
+    native: "Toolchain | None" = None
     # Put before a host program, such as Python, that is to load what was built.
     loader: tuple[str, ...] = ()
     # The SDKs that packages name in `libs`, apart from the toolkit.

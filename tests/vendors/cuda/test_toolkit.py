@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from gpuyard.model.workspace import load_workspace
-from gpuyard.toolchain.needs import backend_requests
+from gpuyard.toolchain.needs import sdk_requests
 
 HOST_CONFIG = "#if __GNUC__ > 15\n#endif\n#if (__clang_major__ >= 21)\n#endif\n"
 
@@ -47,8 +47,8 @@ def test_only_named_components_and_their_needs_are_fetched(repo):
     def components(libs):
         repo.write({"gpuyard.toml": f"[package.a]\nlibs = {libs}"})
         workspace = load_workspace(repo.root)
-        assert backend_requests(workspace, workspace.backend("cpu")) == {}
-        requests = backend_requests(workspace, workspace.backend("cuda-13.2"))
+        assert sdk_requests(workspace, workspace.backend("cpu")) == {}
+        requests = sdk_requests(workspace, workspace.backend("cuda-13.2"))
         return {row.component or row.name for r in requests.values() for row in r.sdk.rows}
 
     compiler = components([])
@@ -121,20 +121,22 @@ def test_a_compiler_that_is_too_new_gives_way_to_one_that_fits(toolkit, cli, tmp
     assert env["CXX"] == env["CUDAHOSTCXX"] == str(tmp_path / "bin/g++-13")
 
 
-def test_with_no_compiler_that_fits_the_range_is_named(toolkit, cli, tmp_path):
+def test_with_no_compiler_that_fits_a_pinned_one_is_fetched(toolkit, cli, tmp_path):
     gcc(tmp_path / "bin/g++", 16)
-    result = cli("build", "cuda-12.9", env={"PATH": tmp_path / "bin", "CXX": ""}, code=4)
-    assert "gcc 6 to 15 or clang 7 to 20" in result.stderr and "g++-15" in result.stderr
+    env = {"PATH": tmp_path / "bin", "CXX": ""}
+    note = cli("build", "cuda-12.9", "--offline", env=env, code=3).stderr.splitlines()[0]
+    assert "gcc 6 to 15 or clang 7 to 20" in note and "pinned gcc/14" in note
 
 
 def test_a_glibc_that_clashes_is_named_and_the_sdk_left_alone(repo, toolkit, cli, tmp_path):
     gcc(tmp_path / "g++", 14, glibc=41)
     header = toolkit / "include/crt/math_functions.h"
-    result = cli("build", "cuda-12.9", env={"CXX": tmp_path / "g++"}, code=4)
+    add_config(repo, f'host_compiler = "{tmp_path}/g++"')
+    result = cli("build", "cuda-12.9", code=4)
     assert all(word in result.stderr for word in ("12.9", "glibc 2.41", "cospi", "cuda-13.0"))
     assert header.read_text() == "extern double cospi(double x);"
     header.write_text("extern double cospi(double x) noexcept(true);")
-    cli("env", "cuda-12.9", env={"CXX": tmp_path / "g++"})
+    cli("env", "cuda-12.9")
 
 
 def test_another_toolkit_in_the_environment_is_shut_out(repo, toolkit, cli):
@@ -153,5 +155,5 @@ def test_doctor_says_what_is_missing_and_how_to_get_it(repo, toolkit, cli):
     checks = {check["subject"]: check for check in cli("doctor", "--json").json["checks"]}
     assert checks["cuda-12.9"]["status"] == "ok"
     assert checks["cuda-13.2"]["hint"] == "gpuyard fetch-sdks --only cuda-13.2"
-    result = cli("doctor", env={"PATH": toolkit, "CXX": ""}, code=4)
-    assert "apt install g++" in result.stdout
+    result = cli("doctor", env={"PATH": toolkit, "CXX": ""})
+    assert "builds fetch a pinned one" in result.stdout

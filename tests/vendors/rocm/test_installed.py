@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from support.rocm import LAYOUTS, fake_rocm
 
-from gpuyard.errors import ConfigError, ToolchainError
+from gpuyard.errors import ToolchainError
 from gpuyard.model.archs import parse_arch
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
@@ -24,7 +24,7 @@ def root(tmp_path):
 
 def toolchain(root, *archs):
     targets = tuple(map(parse_arch, archs or ["gfx90a:xnack-", "gfx1030"]))
-    return toolkit_at(Cell(Backend("rocm", "5.7", root), targets), root)
+    return toolkit_at(Cell(Backend("rocm", "5.7", root), targets), root, Catalog(), store=None)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -150,11 +150,6 @@ def test_stale_variables_are_replaced_and_other_folders_stay(root, tmp_path, mon
 
 def test_nothing_is_fetched_for_an_installed_toolkit(root):
     assert vendor.toolkit(Backend("rocm", "5.7", root), [], Catalog()) is None
-
-
-def test_a_fetched_toolkit_refuses_another_host_compiler():
-    with pytest.raises(ConfigError, match="its own host compiler"):
-        vendor.toolkit(Backend("rocm", "5.7", host_compiler="g++"), [], Catalog())
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> No
 
 
 def host_limits(backend: Backend, root: Path | None) -> HostLimits:
-    return HostLimits()
+    return HostLimits(can_cross_compile=True)
 
 
 def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:

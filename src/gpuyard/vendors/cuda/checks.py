@@ -10,15 +10,10 @@ from gpuyard.errors import ToolchainError
 from gpuyard.model.cells import Backend
 from gpuyard.model.rows import Row, Sdk
 from gpuyard.model.versions import format_version, parse_version
-from gpuyard.toolchain.host import HostToolchain
 
 # From CUDA 13 these ship apart from nvcc, and work only with the nvcc of their own release.
 _COMPILER_PARTS = {"nvvm": "nvvm/bin/cicc", "crt": "include/crt/host_config.h"}
 _RUNTIME_HEADER = {"cudart": "include/cuda_runtime.h"}
-_OLDEST_HOST = {"gcc": 6, "clang": 7}
-_NEWEST_HOST = {"gcc": r"__GNUC__ > (\d+)", "clang": r"__clang_major__ >= (\d+)"}
-# Functions that glibc came to declare as noexcept, and the first CUDA that agrees.
-_GLIBC_CLASHES = [((2, 41), ("cospi", "sinpi"), "13.0"), ((2, 42), ("rsqrt",), "13.2")]
 
 
 def check_rows(sdk: Sdk) -> None:
@@ -86,31 +81,3 @@ def nvcc_release(backend: Backend, nvcc: Path) -> str:
             f"name the backend cuda-{format_version(found)}, or point it at the right toolkit",
         )
     return match[1]
-
-
-def supported_hosts(root: Path) -> dict[str, range]:
-    """Read the range from the header in which the toolkit itself refuses newer compilers."""
-    header = (root / _COMPILER_PARTS["crt"]).read_text(errors="replace")
-    supported = {}
-    for family, pattern in _NEWEST_HOST.items():
-        if match := re.search(pattern, header):
-            first_refused = int(match[1]) + (">=" not in pattern)
-            supported[family] = range(_OLDEST_HOST[family], first_refused)
-    return supported
-
-
-def check_glibc(backend: Backend, root: Path, host: HostToolchain) -> None:
-    for glibc, functions, fixed_in in _GLIBC_CLASHES:
-        if host.glibc < glibc:
-            continue
-        # The header decides, so that a toolkit which its owner has patched is accepted.
-        header = (root / "include/crt/math_functions.h").read_text(errors="replace")
-        if f" {functions[0]}(double x);" in header:
-            raise ToolchainError(
-                f"CUDA {backend.version} does not compile against glibc "
-                f"{format_version(host.glibc)}: their declarations of "
-                f"{' and '.join(functions)} clash",
-                f"use cuda-{fixed_in} or later; or set host_compiler to one with a sysroot older "
-                f"than glibc {format_version(glibc)}, such as conda-forge's gxx; or set `root` to "
-                "a copy of the toolkit whose crt/math_functions.h you have patched",
-            )

@@ -1,6 +1,7 @@
 """Choose the files of a CUDA toolkit, and tell CMake how to use it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.model.archs import Arch
@@ -10,10 +11,11 @@ from gpuyard.model.rows import Row, Sdk
 from gpuyard.store.request import PrefixRequest
 from gpuyard.toolchain.host import HostLimits, HostToolchain
 from gpuyard.toolchain.protocol import Toolchain
-from gpuyard.vendors.cuda import checks
+from gpuyard.vendors.cuda import checks, hosts
 from gpuyard.vendors.cuda.layout import LAYOUT
 from gpuyard.vendors.cuda.searches import SEARCHES
 
+_PROGRAMS = ("nvcc", "nvvm", "cuobjdump", "nvdisasm")
 _LEAKS = (
     "CUDAARCHS",
     "CUDA_BIN_PATH",
@@ -29,7 +31,7 @@ _LEAKS = (
 
 def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> PrefixRequest | None:
     if backend.root is None:
-        sdk = catalog.resolve("cuda", backend.version, components=["nvcc", *components])
+        sdk = _fetched(backend, ["nvcc", *components], catalog)
         checks.check_rows(sdk)
         return PrefixRequest(sdk, LAYOUT)
     if any(backend.root.glob("lib/libcudart.so.*")) and not (backend.root / "lib64").exists():
@@ -39,11 +41,24 @@ def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> Pr
     return None
 
 
+def _fetched(backend: Backend, components: Sequence[str], catalog: Catalog) -> Sdk:
+    """Take the libraries of the target platform, and the programs of this machine."""
+    sdk = catalog.resolve("cuda", backend.version, platform=backend.platform, components=components)
+    if not backend.is_cross:
+        return sdk
+    programs = [row.component for row in sdk.rows if row.component in _PROGRAMS]
+    here = catalog.resolve("cuda", backend.version, components=programs)
+    rows = [row for row in sdk.rows if row.component not in _PROGRAMS]
+    return replace(sdk, rows=(*rows, *(row for row in here.rows if row.component in _PROGRAMS)))
+
+
 def host_limits(backend: Backend, root: Path | None) -> HostLimits:
     if root is None:
-        return HostLimits()
-    checks.check_files(backend, root)
-    return HostLimits(checks.supported_hosts(root))
+        limits = hosts.limits_of_release(backend.release)
+    else:
+        checks.check_files(backend, root)
+        limits = hosts.limits_of_toolkit(root)
+    return replace(limits, can_cross_compile=not backend.root)
 
 
 def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
@@ -53,7 +68,6 @@ def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Tool
     if root == backend.root:  # a fetched one was checked when it was laid out
         checks.check_built_in_releases(root)
     release = checks.nvcc_release(backend, nvcc)
-    checks.check_glibc(backend, root, host)
     return Toolchain(
         cell=cell,
         compilers={"CUDA": nvcc},

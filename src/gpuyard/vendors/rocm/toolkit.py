@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpuyard.errors import ConfigError, ToolchainError
+from gpuyard.errors import ToolchainError
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.versions import format_version
@@ -48,11 +48,6 @@ def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> Pr
     """Request every row: a ROCm toolkit holds only the compiler and the runtime."""
     if backend.root:
         return None
-    if backend.host_compiler:
-        raise ConfigError(
-            f"{backend.name} brings its own host compiler and C library",
-            "remove host_compiler, or set root to an installed ROCm",
-        )
     sdk = catalog.resolve("rocm", backend.version)
     return PrefixRequest(sdk, relocation.layout(sdk))
 
@@ -82,7 +77,7 @@ def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Tool
     _check_targets(cell, rocm)
     if fingerprint := relocation.fingerprint_of(rocm):
         return _relocated(cell, rocm, fingerprint)
-    return _installed(cell, rocm)
+    return _installed(cell, rocm, host)
 
 
 def _check_targets(cell: Cell, rocm: Installation) -> None:
@@ -117,9 +112,10 @@ def _relocated(cell: Cell, rocm: Installation, fingerprint: str) -> Toolchain:
     )
 
 
-def _installed(cell: Cell, rocm: Installation) -> Toolchain:
+def _installed(cell: Cell, rocm: Installation, host: HostToolchain | None) -> Toolchain:
     shared = _describe(cell, rocm, rocm.llvm / "bin")
-    cmake = {**shared.cmake, "CMAKE_HIP_FLAGS_INIT": shlex.join(_location_flags(rocm))}
+    flags = _location_flags(rocm) + (host.pinned.clang_flags if host and host.pinned else [])
+    cmake = {**shared.cmake, "CMAKE_HIP_FLAGS_INIT": shlex.join(flags)}
     if rocm.hip_version < (6, 4):
         # Its hip-config.cmake may ask for CMake 3.3, which CMake 4 refuses.
         cmake["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"

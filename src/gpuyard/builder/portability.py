@@ -1,0 +1,87 @@
+"""Check that a built cell took nothing from this machine, and runs on the ones it is for."""
+
+import os
+import re
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpuyard.builder.results import BuiltCell
+from gpuyard.elf.reader import read_linkage
+from gpuyard.errors import AuditError
+from gpuyard.model.versions import Version, format_version, parse_version
+from gpuyard.model.workspace import Workspace
+from gpuyard.toolchain.isolation import NAME_IT
+from gpuyard.toolchain.protocol import Toolchain
+
+_MACHINE_FILE = re.compile(r"/(usr/(.*/)?include/.*|(usr/|lib\w*/).*\.(a|so(\.\d+)*))")
+# By glibc: the C++ runtime that manylinux, and so every distribution with that glibc, promises.
+_RUNTIMES: dict[Version, dict[str, Version]] = {
+    (2, 17): {"GLIBCXX": (3, 4, 19), "CXXABI": (1, 3, 7), "GCC": (4, 8, 0)},
+    (2, 28): {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)},
+    (2, 34): {"GLIBCXX": (3, 4, 29), "CXXABI": (1, 3, 13), "GCC": (11, 0, 0)},
+}
+
+
+def check_portable(workspace: Workspace, built: BuiltCell, home: Path) -> None:
+    toolchain = built.toolchain
+    _check_binaries(toolchain, (artifact.path for artifact in built.artifacts))
+    if toolchain.host and toolchain.host.pinned:
+        # A directory that one package names reaches those that need it.
+        packages = workspace.packages(built.cell.backend)
+        named = [value for each in packages for value in each.options_for(built.cell).values()]
+        named += [str(path) for path in (workspace.root, home, *(p.source for p in packages))]
+        for each in built.packages:
+            _check_inputs(toolchain, each.package.name, each.state.files, named)
+
+
+def newest_symbols(toolchain: Toolchain) -> dict[str, Version]:
+    """Return the newest symbol versions that binaries may need; empty if there is no limit."""
+    host = toolchain.host
+    glibc = host.glibc if host and host.pinned else parse_version(toolchain.cell.backend.glibc)
+    if not glibc:
+        return {}
+    known = max((version for version in _RUNTIMES if version <= glibc), default=min(_RUNTIMES))
+    return {"GLIBC": glibc, **_RUNTIMES[known]}
+
+
+def _check_binaries(toolchain: Toolchain, files: Iterable[Path]) -> None:
+    """Refuse a binary that would not load on the oldest machine that the cell is for."""
+    if not (allowed := newest_symbols(toolchain)):
+        return
+    platform, problems = toolchain.cell.platform, []
+    for file in files:
+        linkage = read_linkage(file) if file.is_file() and not file.is_symlink() else None
+        if not linkage or not linkage.needed:  # device code is ELF too
+            continue
+        if not platform.endswith(f"-{linkage.machine}"):
+            problems.append(f"{file} is for {linkage.machine}, not {platform}")
+        problems += [
+            f"{file} needs {name}_{format_version(needed)}, but glibc = "
+            f'"{format_version(allowed["GLIBC"])}" allows {name}_{format_version(allowed[name])}'
+            for name, needed in linkage.floors.items()
+            if needed > allowed.get(name, needed)
+        ]
+    if problems:
+        raise AuditError(
+            "\n       ".join(problems),
+            "build it from source with a pinned host_compiler, or raise `glibc`",
+        )
+
+
+def _check_inputs(
+    toolchain: Toolchain, package: str, inputs: Iterable[str], named: Iterable[object]
+) -> None:
+    """Refuse the machine's headers and libraries, except below a path in one of `named`."""
+    suspects = [path for path in map(os.path.normpath, inputs) if _MACHINE_FILE.fullmatch(path)]
+    if not suspects:
+        return
+    # The Python that runs gpuyard is given to every package, with what is installed in it.
+    python = [sysconfig.get_path(name) for name in ("include", "platinclude", "platlib", "purelib")]
+    roots = [*python, *toolchain.prefixes, *filter(None, [toolchain.root])]
+    for value in map(str, named):
+        roots += [*value.split(";"), *re.findall(r"(?:^|[\s;=,]|-[IL])(/[^\s;,]+)", value)]
+    folders = [Path(root) for root in roots if str(root).startswith("/")]
+    for path in sorted(filter(os.path.isfile, suspects)):
+        if "/libpython3" not in path and not any(map(Path(path).is_relative_to, folders)):
+            raise AuditError(f"{package} was built with {path}, a file of this machine", NAME_IT)

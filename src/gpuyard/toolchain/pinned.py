@@ -1,0 +1,198 @@
+"""Make a host toolchain of catalog rows: a compiler, its binutils and a glibc sysroot.
+
+They share one prefix, where the compiler finds the rest with no flag and from any path. conda's
+installer would write the prefix's path into some files; the layout removes the need for that.
+"""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from gpuyard import process
+from gpuyard.errors import ToolchainError
+from gpuyard.model.catalog import Catalog
+from gpuyard.model.rows import HOST_PLATFORM, Sdk
+from gpuyard.model.versions import Version, format_version, parse_version
+from gpuyard.store.request import Layout, PrefixRequest
+from gpuyard.toolchain.host import PLAIN_NAMES, HostToolchain, PinnedFiles
+
+FAMILIES = ("gcc", "clang")
+SYSROOT = "sysroot"
+
+_LAYOUT = "host-2"  # change it whenever `_lay_out` changes
+_CXX = {"gcc": "g++", "clang": "clang++"}
+_COMPILER_PACKAGE = re.compile(r"gxx_impl_.*|clang-\d+|")
+_RUNTIME = re.compile(r"lib(atomic|gomp|itm|quadmath|\w+san)\.so\.\d+")
+_NOT_FOR_PATH = re.compile(r".*(zstd|xml|icu).*|gen\w+|derb|makeconv|pkgdata|iconv|uconv|.*\.cfg")
+# A library's own copy of libstdc++ must not mix with the one that its process has loaded.
+_HIDE_LIBSTDCXX = "--exclude-libs=libstdc++.a"
+
+
+@dataclass(frozen=True)
+class PinnedToolchain:
+    """A host toolchain that is chosen, and may still have to be fetched."""
+
+    family: str
+    version: Version
+    glibc: Version
+    triple: str
+    request: PrefixRequest
+    note: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.family}/{self.request.sdk.version} with glibc {format_version(self.glibc)}"
+
+    def at(self, prefix: Path) -> HostToolchain:
+        cxx = prefix / "bin" / f"{self.triple}-{_CXX[self.family]}"
+        files = PinnedFiles(prefix, self.triple)
+        return HostToolchain(cxx, self.family, self.version, self.glibc, files, self.note)
+
+
+def compiler_sdk(family: str, platform: str) -> str:
+    """Name the SDK of the compiler that runs here and compiles for `platform`."""
+    return family if platform == HOST_PLATFORM else f"{family}-for-{_machine(platform)}"
+
+
+def pin(catalog: Catalog, family: str, version: str, glibc: str, platform: str) -> PinnedToolchain:
+    compiler = catalog.resolve(compiler_sdk(family, platform), version)
+    sysroot = catalog.resolve(SYSROOT, glibc, platform=platform)
+    # `gpuyard lock` pins a sysroot with a compiler, unless it is excluded.
+    rows = [row for row in compiler.rows if not re.match("sysroot|kernel-headers", row.component)]
+    releases = (row.release for row in rows if _COMPILER_PACKAGE.fullmatch(row.component))
+    triple = f"{_machine(platform)}-conda-linux-gnu"
+    layout = _layout(family, triple, platform == HOST_PLATFORM)
+    return PinnedToolchain(
+        family,
+        parse_version(next(releases, "") or version),
+        parse_version(glibc),
+        triple,
+        PrefixRequest(Sdk(compiler.name, version, (*rows, *sysroot.rows)), layout),
+    )
+
+
+def emulator_request(catalog: Catalog, platform: str) -> PrefixRequest:
+    return PrefixRequest(catalog.resolve(f"qemu-for-{_machine(platform)}"))
+
+
+def emulator_command(prefix: Path, files: PinnedFiles) -> tuple[str, ...]:
+    """Return what goes before a cross-compiled program to run it here."""
+    program = prefix / "bin" / f"qemu-execve-{files.triple.partition('-')[0]}"
+    return str(program), "-L", str(files.sysroot)
+
+
+def _machine(platform: str) -> str:
+    return platform.partition("-")[2]
+
+
+@cache  # so that requests for one toolchain are equal
+def _layout(family: str, triple: str, is_native: bool) -> Layout:
+    return Layout(_LAYOUT, partial(_lay_out, family, triple, is_native))
+
+
+def _lay_out(family: str, triple: str, is_native: bool, prefix: Path) -> None:
+    files = PinnedFiles(prefix, triple)
+    for part in (f"lib/gcc/{triple}", f"bin/{triple}-ld", f"{triple}/sysroot/usr/include"):
+        if not (prefix / part).exists():
+            raise ToolchainError(
+                f"the pinned {family} has no {part}",
+                "its rows must be conda-forge's compiler, binutils and sysroot",
+            )
+    _link_runtime_statically(files, is_native)
+    (_configure_gcc if family == "gcc" else _configure_clang)(files)
+    # These are of the libraries that the compiler itself runs on, and not for a build to find.
+    for folder in ("include", "lib/cmake", "lib/pkgconfig"):
+        shutil.rmtree(prefix / folder, ignore_errors=True)
+    for pattern in ("libz*.so", "libbfd.a", "libopcodes.a", "libctf*.a", "libsframe.a"):
+        for path in prefix.glob(f"lib/{pattern}"):
+            path.unlink()
+    _link_plain_names(files, family, is_native)
+
+
+def _link_runtime_statically(files: PinnedFiles, is_native: bool) -> None:
+    """Make binaries need no newer libstdc++ or libgcc_s than a machine with that glibc has."""
+    # An older GCC keeps them under the triple. lib/ holds the build machine's.
+    folders = [files.gcc_dir, *files.prefix.glob(f"{files.triple}/lib*")]
+    folders += [files.prefix / "lib"] if is_native else []
+    for folder in folders:
+        for library in sorted(folder.glob("lib*.so.*")):
+            if library.name in ("libstdc++.so.6", "libgcc_s.so.1"):
+                # For the linker and the emulator, when a vendor's library needs them.
+                _link(files.sysroot / "lib64" / library.name, library)
+            elif _RUNTIME.fullmatch(library.name):
+                _link(files.runtime_dir / library.name, library)
+        (folder / "libstdc++.so").unlink(missing_ok=True)
+        for archive in folder.glob("libstdc++.a"):
+            _strip(files, archive)
+    # libgcc.a goes first, so that only the unwinder comes from the shared library.
+    _replace(files.gcc_dir / "libgcc_s.so", "GROUP ( -lgcc libgcc_s.so.1 )\n")
+
+
+def _strip(files: PinnedFiles, archive: Path) -> None:
+    """Drop the debug information, which would add ten megabytes to each binary."""
+    stripped = archive.with_suffix(".stripped")
+    strip = files.prefix / "bin" / f"{files.triple}-strip"
+    done = process.run([strip, "--strip-debug", "-D", "-o", stripped, archive])
+    if done.returncode:
+        raise ToolchainError(
+            f"the pinned binutils do not run on this machine: {done.stderr.strip()}",
+            "set host_compiler to a compiler of this machine",
+        )
+    stripped.replace(archive)
+
+
+def _configure_gcc(files: PinnedFiles) -> None:
+    """Take out the RPATH to its own prefix that conda's GCC adds to every link."""
+    done = process.run([files.prefix / "bin" / f"{files.triple}-gcc", "-dumpspecs"])
+    if done.returncode:
+        raise ToolchainError(
+            f"the pinned GCC does not run on this machine: {done.stderr.strip()}",
+            "set host_compiler to a compiler of this machine",
+        )
+    specs = done.stdout.replace("*link:\n", f"*link:\n%{{!r:{_HIDE_LIBSTDCXX}}} ")
+    _replace(files.gcc_dir / "specs", specs)
+
+
+def _configure_clang(files: PinnedFiles) -> None:
+    programs = files.prefix / "bin"
+    for config in programs.glob("*.cfg"):
+        config.unlink()
+    # conda's own settings would put all of include/ and lib/ on the search paths, for OpenMP.
+    for headers in files.prefix.glob("lib/clang/*/include"):
+        for header in files.prefix.glob("include/omp*.h"):
+            header.replace(headers / header.name)
+    for library in files.prefix.glob("lib/libomp.so"):
+        _link(files.gcc_dir / library.name, library)
+        _link(files.runtime_dir / library.name, library)
+    driver = next(programs.glob("clang-[0-9]*"))
+    flags = [flag.replace(str(files.prefix), "<CFGDIR>/..") for flag in files.clang_flags]
+    flags += [f"--target={files.triple}", "-fuse-ld=lld", f"-Wl,{_HIDE_LIBSTDCXX}"]
+    for name in ("clang", "clang++"):
+        _link(programs / name, driver)
+        _link(programs / f"{files.triple}-{name}", driver)
+        _replace(programs / f"{name}.cfg", "".join(f"{flag}\n" for flag in flags))
+
+
+def _link_plain_names(files: PinnedFiles, family: str, is_native: bool) -> None:
+    """Recipes and scripts call `ar` or `cc`. A cross compiler must not answer to those."""
+    programs, folder = files.prefix / "bin", files.prefix / PLAIN_NAMES
+    for program in sorted(programs.iterdir()):
+        name = program.name.removeprefix(f"{files.triple}-") if is_native else program.name
+        if not _NOT_FOR_PATH.fullmatch(name):
+            _link(folder / name, program)
+    if is_native:
+        _link(folder / "cc", programs / f"{files.triple}-{family}")
+        _link(folder / "c++", programs / f"{files.triple}-{_CXX[family]}")
+
+
+def _replace(path: Path, text: str) -> None:
+    path.unlink(missing_ok=True)  # it may be a hard link that other prefixes share
+    path.write_text(text, encoding="utf-8")
+
+
+def _link(link: Path, target: Path) -> None:
+    if not os.path.lexists(link):
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(os.path.relpath(target, link.parent.resolve()))

@@ -1,0 +1,118 @@
+"""Builds with the real pinned compilers, on a PATH that holds no tool."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.recipes import header_recipe
+
+from gpuyard.elf.reader import read_linkage
+from gpuyard.model.catalog import Catalog
+from gpuyard.model.cells import Backend
+from gpuyard.store.store import Store
+from gpuyard.vendors.cuda import hosts, toolkit
+
+pytestmark = pytest.mark.sdk
+
+PROJECT = """
+    cmake_minimum_required(VERSION 3.25)
+    project(p CXX)
+    find_package(Threads REQUIRED)
+    add_library(thrower SHARED thrower.cpp)
+    add_executable(app app.cpp)
+    target_link_libraries(app PRIVATE thrower Threads::Threads)
+    install(TARGETS app thrower)
+    enable_testing()
+    add_test(NAME app COMMAND app)
+"""
+SOURCES = {
+    "thrower.cpp": '#include <stdexcept>\nvoid fail() { throw std::range_error("caught"); }',
+    "app.cpp": """
+        #include <iostream>
+        void fail();
+        int main() { try { fail(); } catch (const std::exception& e) { std::cout << e.what(); } }
+    """,
+}
+
+
+@pytest.fixture
+def build(repo, cli, tmp_path):
+    def build(keys, *flags, cmake="", code=0, env=None, task="build"):
+        config = f"[backend.cpu]\n{keys}"
+        repo.write({"gpuyard.toml": config, "CMakeLists.txt": PROJECT + cmake, **SOURCES})
+        bare = {"PATH": tmp_path, "CXX": ""}
+        return cli(task, "cpu", "--no-cache", "--json", *flags, code=code, env=env or bare)
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("keys", "glibc"), [("", (2, 28)), ('host_compiler = "clang/22"\nglibc = "2.17"', (2, 17))]
+)
+def test_binaries_need_only_the_glibc_that_was_asked_for(build, keys, glibc):
+    result = build(keys)
+    assert result.stderr.count("using the pinned gcc/14") == (not keys)
+    prefix = Path(result.json["prefix"])
+    assert subprocess.check_output([prefix / "bin/app"]) == b"caught"
+    for binary in ("bin/app", "lib/libthrower.so"):
+        linkage = read_linkage(prefix / binary)
+        assert linkage.floors["GLIBC"] <= glibc and "libstdc++.so.6" not in linkage.needed
+
+
+def test_the_machines_own_compiler_fails_on_a_floor_that_it_cannot_keep(build):
+    for _ in range(2):  # a failed check leaves nothing that passes for up to date
+        keys = 'host_compiler = "g++"\nglibc = "2.17"'
+        error = build(keys, code=6, env={"CXX": ""}).stderr
+        assert "app needs GLIBC_2." in error and "allows GLIBC_2.17" in error
+
+
+def test_the_machines_files_take_part_only_if_the_config_names_them(build, repo):
+    found = "find_path(HEADER stdio.h)\nfind_package(Other QUIET)\n"
+    found += 'file(WRITE ${CMAKE_SOURCE_DIR}/found "${HEADER} ${Other_FOUND}")\n'
+    repo.write({"other/lib/cmake/Other/OtherConfig.cmake": "", "other/bin/x": ""})
+    other = repo.root / "other"
+    env = {"PATH": f"{other}/bin:{os.environ['PATH']}", "CMAKE_PREFIX_PATH": other}
+    build('glibc = "2.28"', cmake=found, env=env)
+    assert (repo.root / "found").read_text().endswith("/sysroot/usr/include 0")
+
+    reach = "target_compile_options(thrower PRIVATE -include /usr/include/sysexits.h)\n"
+    error = build('glibc = "2.28"', cmake=reach, code=6).stderr
+    assert "/usr/include/sysexits.h, a file of this machine" in error
+
+    named = f'options.CMAKE_PREFIX_PATH = "{other};/usr/include"'
+    build(f'glibc = "2.28"\n[package.project]\npath = "."\n{named}', cmake=found + reach)
+    assert (repo.root / "found").read_text().endswith(" 1")
+
+
+def test_env_and_the_sbom_name_the_pinned_toolchain(repo, cli):
+    repo.write({"gpuyard.toml": '[backend.cpu]\nglibc = "2.28"'})
+    exported = cli("env", "cpu", "--json").json
+    first = Path(exported["env"]["PATH"].split(os.pathsep)[0])
+    assert (first / "g++").samefile(exported["env"]["CXX"])
+    assert all((first / name).exists() for name in ("cc", "ar", "ld", "make"))
+    assert "compiler.version=14" in Path(exported["conan_profile"]).read_text()
+    cli("sbom", "cpu", "--output", "sbom.json")
+    components = json.loads((repo.root / "sbom.json").read_text())["components"]
+    versions = {component["name"]: component.get("version") for component in components}
+    assert versions["gcc"] == "14" and versions["sysroot_linux-64"] == "2.28"
+
+    repo.write({"gpuyard.toml": ""})  # those exports do not make it the machine's compiler
+    assert cli("env", "cpu", "--json", env=exported["env"]).json["env"]["CXX"].startswith("/usr/")
+
+
+def test_a_cross_build_has_its_own_conan_profile_and_runs_under_qemu(build, repo, cli):
+    repo.write(header_recipe("lib", 'version = "1.0"'))
+    keys = 'platforms = ["linux-aarch64"]\nneeds = ["lib"]'
+    prefix = Path(build(keys).json["prefix"])
+    assert read_linkage(prefix / "bin/app").machine == "aarch64"
+    exported = cli("env", "cpu", "--json").json
+    assert "arch=armv8" in Path(exported["conan_profile"]).read_text()
+    assert "arch=x86_64" in Path(exported["env"]["CONAN_DEFAULT_BUILD_PROFILE"]).read_text()
+
+
+def test_the_table_of_host_compilers_agrees_with_the_toolkits_headers(repo, home):
+    backend = Backend("cuda", "13.2")
+    [root] = Store(home).fetch([toolkit.toolkit(backend, [], Catalog())])
+    assert hosts.limits_of_toolkit(root) == hosts.limits_of_release(backend.release)
