@@ -4,7 +4,7 @@ import pytest
 
 from gpuyard.errors import ConfigError, GpuyardError, ToolchainError
 from gpuyard.model.workspace import load_workspace
-from gpuyard.toolchain.needs import EMULATOR, HOST, backend_requests, planned_host
+from gpuyard.toolchain.needs import BINUTILS, EMULATOR, HOST, backend_requests, planned_host
 from gpuyard.toolchain.pinned import PinnedToolchain
 
 ARM = "linux-aarch64"
@@ -61,7 +61,10 @@ def test_one_that_does_not_gives_way_to_a_pinned_one(configure, install, machine
     assert backend_requests(*configure(backend))[HOST].sdk.name == "gcc"
 
 
-def test_a_toolkit_with_its_own_compiler_needs_none(configure):
+def test_a_toolkit_with_its_own_compiler_gets_only_the_binutils_that_path_lacks(configure, install):
+    install("ar", 0)
+    assert list(backend_requests(*configure("rocm-5.7"))) == ["rocm", BINUTILS]
+    install("llvm-objcopy", 0)
     assert list(backend_requests(*configure("rocm-5.7"))) == ["rocm"]
 
 

@@ -1,6 +1,8 @@
 """Work out which SDKs a backend needs, from what its packages name in `libs`."""
 
+import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable
 from functools import partial
@@ -17,12 +19,17 @@ from gpuyard.model.versions import format_version, parse_version
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
 from gpuyard.toolchain.choice import choose_host, is_pinned
-from gpuyard.toolchain.host import HostToolchain
-from gpuyard.toolchain.pinned import SYSROOT, PinnedToolchain, emulator_request
+from gpuyard.toolchain.host import HostToolchain, machine_path
+from gpuyard.toolchain.pinned import SYSROOT, PinnedToolchain, binutils_request, emulator_request
 from gpuyard.toolchain.protocol import vendor_of
 
 # No SDK can have these names.
-HOST, EMULATOR, NATIVE = "host toolchain", "host emulator", "native toolchain"
+HOST, EMULATOR, NATIVE, BINUTILS = TOOLS = (
+    "a compiler",
+    "an emulator",
+    "a native compiler",
+    "some binutils",
+)
 
 
 def named_libs(workspace: Workspace, backend: Backend, *, tests: bool = False) -> dict[str, str]:
@@ -79,6 +86,8 @@ def backend_requests(
         if not tests:  # what only tests load is not linked
             _check_sysroot(backend, host, requests.values(), workspace.catalog)
         requests[HOST] = host.request
+    elif host is None and missing_programs(backend):
+        requests[BINUTILS] = binutils_request(workspace.catalog)
     if backend.is_cross:
         requests[EMULATOR] = emulator_request(workspace.catalog, backend.platform)
     native = native_backend(workspace, backend)
@@ -91,8 +100,14 @@ def machine_dependent(workspace: Workspace, backend: Backend) -> list[PrefixRequ
     """List the requests that stand in for this machine's compiler, which another may not need."""
     requests = backend_requests(workspace, backend)
     host = planned_host(workspace, backend) if HOST in requests else None
-    keys = [HOST, NATIVE] if host and host.note else [NATIVE]
+    keys = [NATIVE, BINUTILS, *([HOST] if host and host.note else [])]
     return [requests[key] for key in keys if key in requests]
+
+
+def missing_programs(backend: Backend) -> list[str]:
+    """List the binutils that a fetched toolkit with its own compiler needs, and PATH lacks."""
+    names = () if backend.root else getattr(vendor_of(backend), "BINUTILS", ())
+    return [name for name in names if not shutil.which(name, path=os.pathsep.join(machine_path()))]
 
 
 def native_backend(workspace: Workspace, backend: Backend) -> Backend | None:

@@ -62,7 +62,7 @@ def pin(catalog: Catalog, family: str, version: str, glibc: str, platform: str) 
     # `gpuyard lock` pins a sysroot with a compiler, unless it is excluded.
     rows = [row for row in compiler.rows if not re.match("sysroot|kernel-headers", row.component)]
     releases = (row.release for row in rows if _COMPILER_PACKAGE.fullmatch(row.component))
-    triple = f"{_machine(platform)}-conda-linux-gnu"
+    triple = _triple(platform)
     layout = _layout(family, triple, platform == HOST_PLATFORM)
     return PinnedToolchain(
         family,
@@ -73,6 +73,11 @@ def pin(catalog: Catalog, family: str, version: str, glibc: str, platform: str) 
     )
 
 
+def binutils_request(catalog: Catalog) -> PrefixRequest:
+    """Request GNU's and LLVM's binutils and make, with no compiler."""
+    return PrefixRequest(catalog.resolve("binutils"), Layout(_LAYOUT, _lay_out_binutils))
+
+
 def emulator_request(catalog: Catalog, platform: str) -> PrefixRequest:
     return PrefixRequest(catalog.resolve(f"qemu-for-{_machine(platform)}"))
 
@@ -81,6 +86,10 @@ def emulator_command(prefix: Path, files: PinnedFiles) -> tuple[str, ...]:
     """Return what goes before a cross-compiled program to run it here."""
     program = prefix / "bin" / f"qemu-execve-{files.triple.partition('-')[0]}"
     return str(program), "-L", str(files.sysroot)
+
+
+def _triple(platform: str) -> str:
+    return f"{_machine(platform)}-conda-linux-gnu"
 
 
 def _machine(platform: str) -> str:
@@ -108,7 +117,14 @@ def _lay_out(family: str, triple: str, is_native: bool, prefix: Path) -> None:
     for pattern in ("libz*.so", "libbfd.a", "libopcodes.a", "libctf*.a", "libsframe.a"):
         for path in prefix.glob(f"lib/{pattern}"):
             path.unlink()
-    _link_plain_names(files, family, is_native)
+    _link_plain_names(prefix, triple if is_native else "")
+    if is_native:
+        _link(prefix / PLAIN_NAMES / "cc", prefix / "bin" / f"{triple}-{family}")
+        _link(prefix / PLAIN_NAMES / "c++", prefix / "bin" / f"{triple}-{_CXX[family]}")
+
+
+def _lay_out_binutils(prefix: Path) -> None:
+    _link_plain_names(prefix, _triple(HOST_PLATFORM))
 
 
 def _link_runtime_statically(files: PinnedFiles, is_native: bool) -> None:
@@ -175,16 +191,12 @@ def _configure_clang(files: PinnedFiles) -> None:
         _replace(programs / f"{name}.cfg", "".join(f"{flag}\n" for flag in flags))
 
 
-def _link_plain_names(files: PinnedFiles, family: str, is_native: bool) -> None:
-    """Recipes and scripts call `ar` or `cc`. A cross compiler must not answer to those."""
-    programs, folder = files.prefix / "bin", files.prefix / PLAIN_NAMES
-    for program in sorted(programs.iterdir()):
-        name = program.name.removeprefix(f"{files.triple}-") if is_native else program.name
+def _link_plain_names(prefix: Path, native_triple: str) -> None:
+    """Recipes and scripts call `ar` or `gcc`. A cross compiler must not answer to those."""
+    for program in sorted((prefix / "bin").iterdir()):
+        name = program.name.removeprefix(f"{native_triple}-")
         if not _NOT_FOR_PATH.fullmatch(name):
-            _link(folder / name, program)
-    if is_native:
-        _link(folder / "cc", programs / f"{files.triple}-{family}")
-        _link(folder / "c++", programs / f"{files.triple}-{_CXX[family]}")
+            _link(prefix / PLAIN_NAMES / name, program)
 
 
 def _replace(path: Path, text: str) -> None:

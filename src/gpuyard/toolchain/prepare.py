@@ -12,13 +12,15 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.choice import choose_host
+from gpuyard.toolchain.host import PLAIN_NAMES
 from gpuyard.toolchain.isolation import isolate
 from gpuyard.toolchain.needs import (
+    BINUTILS,
     EMULATOR,
-    HOST,
-    NATIVE,
+    TOOLS,
     backend_requests,
     has_library,
+    missing_programs,
     named_libs,
     native_backend,
     planned_host,
@@ -73,11 +75,17 @@ def toolchain_at(
 ) -> Toolchain:
     """Resolve the toolchain of a cell whose SDKs are at `prefixes`."""
     backend = cell.backend
-    sdks = {name: path for name, path in prefixes.items() if name not in (HOST, EMULATOR, NATIVE)}
+    sdks = {name: path for name, path in prefixes.items() if name not in TOOLS}
     toolchain = toolkit_at(cell, sdks.pop(backend.vendor, backend.root), workspace.catalog, store)
     if EMULATOR in prefixes and toolchain.host and toolchain.host.pinned:
         emulator = emulator_command(prefixes[EMULATOR], toolchain.host.pinned)
         toolchain = replace(toolchain, emulator=emulator)
+    if BINUTILS in prefixes:
+        toolchain = replace(
+            toolchain,
+            bin_dirs=(*toolchain.bin_dirs, prefixes[BINUTILS] / PLAIN_NAMES),
+            notes=(f"PATH has no {' or '.join(missing_programs(backend))}: using pinned binutils",),
+        )
     if native := native_backend(workspace, backend):
         tools = toolkit_at(Cell(native, ()), None, workspace.catalog, store)
         toolchain = replace(toolchain, native=tools)

@@ -59,7 +59,11 @@ class Toolchain:
 
 
 class Vendor(Protocol):
-    """A `toolkit` module. It may also list, in `CXX_DRIVERS`, programs that users put in $CXX."""
+    """A `toolkit` module.
+
+    It may also list, in `CXX_DRIVERS`, programs that users put in $CXX; and in `BINUTILS`, those
+    that a compiler of its own takes from PATH.
+    """
 
     def toolkit(
         self, backend: Backend, components: Sequence[str], catalog: Catalog

@@ -16,6 +16,7 @@ from gpuyard.vendors.rocm import relocation
 from gpuyard.vendors.rocm.installation import Installation, find_installation
 
 CXX_DRIVERS = ("hipcc",)
+BINUTILS = ("ar", "llvm-objcopy")  # the offload bundler does not start without the second
 # Clang, hipcc, the HIP runtime or their CMake files would take another toolkit's parts from these.
 _LEAKS = (
     "CCC_OVERRIDE_OPTIONS",
