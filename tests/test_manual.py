@@ -92,7 +92,7 @@ def test_the_reference_has_every_command_and_flag():
         [row] = re.findall(rf"^\| `{context.name}[ `].*", reference, re.MULTILINE)
         positional = {f"--{argument.name}" for argument in context.positional_args}
         named = set(re.findall(r"--[a-z-]+", row))
-        named |= {"--archs", "--build-type"} if "CELL" in row else set()
+        named |= {"--archs", "--build-type", "--platform"} if "CELL" in row else set()
         assert named == set(context.flag_names()) - positional, context.name
 
 

@@ -15,7 +15,7 @@ from gpuyard.model.checks import require
 from gpuyard.model.rows import Row
 from gpuyard.model.tomlfile import Table, read_toml
 
-SOURCES = Path(__file__).with_name("catalog.toml")
+SOURCES = sorted(Path(__file__).parent.glob("*catalog.toml"))
 
 
 class SourceFile(Table, frozen=True):
@@ -24,7 +24,7 @@ class SourceFile(Table, frozen=True):
 
 def pin_files(names: list[str]) -> dict[Path, list[Row]]:
     """The rows of each catalog file that `names` select; no names select all."""
-    sources = read_toml(SOURCES, SourceFile).source
+    sources = [source for path in SOURCES for source in read_toml(path, SourceFile).source]
     spellings = {source: (source.name, f"{source.name}-{source.version}") for source in sources}
     for name in names:
         require("SDK", name, [one for pair in spellings.values() for one in pair])

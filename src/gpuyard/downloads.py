@@ -12,7 +12,7 @@ from gpuyard.model.checks import catalog_backends
 from gpuyard.model.rows import HOST_PLATFORM, Row
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
-from gpuyard.toolchain.needs import backend_requests, sanitizer_request
+from gpuyard.toolchain.needs import backend_requests, sanitizer_request, sdk_requests
 
 
 @dataclass
@@ -35,10 +35,14 @@ class Downloads:
         self.sources += [row for row in other.sources if row not in self.sources]
 
 
-def default_downloads(workspace: Workspace, *, tests: bool = False) -> Downloads:
+def default_downloads(
+    workspace: Workspace, *, tests: bool = False, compiler: bool = True
+) -> Downloads:
     """List what a bare `build` of each default backend needs, and the config's own rows."""
     backends = workspace.backends(only_default=True)
-    return _with_own_rows(workspace, _of_backends(workspace, backends, tests=tests))
+    return _with_own_rows(
+        workspace, _of_backends(workspace, backends, tests=tests, compiler=compiler)
+    )
 
 
 def all_downloads(workspace: Workspace) -> Downloads:
@@ -53,6 +57,7 @@ def named_downloads(
     toolkit: str = "",
     *,
     tests: bool = False,
+    compiler: bool = True,
 ) -> Downloads:
     """Each name is a backend or an SDK; `version` and `toolkit` choose among an SDK's rows."""
     catalog = workspace.catalog
@@ -60,7 +65,7 @@ def named_downloads(
     for name in (name.strip().lower() for name in names):
         if name in vendors.GPU:  # a toolkit is only usable in its vendor's layout
             backend = workspace.backend(f"{name}-{version or catalog.default_version(name)}")
-            downloads.add(_of_backends(workspace, [backend], tests=tests))
+            downloads.add(_of_backends(workspace, [backend], tests=tests, compiler=compiler))
         elif name in catalog.names():
             used = [] if version or toolkit else default_downloads(workspace, tests=True).requests
             chosen = [request for request in used if request.sdk.name == name]
@@ -75,7 +80,9 @@ def named_downloads(
                     f"{name} is a backend, whose name holds its version",
                     "--version and --cuda go with the name of an SDK",
                 )
-            downloads.add(_of_backends(workspace, [workspace.backend(name)], tests=tests))
+            downloads.add(
+                _of_backends(workspace, [workspace.backend(name)], tests=tests, compiler=compiler)
+            )
         else:
             valid = [*workspace.config.backend, *catalog_backends(catalog), *catalog.names()]
             raise ConfigError(f'there is no backend or SDK "{name}"', choices_hint(name, valid))
@@ -83,11 +90,15 @@ def named_downloads(
 
 
 def _of_backends(
-    workspace: Workspace, backends: Iterable[Backend], *, tests: bool = False
+    workspace: Workspace, backends: Iterable[Backend], *, tests: bool = False, compiler: bool = True
 ) -> Downloads:
     downloads = Downloads()
-    for backend in backends:
-        sdks = list(backend_requests(workspace, backend, tests=tests).values())
+    for backend in (each for one in backends for each in workspace.per_platform(one.name)):
+        sdks = list(
+            (backend_requests if compiler else sdk_requests)(
+                workspace, backend, tests=tests
+            ).values()
+        )
         tools, sources = tool_requests(workspace, backend), source_rows(workspace, backend)
         if tests and (sanitizer := sanitizer_request(workspace, backend)):
             tools = [*tools, sanitizer]

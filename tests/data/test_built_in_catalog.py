@@ -28,9 +28,10 @@ def test_every_row_is_pinned_once_and_its_needs_exist(path):
 
 
 def test_every_version_has_a_source_to_update_it_from():
-    sources = tomllib.loads((Path(__file__).parents[2] / "tools" / "catalog.toml").read_text())
+    files = (Path(__file__).parents[2] / "tools").glob("*catalog.toml")
+    sources = [source for file in files for source in tomllib.loads(file.read_text())["source"]]
     generated = {(p.parent.name, p.stem) for p in FILES if p.parent.name != "tensorrt-rtx"}
-    assert {(source["name"], source["version"]) for source in sources["source"]} == generated
+    assert {(source["name"], source["version"]) for source in sources} == generated
 
 
 def test_the_manual_marks_the_default_versions():

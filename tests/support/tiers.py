@@ -12,8 +12,13 @@ from pathlib import Path
 
 import pytest
 
-_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "hipcc")
-_STUB = "#!/bin/sh\necho 'a quick test has no compiler: mark it @pytest.mark.slow' >&2\nexit 1\n"
+_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "hipcc", "ar", "llvm-objcopy")
+# It names itself, so that no pinned compiler is chosen in its place, but compiles nothing.
+_STUB = """#!/bin/sh
+[ "$2" = -dM ] && exec printf '#define __%s\\n' 'GNUC__ 12' 'GLIBC__ 2' 'GLIBC_MINOR__ 36'
+echo 'a quick test has no compiler: mark it @pytest.mark.slow' >&2
+exit 1
+"""
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

@@ -12,6 +12,7 @@ from gpuyard.builder.conan import provide
 from gpuyard.builder.context import CellContext
 from gpuyard.builder.jobs import find_resources, job_limit
 from gpuyard.builder.package import PackageBuild
+from gpuyard.builder.portability import check_portable
 from gpuyard.builder.prefix import Prefix
 from gpuyard.builder.record import update_record
 from gpuyard.builder.results import BuiltCell, ThirdParty
@@ -88,6 +89,8 @@ def build_cells(
         for result in results:
             update_record(result, selections[result.cell].all_names)
     require_all_archs(artifact for result in results for artifact in result.artifacts)
+    for result in results:
+        check_portable(workspace, result, store.home)
     return results
 
 

@@ -13,6 +13,7 @@ from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace
 from gpuyard.process import Argv
 from gpuyard.store.store import Store
+from gpuyard.toolchain import isolation
 from gpuyard.toolchain.files import ToolchainFiles, environment
 from gpuyard.toolchain.protocol import Toolchain
 
@@ -75,7 +76,7 @@ class CellContext:
         self.cache.start()
         try:
             output = self.runner.run(
-                f"{self.cell.backend.name}: {step}",
+                f"{self.cell.backend.label}: {step}",
                 argv,
                 env={**self.env, **self.cache.env, **(env or {})},
                 log=log,
@@ -83,7 +84,8 @@ class CellContext:
                 timings=timings,
             )
         except BuildError as error:
-            blame = self.cache.blame(log.read_text(errors="replace"))
+            text = log.read_text(errors="replace")
+            blame = self.cache.blame(text) or isolation.blame(self.toolchain, text)
             raise BuildError(error.message, "; ".join(filter(None, [blame, error.hint]))) from None
         if self.verbose:
             self.reporter.note(output.rstrip())

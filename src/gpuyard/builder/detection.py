@@ -24,7 +24,7 @@ _TEMPLATE = cmake.TEMPLATES / "detect.cmake.j2"
 # The cache entries that only the examination makes.
 _ENTRY = re.compile(
     r"^(CMAKE_(?!MAKE_PROGRAM|TOOLCHAIN_FILE|\w+_COMPILER:)\w+(?=:FILEPATH)"
-    r"|CMAKE_(?:EXECUTABLE_FORMAT|HAVE_LIBC_PTHREAD|PLATFORM_INFO_INITIALIZED))"
+    r"|CMAKE_(?:EXECUTABLE_FORMAT|HAVE_\w*PTHREAD\w*|PLATFORM_INFO_INITIALIZED))"
     r":(\w+)=(.*)$",
     re.MULTILINE,
 )

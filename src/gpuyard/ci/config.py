@@ -41,7 +41,7 @@ class CiSettings(Table, frozen=True):
     checks: tuple[str, ...] = ()
     # Backend: its architectures, or "" for the config's. None: every default backend.
     pull_request: dict[str, str] | None = None
-    # Architecture, backend or vendor: the labels of its runners.
+    # Architecture, backend or vendor, maybe with /PLATFORM: the labels of its runners.
     gpu_runners: dict[str, tuple[str, ...]] | None = None
     # Files outside every package that no build depends on.
     ignore: tuple[str, ...] = ("*.md", "docs/*", "LICENSE*")

@@ -15,7 +15,7 @@ from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.config import FILE_NAME, LOCK_NAME
 from gpuyard.model.packages import Package, package_path
 from gpuyard.model.workspace import Workspace, read_workspace
-from gpuyard.toolchain.needs import backend_requests
+from gpuyard.toolchain.needs import HOST, backend_requests
 
 
 class _AffectsEverything(Exception):
@@ -74,7 +74,7 @@ class _Change:
             return all_parts(self._now, backend)
         recipes = self._changed_recipes(backend)
         sdks = self._changed_sdks(backend)
-        if backend.vendor in sdks:
+        if sdks & {backend.vendor, HOST}:
             return all_parts(self._now, backend)
         unchanged = self._before.packages(backend)
         needed_before = {recipe.name for recipe in self._before.recipes(backend)}

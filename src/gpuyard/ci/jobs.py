@@ -5,19 +5,22 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuyard import vendors
 from gpuyard.ci.config import SETTINGS_FILE, CiSettings
 from gpuyard.downloads import named_downloads
 from gpuyard.errors import ConfigError
 from gpuyard.model.archs import parse_arch
-from gpuyard.model.cells import Backend, Cell
+from gpuyard.model.cells import Backend, Cell, parse_platform
 from gpuyard.model.checks import errors_at, require
-from gpuyard.model.config import FILE_NAME
+from gpuyard.model.config import FILE_NAME, BackendTable
 from gpuyard.model.workspace import Workspace
+from gpuyard.toolchain.needs import machine_dependent
 
 RESULTS = "build/ci"
+# GitHub gives its runners these labels by itself.
+_PLATFORM_LABELS = {"linux-x86_64": "X64", "linux-aarch64": "ARM64"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class CellJob:
     # Glob patterns for the sources whose hash keys the compiler cache.
     sources: tuple[str, ...]
     checks_includes: bool
+    names_platform: bool  # the config lists platforms; else the runner's own is built
 
     @property
     def id(self) -> str:
@@ -40,7 +44,7 @@ class CellJob:
     @property
     def title(self) -> str:
         cell = self.cell
-        return " ".join([cell.backend.name, *map(str, cell.archs), cell.build_type])
+        return " ".join([cell.backend.label, *map(str, cell.archs), cell.build_type])
 
     @property
     def bundle(self) -> str:
@@ -51,6 +55,7 @@ class CellJob:
         cell = self.cell
         flags = [cell.backend.name, f"--build-type={cell.build_type}"]
         flags += [f"--archs={','.join(map(str, cell.archs))}"] if cell.archs else []
+        flags += self._platform_flags()
         tasks = [["build"]]
         tasks += [["check-includes"]] if self.checks_includes else []
         tasks += [["test", "--allow-skip", f"--junit={RESULTS}/{self.id}-host.xml"]]
@@ -62,8 +67,12 @@ class CellJob:
 
     def gpu_commands(self) -> list[str]:
         fetch = ["gpuyard", "fetch-sdks", f"--only={self.cell.backend.name}", "--tests"]
+        fetch += [*self._platform_flags(), "--no-compiler"]
         run = ["python", self.bundle, "--require-gpu", f"--junit={RESULTS}/{self.id}-gpu.xml"]
         return [command(self.settings, *fetch), command(self.settings, *run)]
+
+    def _platform_flags(self) -> list[str]:
+        return [f"--platform={self.cell.platform}"] if self.names_platform else []
 
 
 def command(settings: CiSettings, *argv: str) -> str:
@@ -92,11 +101,15 @@ def make_jobs(workspace: Workspace, settings: CiSettings, cells: Sequence[Cell])
         # From the most exact; an architecture counts only in a cell that is for it alone.
         targets = {str(arch.machine_code) for arch in cell.archs}
         keys = [*(targets if len(targets) == 1 else []), backend.name, backend.vendor]
+        keys = [f"{key}/{cell.platform}" for key in keys] + ([] if backend.is_cross else keys)
         runner = next((runners[key] for key in keys if key in runners), ()) if cell.archs else ()
-        sdk_key = _sdk_key(workspace, backend)
-        sources = _sources(workspace, cell)
+        names_platform = bool(workspace.config.backend.get(backend.name, BackendTable()).platforms)
+        if cell.archs and names_platform and settings.gpu_runners is None:
+            runner = (*settings.runners[backend.vendor], _PLATFORM_LABELS[cell.platform])
+        sdk_key = _sdk_key(replace(workspace, platforms=cell.platform), backend)
+        sources, checks_includes = _sources(workspace, cell), bool(workspace.config.include)
         jobs.append(
-            CellJob(cell, settings, runner, sdk_key, sources, bool(workspace.config.include))
+            CellJob(cell, settings, runner, sdk_key, sources, checks_includes, names_platform)
         )
     return jobs
 
@@ -106,6 +119,8 @@ def _sdk_key(workspace: Workspace, backend: Backend) -> str:
     if not backend.version:
         # It fetches ccache only for a remote, which CI may name in a variable that others lack.
         downloads.tools.clear()
+    stand_ins = machine_dependent(workspace, backend)  # the pipeline is the same on any machine
+    downloads.sdks = [request for request in downloads.sdks if request not in stand_ins]
     hashes = sorted(row.sha256 for row in downloads.rows)
     return hashlib.sha256(" ".join(hashes).encode()).hexdigest()[:16]
 
@@ -121,9 +136,12 @@ def _sources(workspace: Workspace, cell: Cell) -> tuple[str, ...]:
 def _runners(workspace: Workspace, settings: CiSettings) -> dict[str, tuple[str, ...]]:
     names = [*vendors.NAMES, *workspace.config.backend]
     runners = {}
-    for key, labels in settings.runners.items():
+    for written, labels in settings.runners.items():
+        key, slash, platform = written.partition("/")
+        with errors_at(f"{SETTINGS_FILE}: gpu_runners"):
+            suffix = slash and f"/{parse_platform(platform)}"
         try:
-            runners[key if key in names else str(parse_arch(key))] = labels
+            runners[(key if key in names else str(parse_arch(key))) + suffix] = labels
         except ConfigError:
             with errors_at(f"{SETTINGS_FILE}: gpu_runners"):
                 require("vendor, backend or architecture", key, names)

@@ -32,13 +32,14 @@ def build(
     offline: bool = False,
     verbose: bool = False,
     json: bool = False,
+    platform: str = "",
 ) -> NoOp | None:
     """Build every package for a backend, and check its architectures."""
     workspace = open_workspace()
     cells = [
         cell
         for chosen in workspace.named_backends(backend)
-        for cell in workspace.cells(chosen.name, archs, build_type, split=split)
+        for cell in workspace.cells(chosen.name, archs, build_type, platform, split=split)
     ]
     store = open_store(workspace, offline=offline)
     options = BuildOptions(
@@ -108,7 +109,7 @@ def _show(results: Sequence[BuiltCell], json: bool) -> None:
 def show_build(result: BuiltCell) -> None:
     cell = result.cell
     built = sum(not package.up_to_date for package in result.packages)
-    print(" ".join([cell.backend.name, cell.build_type, *names(cell.archs)]))
+    print(" ".join([cell.backend.label, cell.build_type, *names(cell.archs)]))
     print(f"prefix: {short_path(result.prefix)}")
     print(f"packages: {built} built, {len(result.packages) - built} up to date")
     for library in result.third_party:

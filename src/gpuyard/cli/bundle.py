@@ -25,11 +25,12 @@ def bundle(
     no_cache: bool = False,
     offline: bool = False,
     json: bool = False,
+    platform: str = "",
 ) -> None:
     """Pack binaries and tests into one file that runs on a GPU machine with Python alone."""
 
     workspace = open_workspace()
-    cell = workspace.cell(backend, archs, build_type)
+    cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
     planned = prepare(workspace, cell, store, BuildOptions(package or (), cache=not no_cache))
     target = Path(output) if output else None

@@ -15,11 +15,12 @@ def check_includes(
     build_type: str = "",
     offline: bool = False,
     json: bool = False,
+    platform: str = "",
 ) -> None:
     """Build what is stale, and check the headers it opened against the [[include]] rules."""
 
     workspace = open_workspace()
-    cell = workspace.cell(backend, archs, build_type)
+    cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
     [built] = build_cells(workspace, [cell], store, BuildOptions(package or ()))
     from_recipes = [file for library in built.third_party for file in library.files]

@@ -1,6 +1,7 @@
 """The `fetch-sdks` command."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,7 @@ HELP = {
     "only": "only this backend or SDK; may be repeated",
     "archive": "a file downloaded by hand, known by its hash; may be repeated",
     "tests": "also the SDKs that only tests need (test_libs)",
+    "no_compiler": "leave out the pinned host toolchain, on a machine that only runs bundles",
     "version": "the SDK's version, in place of the default",
     "cuda": "the CUDA toolkit (X.Y) that the SDK is to serve",
 }
@@ -32,15 +34,17 @@ def fetch_sdks(
     tests: bool = False,
     offline: bool = False,
     json: bool = False,
+    platform: str = "",
+    no_compiler: bool = False,
 ) -> NoOp | None:
     """Download, verify and unpack what the default backends need."""
     if (version or cuda) and not only:
         raise ConfigError("--version and --cuda choose among an SDK's rows", "add --only NAME")
-    workspace = open_workspace(required=not only)
+    workspace = replace(open_workspace(required=not only), platforms=platform)
     wanted = (
-        named_downloads(workspace, only, version, cuda, tests=tests)
+        named_downloads(workspace, only, version, cuda, tests=tests, compiler=not no_compiler)
         if only
-        else default_downloads(workspace, tests=tests)
+        else default_downloads(workspace, tests=tests, compiler=not no_compiler)
     )
     store = open_store(workspace, offline=offline)
     if archive:

@@ -28,7 +28,7 @@ def matrix(since: str = "", pull_request: bool = False, json: bool = False) -> N
     show_table(
         ["backend", "build type", "architectures", "packages"],
         [
-            [cell.backend.name, cell.build_type, " ".join(names(cell.archs)), " ".join(parts)]
+            [cell.backend.label, cell.build_type, " ".join(names(cell.archs)), " ".join(parts)]
             for cell, parts in cells.items()
         ],
     )

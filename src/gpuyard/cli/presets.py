@@ -10,14 +10,21 @@ HELP = {
 }
 
 
-def presets(link: str = "", archs: str = "", build_type: str = "") -> None:
+def presets(
+    link: str = "",
+    archs: str = "",
+    build_type: str = "",
+    platform: str = "",
+) -> None:
     """Write CMakePresets.json for each package, with one preset for each cell."""
 
     if (archs or build_type) and not link:
         raise ConfigError("--archs and --build-type choose the cell to link", "add --link BACKEND")
     workspace = open_workspace()
     if link:
-        path = link_compile_commands(workspace, workspace.cells(link, archs, build_type)[0])
+        path = link_compile_commands(
+            workspace, workspace.cells(link, archs, build_type, platform)[0]
+        )
         print(f"linked {short_path(path)} to {path.readlink()}")
     result = write_presets(workspace)
     for path in result.written:

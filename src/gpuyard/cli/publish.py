@@ -15,6 +15,7 @@ def publish(
     build_type: str = "",
     no_cache: bool = False,
     json: bool = False,
+    platform: str = "",
 ) -> None:
     """Build a backend, and upload its Conan packages to the configured remote."""
 
@@ -22,7 +23,7 @@ def publish(
     cells = [
         cell
         for chosen in workspace.named_backends(backend)
-        for cell in workspace.cells(chosen.name, archs, build_type)
+        for cell in workspace.cells(chosen.name, archs, build_type, platform)
     ]
     published = publish_cells(workspace, cells, open_store(workspace), use_cache=not no_cache)
     rows = [

@@ -21,11 +21,12 @@ def sbom(
     build_type: str = "",
     output: str = "",
     json: bool = False,
+    platform: str = "",
 ) -> None:
     """Write CycloneDX for a cell: its packages, SDK components and third-party sources."""
 
     workspace = open_workspace()
-    cell = workspace.cell(backend, archs, build_type)
+    cell = workspace.cell(backend, archs, build_type, platform)
     text = cyclonedx_json(workspace, cell, open_store(workspace, offline=True))
     path = Path(output or workspace.cell_folder(cell) / "sbom.cdx.json")
     if output or not json:

@@ -49,6 +49,7 @@ COMMANDS = (
 _SHARED_HELP = FLAGS | {
     "backend": "for example cuda-13.2",
     "archs": "architectures, in place of the config's",
+    "platform": "linux-x86_64 or linux-aarch64, in place of the config's platforms",
     "build_type": "Release, Debug or RelWithDebInfo",
     "package": "only this package and what it needs; may be repeated",
     "no_cache": "build without the compiler caches",

@@ -45,6 +45,7 @@ def cell_document(cell: Cell) -> dict[str, object]:
     return {
         "name": cell.name,
         "backend": cell.backend.name,
+        "platform": cell.platform,
         "archs": names(cell.archs),
         "build_type": cell.build_type,
     }

@@ -34,11 +34,12 @@ def test(
     no_cache: bool = False,
     offline: bool = False,
     json: bool = False,
+    platform: str = "",
 ) -> None:
     """Build what is stale, and run every package's tests on this machine's GPUs."""
 
     workspace = open_workspace()
-    cells = workspace.unsplit_cells(backend, archs, build_type)
+    cells = workspace.unsplit_cells(backend, archs, build_type, platform)
     seconds = parse_timeout(timeout)
     if slurm:
         check_slurm()

@@ -37,6 +37,11 @@ class Backend:
         return f"{self.vendor}-{self.version}" if self.version else self.vendor
 
     @property
+    def label(self) -> str:
+        """The name for messages, which tells a cross build from the native one."""
+        return f"{self.name} for {self.platform}" if self.is_cross else self.name
+
+    @property
     def release(self) -> Version:
         return parse_version(self.version)
 

@@ -53,6 +53,7 @@ class Workspace:
     config: Config
     catalog: Catalog
     find_native: FindNative = _no_gpus
+    platforms: str = ""  # if given, in place of every backend's own
 
     def backends(self, *, only_default: bool = False) -> list[Backend]:
         tables = self.config.backend.items()
@@ -75,7 +76,7 @@ class Workspace:
 
     def per_platform(self, name: str, platforms: str = "") -> list[Backend]:
         """Look up a backend of the config or the catalog, once for each platform, native first."""
-        name = name.strip().lower()
+        name, platforms = name.strip().lower(), platforms or self.platforms
         if name not in self.config.backend:
             with errors_at(FILE_NAME):
                 require("backend", name, [*self.config.backend, *catalog_backends(self.catalog)])

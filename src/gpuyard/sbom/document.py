@@ -18,7 +18,7 @@ from gpuyard.model.rows import Row
 from gpuyard.model.workspace import Workspace
 from gpuyard.sbom.components import NOT_FETCHED, file_component, note, row_component, set_licences
 from gpuyard.store.store import Store
-from gpuyard.toolchain.needs import backend_requests
+from gpuyard.toolchain.needs import BINUTILS, EMULATOR, HOST, NATIVE, backend_requests
 
 
 def cyclonedx_json(workspace: Workspace, cell: Cell, store: Store) -> str:
@@ -56,7 +56,10 @@ class _Graph:
             toolkit.type = ComponentType.FRAMEWORK
             note(toolkit, "origin", "installed")
             set_licences(toolkit, [], "")
-        for name, request in requests.items():
+        for key in (EMULATOR, NATIVE, BINUTILS):  # nothing of these is in what is built
+            requests.pop(key, None)
+        for key, request in requests.items():
+            name = request.sdk.name if key == HOST else key
             sdk, ref = request.sdk, f"sdk:{name}"
             parts = self._add_rows(ref, sdk.rows, self._store.find(request))
             library = known_libraries().get(name)
@@ -92,6 +95,7 @@ class _Graph:
             bom_ref=f"cell:{cell.name}",
         )
         note(root, "backend", cell.backend.name)
+        note(root, "platform", cell.platform)
         note(root, "build-type", cell.build_type)
         for arch in cell.archs:
             note(root, "arch", str(arch))

@@ -41,7 +41,9 @@ def resolve_graph(workspace: Workspace, backend: Backend, roots: Sequence[str]) 
         scratch = Path(name)
         profile = scratch / "profile"
         profile.write_text(graph_profile(workspace, Cell(backend, ())), encoding="utf-8")
-        request = _request("sources", scratch / "home", [profile], workspace, backend, roots)
+        request = _request(
+            "sources", scratch / "home", [f"--profile:all={profile}"], workspace, backend, roots
+        )
         return _unless_failed(_ask(request, scratch, run))
 
 
@@ -60,7 +62,9 @@ def _converse(
     # A home for each cell: Conan's cache takes one writer, and cells are to build side by side.
     home = store.home / "conan" / context.cell.name
     home.parent.mkdir(parents=True, exist_ok=True)
-    profiles = (context.files.conan_profile, _launcher_profile(context, scratch))
+    own, native = context.files.conan_profile, context.files.conan_build_profile
+    profiles = [f"--profile:host={own}", f"--profile:build={native or own}"]
+    profiles += [f"--profile:{'host' if native else 'all'}={_launcher_profile(context, scratch)}"]
     remote = "" if store.offline else remote_url(workspace.config.conan)
     request = replace(_request(action, home, profiles, workspace, backend, roots), remote=remote)
     step = "publishing" if action == "upload" else "third-party libraries"
@@ -89,7 +93,7 @@ def _converse(
 def _request(
     action: Action,
     home: Path,
-    profiles: Sequence[Path],
+    profiles: Sequence[str],
     workspace: Workspace,
     backend: Backend,
     roots: Sequence[str],
@@ -100,9 +104,7 @@ def _request(
     ]
     if OWN_RECIPE in roots:
         recipes.append(RecipeFolder(OWN_RECIPE, str(workspace.root)))
-    return Request(
-        action, str(home), tuple(map(str, profiles)), backend.name, tuple(recipes), tuple(roots)
-    )
+    return Request(action, str(home), tuple(profiles), backend.name, tuple(recipes), tuple(roots))
 
 
 def _launcher_profile(context: CellContext, folder: Path) -> Path:

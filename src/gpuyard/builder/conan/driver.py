@@ -114,7 +114,7 @@ class ConanRun:
                 for name in self.request.roots
                 if name in references
             ),
-            *(f"--profile:all={profile}" for profile in self.request.profiles),
+            *self.request.profiles,
             "--build=missing",
             "--lockfile=",
         ]

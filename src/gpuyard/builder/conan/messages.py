@@ -19,7 +19,7 @@ class RecipeFolder(Struct, frozen=True):
 class Request(Struct, frozen=True):
     action: Action
     home: str
-    profiles: tuple[str, ...]
+    profiles: tuple[str, ...]  # as Conan's options, such as --profile:all=FILE
     backend: str
     recipes: tuple[RecipeFolder, ...]  # all that are exported
     roots: tuple[str, ...]  # the names that are required
