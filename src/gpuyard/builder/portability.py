@@ -81,7 +81,7 @@ def _check_inputs(
     roots = [*python, *toolchain.prefixes, *filter(None, [toolchain.root])]
     for value in map(str, named):
         roots += [*value.split(";"), *re.findall(r"(?:^|[\s;=,]|-[IL])(/[^\s;,]+)", value)]
-    folders = [Path(root) for root in roots if str(root).startswith("/")]
+    folders = [Path(root) for root in map(str, roots) if root.startswith("/")]
     for path in sorted(filter(os.path.isfile, suspects)):
         if "/libpython3" not in path and not any(map(Path(path).is_relative_to, folders)):
             raise AuditError(f"{package} was built with {path}, a file of this machine", NAME_IT)

@@ -45,8 +45,9 @@ class ToolchainFiles:
     @cached_property
     def conan_build_profile(self) -> Path | None:
         """Return the profile of Conan's build context, if that differs: in a cross build."""
-        native = self.toolchain.native
-        return native and write_files(self.workspace, native, self.folder.parents[1]).conan_profile
+        if not (native := self.toolchain.native):
+            return None
+        return write_files(self.workspace, native, self.folder.parents[1]).conan_profile
 
 
 @cache

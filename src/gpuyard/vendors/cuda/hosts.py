@@ -8,7 +8,7 @@ from gpuyard.toolchain.host import HostLimits
 
 _OLDEST = {"gcc": 6, "clang": 7}
 # The newest GCC and clang, as in each release's crt/host_config.h.
-_NEWEST = {
+_NEWEST: dict[Version, tuple[int, ...]] = {
     (12, 0): (12, 14),
     (12, 1): (12, 15),
     (12, 2): (12, 16),
