@@ -130,3 +130,13 @@ def test_each_platform_is_a_cell_and_the_native_one_keeps_its_name(configure):
     assert [cell.name for cell in workspace.cells("cpu")] == ["cpu-release", "cpu-aarch64-release"]
     assert [cell.platform for cell in workspace.cells("cpu", platform=ARM)] == [ARM]
     assert workspace.cell("cpu").name == "cpu-release"
+
+
+def test_doctor_checks_each_platform_and_says_why_a_compiler_is_pinned(repo, cli, install):
+    install("g++", 16)
+    repo.write({"gpuyard.toml": f'[backend."cuda-13.2"]\nplatforms = ["linux-x86_64", "{ARM}"]'})
+    found = {check["subject"]: check for check in cli("doctor", "--json").json["checks"]}
+    native, cross = found["cuda-13.2"], found[f"cuda-13.2 for {ARM}"]
+    assert native["status"] == cross["status"] == "missing"
+    assert "supports gcc 6 to 15" in native["detail"] and "gcc/14" in native["detail"]
+    assert "an emulator" in cross["detail"]

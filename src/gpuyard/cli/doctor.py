@@ -18,7 +18,7 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.testing.runner.devices import find_devices
 from gpuyard.toolchain.host import default_compiler
-from gpuyard.toolchain.needs import backend_requests
+from gpuyard.toolchain.needs import HOST, backend_requests, planned_host
 from gpuyard.toolchain.prepare import toolchain_at
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 
@@ -58,12 +58,12 @@ def examine(workspace: Workspace, store: Store) -> Iterator[Finding]:
         else:
             yield Finding(program.name, "problem", f"no {program}", f"pip install {program.name}")
     yield _store(store)
-    backends = workspace.backends()
+    backends = [each for name in workspace.config.backend for each in workspace.per_platform(name)]
     for backend in backends:
         try:
             yield _backend(workspace, backend, store)
         except GpuyardError as error:
-            yield Finding(backend.name, "problem", error.message, error.hint)
+            yield Finding(backend.label, "problem", error.message, error.hint)
     for vendor in dict.fromkeys(backend.vendor for backend in backends if backend.version):
         if devices := find_devices(vendor):
             listed = ", ".join(f"{device.name} ({device.arch})" for device in devices)
@@ -94,11 +94,14 @@ def _backend(workspace: Workspace, backend: Backend, store: Store) -> Finding:
     prefixes = {name: path for name, request in requests.items() if (path := store.find(request))}
     if absent := [name for name in requests if name not in prefixes]:
         size = sum(row.size or 0 for name in absent for row in requests[name].sdk.rows)
+        host = planned_host(workspace, backend)
+        absent = [str(host) if name == HOST else name for name in absent]
+        why = f"; {host.note}" if host and host.note else ""
         return Finding(
-            backend.name,
+            backend.label,
             "missing",
-            f"not fetched: {', '.join(absent)} (up to {format_size(size)})",
+            f"not fetched: {', '.join(absent)} (up to {format_size(size)}){why}",
             f"gpuyard fetch-sdks --only {backend.name}",
         )
     toolchain = toolchain_at(workspace, Cell(backend, ()), prefixes, store)
-    return Finding(backend.name, "ok", "; ".join([toolchain.identity, *toolchain.notes]))
+    return Finding(backend.label, "ok", "; ".join([toolchain.identity, *toolchain.notes]))

@@ -22,10 +22,10 @@ from gpuyard.toolchain.host import PLAIN_NAMES, HostToolchain, PinnedFiles
 FAMILIES = ("gcc", "clang")
 SYSROOT = "sysroot"
 
-_LAYOUT = "host-2"  # change it whenever `_lay_out` changes
+_LAYOUT = "host-3"  # change it whenever `_lay_out` changes
 _CXX = {"gcc": "g++", "clang": "clang++"}
 _COMPILER_PACKAGE = re.compile(r"gxx_impl_.*|clang-\d+|")
-_RUNTIME = re.compile(r"lib(atomic|gomp|itm|quadmath|\w+san)\.so\.\d+")
+_RUNTIME = re.compile(r"lib(atomic|gomp|itm|quadmath|\w+san)\.so\.\d+")  # the soname
 _NOT_FOR_PATH = re.compile(r".*(zstd|xml|icu).*|gen\w+|derb|makeconv|pkgdata|iconv|uconv|.*\.cfg")
 # A library's own copy of libstdc++ must not mix with the one that its process has loaded.
 _HIDE_LIBSTDCXX = "--exclude-libs=libstdc++.a"
@@ -110,6 +110,7 @@ def _lay_out(family: str, triple: str, is_native: bool, prefix: Path) -> None:
                 "its rows must be conda-forge's compiler, binutils and sysroot",
             )
     _link_runtime_statically(files, is_native)
+    _link_all_of_libc(files)
     (_configure_gcc if family == "gcc" else _configure_clang)(files)
     # These are of the libraries that the compiler itself runs on, and not for a build to find.
     for folder in ("include", "lib/cmake", "lib/pkgconfig"):
@@ -137,13 +138,22 @@ def _link_runtime_statically(files: PinnedFiles, is_native: bool) -> None:
             if library.name in ("libstdc++.so.6", "libgcc_s.so.1"):
                 # For the linker and the emulator, when a vendor's library needs them.
                 _link(files.sysroot / "lib64" / library.name, library)
-            elif _RUNTIME.fullmatch(library.name):
-                _link(files.runtime_dir / library.name, library)
+            elif soname := _RUNTIME.match(library.name):
+                _link(files.runtime_dir / soname[0], library)
         (folder / "libstdc++.so").unlink(missing_ok=True)
         for archive in folder.glob("libstdc++.a"):
             _strip(files, archive)
     # libgcc.a goes first, so that only the unwinder comes from the shared library.
     _replace(files.gcc_dir / "libgcc_s.so", "GROUP ( -lgcc libgcc_s.so.1 )\n")
+
+
+def _link_all_of_libc(files: PinnedFiles) -> None:
+    """glibc 2.34 merged these into libc, so a project written since may not name them."""
+    script = files.sysroot / "usr/lib64/libc.so"
+    if script.with_name("libpthread.so").exists():
+        # libstdc++ refers to pthread weakly, which AS_NEEDED would not count.
+        merged = "GROUP ( -lpthread AS_NEEDED ( -ldl -lrt -lutil ) )\n"
+        _replace(script, script.read_text(encoding="utf-8") + merged)
 
 
 def _strip(files: PinnedFiles, archive: Path) -> None:

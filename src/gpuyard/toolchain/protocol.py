@@ -57,6 +57,13 @@ class Toolchain:
     # Automatic choices to tell the user about.
     notes: tuple[str, ...] = ()
 
+    @property
+    def install_rpath(self) -> tuple[str, ...]:
+        """A pinned compiler's runtimes are left out: the prefix gets those that it needs."""
+        runtimes = self.host.pinned.runtime_dir if self.host and self.host.pinned else None
+        folders = (str(folder) for folder in self.library_dirs if folder != runtimes)
+        return "$ORIGIN", "$ORIGIN/../lib", "$ORIGIN/../lib64", *folders
+
 
 class Vendor(Protocol):
     """A `toolkit` module.
