@@ -29,7 +29,11 @@ def check_portable(workspace: Workspace, built: BuiltCell, home: Path) -> None:
     if toolchain.host and toolchain.host.pinned:
         # A directory that one package names reaches those that need it.
         packages = workspace.packages(built.cell.backend)
-        named = [value for each in packages for value in each.options_for(built.cell).values()]
+        named = [
+            value
+            for each in packages
+            for value in each.options_for(built.cell, toolchain.root).values()
+        ]
         named += [str(path) for path in (workspace.root, home, *(p.source for p in packages))]
         for each in built.packages:
             _check_inputs(toolchain, each.package.name, each.state.files, named)
