@@ -57,10 +57,10 @@ build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   cache:
-  - key: sdks-cuda-13.2-82821747fe747f1f
+  - key: sdks-cuda-13.2-dd22f280ae471beb
     paths:
     - build/gpuyard-home/archives
-  - key: objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-82821747fe747f1f
+  - key: objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-dd22f280ae471beb
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan
@@ -83,14 +83,14 @@ test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
   before_script:
   - ./dev gpuyard --version
   script:
-  - ./dev gpuyard fetch-sdks --only=cuda-13.2 --tests
+  - ./dev gpuyard fetch-sdks --only=cuda-13.2 --tests --no-compiler
   - ./dev python build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release.pyz --require-gpu --junit=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-gpu.xml
   needs:
   - build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   cache:
-  - key: sdks-cuda-13.2-82821747fe747f1f
+  - key: sdks-cuda-13.2-dd22f280ae471beb
     paths:
     - build/gpuyard-home/archives
     policy: pull
@@ -118,10 +118,10 @@ build-cuda-12_9-sm_80-sm_90-release:
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   cache:
-  - key: sdks-cuda-12.9-60831f48fffa03f2
+  - key: sdks-cuda-12.9-214eb4ca2cd6e8ee
     paths:
     - build/gpuyard-home/archives
-  - key: objects-cuda-12_9-sm_80-sm_90-release-60831f48fffa03f2
+  - key: objects-cuda-12_9-sm_80-sm_90-release-214eb4ca2cd6e8ee
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan
@@ -144,14 +144,14 @@ test-cuda-12_9-sm_80-sm_90-release:
   before_script:
   - ./dev gpuyard --version
   script:
-  - ./dev gpuyard fetch-sdks --only=cuda-12.9 --tests
+  - ./dev gpuyard fetch-sdks --only=cuda-12.9 --tests --no-compiler
   - ./dev python build/ci/cuda-12_9-sm_80-sm_90-release.pyz --require-gpu --junit=build/ci/cuda-12_9-sm_80-sm_90-release-gpu.xml
   needs:
   - build-cuda-12_9-sm_80-sm_90-release
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   cache:
-  - key: sdks-cuda-12.9-60831f48fffa03f2
+  - key: sdks-cuda-12.9-214eb4ca2cd6e8ee
     paths:
     - build/gpuyard-home/archives
     policy: pull
@@ -238,10 +238,10 @@ build-cpu-release:
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   cache:
-  - key: sdks-cpu-e3b0c44298fc1c14
+  - key: sdks-cpu-0899570be2b1b3e8
     paths:
     - build/gpuyard-home/archives
-  - key: objects-cpu-release-e3b0c44298fc1c14
+  - key: objects-cpu-release-0899570be2b1b3e8
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan

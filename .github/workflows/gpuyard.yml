@@ -136,14 +136,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-82821747fe747f1f
+        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-82821747fe747f1f-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
-        restore-keys: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-82821747fe747f1f-
+        key: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-dd22f280ae471beb-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
+        restore-keys: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-dd22f280ae471beb-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -196,14 +196,14 @@ jobs:
     - uses: actions/cache/restore@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-82821747fe747f1f
+        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb
     - uses: actions/download-artifact@v7
       with:
         name: build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
         path: build/ci
     - name: Run the bundle
       run: |
-        ./dev gpuyard fetch-sdks --only=cuda-13.2 --tests | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard fetch-sdks --only=cuda-13.2 --tests --no-compiler | tee -a "$RUNNER_TEMP/summary.txt"
         ./dev python build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release.pyz --require-gpu --junit=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-gpu.xml | tee -a "$RUNNER_TEMP/summary.txt"
     - name: Write the summary
       if: always()
@@ -252,14 +252,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-12.9-60831f48fffa03f2
+        key: gpuyard-sdks-cuda-12.9-214eb4ca2cd6e8ee
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-60831f48fffa03f2-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
-        restore-keys: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-60831f48fffa03f2-
+        key: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-214eb4ca2cd6e8ee-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-214eb4ca2cd6e8ee-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -312,14 +312,14 @@ jobs:
     - uses: actions/cache/restore@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-12.9-60831f48fffa03f2
+        key: gpuyard-sdks-cuda-12.9-214eb4ca2cd6e8ee
     - uses: actions/download-artifact@v7
       with:
         name: build-cuda-12_9-sm_80-sm_90-release
         path: build/ci
     - name: Run the bundle
       run: |
-        ./dev gpuyard fetch-sdks --only=cuda-12.9 --tests | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard fetch-sdks --only=cuda-12.9 --tests --no-compiler | tee -a "$RUNNER_TEMP/summary.txt"
         ./dev python build/ci/cuda-12_9-sm_80-sm_90-release.pyz --require-gpu --junit=build/ci/cuda-12_9-sm_80-sm_90-release-gpu.xml | tee -a "$RUNNER_TEMP/summary.txt"
     - name: Write the summary
       if: always()
@@ -490,14 +490,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cpu-e3b0c44298fc1c14
+        key: gpuyard-sdks-cpu-0899570be2b1b3e8
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-cpu-release-e3b0c44298fc1c14-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
-        restore-keys: gpuyard-objects-cpu-release-e3b0c44298fc1c14-
+        key: gpuyard-objects-cpu-release-0899570be2b1b3e8-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
+        restore-keys: gpuyard-objects-cpu-release-0899570be2b1b3e8-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -551,14 +551,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-82821747fe747f1f
+        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-cuda-13_2-sm_90-release-82821747fe747f1f-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
-        restore-keys: gpuyard-objects-cuda-13_2-sm_90-release-82821747fe747f1f-
+        key: gpuyard-objects-cuda-13_2-sm_90-release-dd22f280ae471beb-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
+        restore-keys: gpuyard-objects-cuda-13_2-sm_90-release-dd22f280ae471beb-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -611,14 +611,14 @@ jobs:
     - uses: actions/cache/restore@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-82821747fe747f1f
+        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb
     - uses: actions/download-artifact@v7
       with:
         name: build-cuda-13_2-sm_90-release
         path: build/ci
     - name: Run the bundle
       run: |
-        ./dev gpuyard fetch-sdks --only=cuda-13.2 --tests | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard fetch-sdks --only=cuda-13.2 --tests --no-compiler | tee -a "$RUNNER_TEMP/summary.txt"
         ./dev python build/ci/cuda-13_2-sm_90-release.pyz --require-gpu --junit=build/ci/cuda-13_2-sm_90-release-gpu.xml | tee -a "$RUNNER_TEMP/summary.txt"
     - name: Write the summary
       if: always()
