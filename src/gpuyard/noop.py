@@ -24,7 +24,9 @@ def signature(path: str | Path) -> int:
         status = os.stat(path)  # noqa: PTH116 (the hot loop of a no-op build)
     except OSError:
         return -1
-    return hash((status.st_mtime_ns, status.st_size, status.st_mode))
+    # No tool can put a change time back. But a new hard link, as in the store, changes it too.
+    identity = status.st_ctime_ns if status.st_nlink == 1 else status.st_ino
+    return hash((status.st_mtime_ns, status.st_size, status.st_mode, identity))
 
 
 def signatures(paths: Iterable[str | Path]) -> dict[str, int]:

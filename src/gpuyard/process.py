@@ -130,6 +130,11 @@ def temporary_directory(prefix: str = "gpuyard-", parent: str | None = None) -> 
     _tell_watchdog(name, None)
 
 
+def end_marked(variable: str) -> None:
+    """End every process that has this variable in its environment."""
+    _end([], [variable])
+
+
 def watch() -> None:
     """Be the watchdog: wait for gpuyard to end, then clean up what it left."""
     entries = {}

@@ -1,5 +1,6 @@
 """Build cells: fetch, configure, compile, install and audit."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -10,12 +11,13 @@ from gpuyard.builder import cmake
 from gpuyard.builder.auditing import compare_archs, require_all_archs
 from gpuyard.builder.conan import provide
 from gpuyard.builder.context import CellContext
+from gpuyard.builder.folders import locked, naming_a_full_disk
 from gpuyard.builder.jobs import find_resources, job_limit
 from gpuyard.builder.package import PackageBuild
 from gpuyard.builder.portability import check_portable
-from gpuyard.builder.prefix import Prefix
+from gpuyard.builder.prefix import Prefix, check_overlaps
 from gpuyard.builder.record import update_record
-from gpuyard.builder.results import BuiltCell, ThirdParty
+from gpuyard.builder.results import UP_TO_DATE, BuiltCell, ThirdParty
 from gpuyard.builder.runner import Runner
 from gpuyard.builder.scheduler import Failures, Step, run_steps
 from gpuyard.builder.selection import Selection, select
@@ -30,8 +32,7 @@ from gpuyard.builder.trace import write_trace
 from gpuyard.cache.compiler_cache import CompilerCache
 from gpuyard.editors.links import serve_editors
 from gpuyard.errors import BuildError
-from gpuyard.events import Reporter
-from gpuyard.files import file_lock, remove
+from gpuyard.files import remove
 from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace
 from gpuyard.noop import signatures
@@ -59,13 +60,32 @@ def build_cells(
     workspace: Workspace, cells: Sequence[Cell], store: Store, options: BuildOptions | None = None
 ) -> list[BuiltCell]:
     """Build all cells at once, under one job limit."""
-    options = options or BuildOptions()
+    with holding_built_cells(workspace, cells, store, options) as results:
+        return results
+
+
+@contextmanager
+def holding_built_cells(
+    workspace: Workspace, cells: Sequence[Cell], store: Store, options: BuildOptions | None = None
+) -> Iterator[list[BuiltCell]]:
+    """Build the cells, and let no other build change them until the block ends."""
+    with ExitStack() as locks:
+        yield _build_cells(workspace, cells, store, options or BuildOptions(), locks)
+
+
+def _build_cells(
+    workspace: Workspace,
+    cells: Sequence[Cell],
+    store: Store,
+    options: BuildOptions,
+    locks: ExitStack,
+) -> list[BuiltCell]:
     selections = select(workspace, cells, options.packages)
     toolchains = prepare_toolchains(workspace, list(selections), store)
     limit = job_limit(find_resources(), workspace.config.build, options.jobs)
-    with ExitStack() as stack:
+    with naming_a_full_disk(workspace.root / "build"), ExitStack() as stack:
         for folder in sorted(map(workspace.cell_folder, selections)):
-            stack.enter_context(_locked(folder, store.reporter))
+            locks.enter_context(locked(folder, store.reporter))
         runner = stack.enter_context(closing(Runner(limit, store.reporter)))
         builds = []
         for toolchain in toolchains:
@@ -77,9 +97,13 @@ def build_cells(
                 workspace, toolchain, files, store, cache, runner, options.cache, options.verbose
             )
             builds.append(_CellBuild(context, selections[toolchain.cell]))
-        steps = {key: step for build in builds for key, step in build.steps().items()}
-        # One more than the limit, so that a step is waiting whenever a slot comes free.
-        failures = run_steps(steps, at_once=limit.jobs + 1, stop=runner.stop)
+        # A package can take a file from another, or give one up, after the other's turn.
+        for again in (False, True, True):
+            steps = {key: step for build in builds for key, step in build.steps(again).items()}
+            # One more than the limit, so that a step is waiting whenever a slot comes free.
+            failures = run_steps(steps, at_once=limit.jobs + 1, stop=runner.stop)
+            if failures.errors or not runner.timings:
+                break
         if options.trace:
             write_trace(options.trace, runner.timings)
         for build in builds:  # also after a failure, which is when an editor is wanted
@@ -114,6 +138,7 @@ def no_op_inputs(
             return None
         in_use += [result.toolchain_folder, *(path / MANIFEST for path in store.fetch(requests))]
         files |= signatures([*result.toolchain.compilers.values(), *result.folder.iterdir()])
+        files |= signatures(parent for parent, _, _ in os.walk(result.prefix))
         for built in result.packages:
             files |= signatures([built.build_folder / FILE_NAME, *built.package.vendored])
     # The states' own signatures, since a source may have been saved after its package was built.
@@ -137,15 +162,37 @@ class _CellBuild:
         self._conan = read_state(context.folder / provide.FOLDER, ThirdPartyState)
         if not self._conan.libraries:
             remove(context.folder / provide.FOLDER)
-        libraries = {provide.owner(name): state for name, state in self._conan.libraries.items()}
-        installed = {owner: state.installed for owner, state in (libraries | states).items()}
+        installed = {
+            provide.owner(name): each.installed for name, each in self._conan.libraries.items()
+        }
+        installed = dict(sorted(installed.items())) | {
+            name: states[name].installed for name in states
+        }
         self._prefix = Prefix(context.prefix, installed)
+        self._states = states
+        self._needs: dict[str, set[str]] = {}
+        for package in selection.packages:
+            direct = {*package.needs, *([_THIRD_PARTY] if package.recipes else [])}
+            self._needs[package.name] = direct.union(*(self._needs[n] for n in package.needs))
         self._packages = [
-            PackageBuild(context, self._prefix, package, states[package.name])
+            PackageBuild(
+                context,
+                self._prefix,
+                package,
+                states[package.name],
+                partial(self._needed_files, package.name),
+            )
             for package in selection.packages
         ]
 
-    def steps(self) -> dict[_Key, Step[_Key]]:
+    def _needed_files(self, name: str) -> set[str]:
+        libraries = (
+            list(self._conan.libraries.values()) if _THIRD_PARTY in self._needs[name] else []
+        )
+        packages = [self._states[need] for need in self._needs[name] - {_THIRD_PARTY}]
+        return {file for state in [*libraries, *packages] for file in state.installed}
+
+    def steps(self, again: bool) -> dict[_Key, Step[_Key]]:
         cell = self._context.cell.name
         steps: dict[_Key, Step[_Key]] = {(cell, _THIRD_PARTY): Step([], self._provide)}
         for build in self._packages:
@@ -154,15 +201,17 @@ class _CellBuild:
             steps[cell, package.name] = Step(
                 needs=[(cell, need) for need in needs],
                 work=partial(self._build, build),
-                is_done=partial(build.is_up_to_date, self._signatures),
+                is_done=partial(
+                    build.agrees_with_prefix if again else build.is_up_to_date, self._signatures
+                ),
             )
         return steps
 
     def _provide(self) -> None:
         context = self._context
-        self._third_party = provide.provide_recipes(
-            context, self._prefix, self._conan, self._recipes
-        )
+        provided = provide.provide_recipes(context, self._prefix, self._conan, self._recipes)
+        if not self._third_party or any(each.status != UP_TO_DATE for each in provided):
+            self._third_party = provided
         self._signatures.clear()
 
     def _build(self, build: PackageBuild) -> None:
@@ -187,18 +236,20 @@ class _CellBuild:
             third_party=tuple(self._third_party),
             artifacts=tuple(artifacts),
             cache=context.cache.stats() if context.ran_commands else None,
+            warnings=(*check_overlaps(self._prefix.owners()), *self._undeclared_needs()),
         )
 
-
-@contextmanager
-def _locked(folder: Path, reporter: Reporter) -> Iterator[None]:
-    ignore = folder / ".gitignore"
-    if not ignore.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        ignore.write_text("*\n")
-    waiting = partial(reporter.note, f"waiting for another build in {folder}")
-    with file_lock(folder / ".lock", waiting):
-        yield
+    def _undeclared_needs(self) -> Iterator[str]:
+        """Warn of a package that reads another's files by luck: a clean build may lack them."""
+        prefix, owners = f"{self._prefix.folder}/", self._prefix.owners()
+        for name in self._needs:
+            read = [path for path in self._states[name].files if path.startswith(prefix)]
+            names = {os.path.normpath(path).removeprefix(prefix) for path in read}
+            names = names & owners.keys() - self._needed_files(name)
+            others = {owners[each][-1]: each for each in sorted(names) if name not in owners[each]}
+            for other, file in others.items():
+                library = other.removeprefix(provide.owner(""))
+                yield f'{name} uses {file}, which {other} installs: add "{library}" to its `needs`'
 
 
 def _raise_failures(failures: Failures[_Key]) -> None:

@@ -15,6 +15,7 @@ from gpuyard.toolchain.templating import render
 Value = str | bool | int | Path | tuple[str, ...]
 
 TEMPLATES = Path(__file__).with_name("templates")
+TRACE = "gpuyard-trace.json"
 VENDORED_FIRST = TEMPLATES / "vendored-first.cmake"
 _PYTHON_VARIABLES = ("Python_EXECUTABLE", "Python3_EXECUTABLE", "PYTHON_EXECUTABLE")
 
@@ -69,6 +70,10 @@ def configure(
     build.mkdir(parents=True, exist_ok=True)
     initial.write_text(render(TEMPLATES / "initial-cache.cmake.j2", entries=entries), "utf-8")
     return [cmake_program(), "-S", source, "-B", build, "-G", "Ninja", "-C", initial]
+
+
+def trace(build: Path) -> Argv:
+    return ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={build / TRACE}"]
 
 
 def install(build: Path, prefix: Path) -> Argv:

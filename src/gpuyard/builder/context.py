@@ -10,6 +10,7 @@ from gpuyard.cache.compiler_cache import CompilerCache
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
 from gpuyard.model.cells import Cell
+from gpuyard.model.packages import Package
 from gpuyard.model.workspace import Workspace
 from gpuyard.process import Argv
 from gpuyard.store.store import Store
@@ -58,6 +59,9 @@ class CellContext:
     def env(self) -> dict[str, str]:
         inherited = environment(self.toolchain)
         return {name: value for name, value in inherited.items() if name not in _CMAKE_OVERRIDES}
+
+    def package_folder(self, package: Package) -> Path:
+        return self.folder / "packages" / package.name
 
     def log(self, name: str) -> Path:
         return self.folder / "logs" / f"{name}.log"

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gpuyard.builder import cmake
 from gpuyard.builder.context import CellContext
+from gpuyard.builder.folders import requiring_room
 from gpuyard.model.archs import cmake_variables
 from gpuyard.noop import signature
 from gpuyard.toolchain.programs import cmake_program
@@ -65,7 +66,8 @@ def _detect(context: CellContext, findings: Path) -> None:
         (source / "CMakeLists.txt").write_text(render(_TEMPLATE, languages=toolchain.compilers))
         variables = cmake_variables(context.cell.archs[:1]) | cmake.toolchain_variables(context)
         argv = cmake.configure(source, build, variables)
-        context.run("checking the compilers", argv, log=context.log("compilers"))
+        with requiring_room(build):
+            context.run("checking the compilers", argv, log=context.log("compilers"))
         try:
             build.rename(findings)
         except OSError:

@@ -1,64 +1,114 @@
-"""Ask CMake's file API what a project builds and installs."""
+"""Ask CMake's file API what a project reads, builds and installs."""
 
 import json
+import os
+import re
+import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpuyard.files import remove
+
 _API = Path(".cmake/api/v1")
+# Any other kind of install() rule may read any file.
+_PLAIN_INSTALLERS = ("file", "fileSet", "directory", "target", "export", "cxxModuleBmi")
+_INCLUDE_FLAG = re.compile(r"-(I|isystem|iquote|idirafter)[= ]?(.+)")
 
 
-@dataclass(frozen=True)
+@dataclass
 class CodeModel:
-    # Libraries and programs, in the build folder.
-    artifacts: list[Path]
-    # What configuring reads, and what install() copies or runs as it is.
-    inputs: list[Path]
+    # Libraries and programs, in the build directory.
+    artifacts: list[Path] = field(default_factory=list)
+    include_folders: set[str] = field(default_factory=set)
+    system_include_folders: set[str] = field(default_factory=set)
+    # By artifact, as Ninja names it: the files that its link flags name, or make the linker try.
+    link_inputs: dict[str, list[str]] = field(default_factory=dict)
+    # What install() copies as it is.
+    install_inputs: list[Path] = field(default_factory=list)
+    installs_by_script: bool = False
 
 
 def ask_for_code_model(build_folder: Path) -> None:
+    remove(build_folder / _API / "reply")  # CMake would keep a file that a full disk has cut short
     queries = build_folder / _API / "query"
     queries.mkdir(parents=True, exist_ok=True)
     for kind in ("codemodel-v2", "cmakeFiles-v1"):
         (queries / kind).touch()
 
 
+def read_listfiles(build_folder: Path) -> list[Path]:
+    """List the files that CMake read as code or as a template, apart from its own."""
+    reply = _reply(build_folder, "cmakeFiles-v1")
+    source = Path(reply["paths"]["source"])
+    return [source / entry["path"] for entry in reply["inputs"] if not entry.get("isCMake")]
+
+
 def read_code_model(build_folder: Path) -> CodeModel:
-    replies = build_folder / _API / "reply"
-
-    def read(reference: dict[str, Any]) -> Any:
-        return json.loads((replies / reference["jsonFile"]).read_bytes())
-
-    index = json.loads(max(replies.glob("index-*.json")).read_bytes())
-    model = read(index["reply"]["codemodel-v2"])
-    configuration = model["configurations"][0]
-    targets = map(read, configuration["targets"])
-    installers = [
-        installer
-        for entry in configuration["directories"]
-        for installer in read(entry)["installers"]
-    ]
-    source = Path(model["paths"]["source"])
-    return CodeModel(
-        artifacts=[
-            build_folder / artifact["path"]
-            for target in targets
-            if target["type"] != "OBJECT_LIBRARY"
-            for artifact in target.get("artifacts", [])
-        ],
-        inputs=[
-            *(source / entry["path"] for entry in read(index["reply"]["cmakeFiles-v1"])["inputs"]),
-            *(path for entry in installers for path in _inputs(entry, source)),
-        ],
-    )
+    reply, model = _reply(build_folder, "codemodel-v2"), CodeModel()
+    configuration = reply["configurations"][0]
+    for reference in configuration["targets"]:
+        _add_target(model, _read(build_folder, reference), build_folder)
+    for reference in configuration["directories"]:
+        for installer in _read(build_folder, reference)["installers"]:
+            model.installs_by_script |= installer["type"] not in _PLAIN_INSTALLERS
+            if installer["type"] in ("file", "fileSet", "directory"):
+                model.install_inputs += _copied_files(installer, Path(reply["paths"]["source"]))
+    return model
 
 
-def _inputs(installer: dict[str, Any], source: Path) -> Iterator[Path]:
-    if installer["type"] == "script":
-        yield source / installer["scriptFile"]
-    elif installer["type"] in ("file", "fileSet", "directory"):
-        for entry in installer["paths"]:
-            path = source / (entry if isinstance(entry, str) else entry["from"])
-            yield path
-            yield from path.rglob("*")
+def _reply(build_folder: Path, kind: str) -> Any:
+    index = max((build_folder / _API / "reply").glob("index-*.json"))
+    return _read(build_folder, _read(build_folder, {"jsonFile": index.name})["reply"][kind])
+
+
+def _read(build_folder: Path, reference: dict[str, Any]) -> Any:
+    path = build_folder / _API / "reply" / reference["jsonFile"]
+    return json.loads(os.fsdecode(path.read_bytes()))
+
+
+def _add_target(model: CodeModel, target: dict[str, Any], build_folder: Path) -> None:
+    for group in target.get("compileGroups", []):
+        for entry in group.get("includes", []):
+            folders = (
+                model.system_include_folders if entry.get("isSystem") else model.include_folders
+            )
+            folders.add(entry["path"])
+        for flag in map(_INCLUDE_FLAG.fullmatch, _flags(group.get("compileCommandFragments", []))):
+            if flag:
+                folders = model.include_folders if flag[1] == "I" else model.system_include_folders
+                folders.add(str(build_folder / flag[2]))
+    if target["type"] != "OBJECT_LIBRARY":
+        link = _flags(target.get("link", {}).get("commandFragments", []))
+        for artifact in target.get("artifacts", []):
+            model.artifacts.append(path := build_folder / artifact["path"])
+            # The linker writes the file with the version in its name.
+            name = os.path.relpath(path.parent / path.resolve().name, build_folder)
+            model.link_inputs[name] = list(_link_inputs(link, build_folder))
+
+
+def _flags(fragments: list[dict[str, str]]) -> list[str]:
+    """Split a command's fragments, and join the flags that name a path with that path."""
+    text = " ".join(each["fragment"] for each in fragments)
+    try:
+        return shlex.split(re.sub(r"(?<!\S)(-[ILlT]|-isystem|-iquote|-idirafter) +", r"\1", text))
+    except ValueError:  # the shell will say what is wrong
+        return []
+
+
+def _link_inputs(flags: list[str], build_folder: Path) -> Iterator[str]:
+    names = [flag[2:] for flag in flags if flag.startswith("-l")]
+    files = [n[1:] if n[:1] == ":" else f"lib{n}.{kind}" for n in names for kind in ("a", "so")]
+    for flag in flags:
+        if flag.startswith("-L"):
+            yield from (str(build_folder / flag[2:] / file) for file in files)
+        elif flag.startswith("-"):  # such as -Wl,--version-script=FILE
+            yield from filter(os.path.isfile, re.findall(r"[,=T](/[^,]+)", flag))
+
+
+def _copied_files(installer: dict[str, Any], source: Path) -> Iterator[Path]:
+    for entry in installer["paths"]:
+        path = source / (entry if isinstance(entry, str) else entry["from"])
+        yield path
+        yield from path.rglob("*")

@@ -1,13 +1,18 @@
-"""Ask Ninja what a finished build read, and how long its commands took."""
+"""Ask Ninja what a build read and made, and edit the log by which it decides what to run."""
 
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from gpuyard import process
 from gpuyard.builder.trace import Timing
+from gpuyard.files import write_atomically
 from gpuyard.toolchain.programs import ninja_program
+
+_LOG = ".ninja_log"
+_LOG_ENTRY = re.compile(r"^(\d+)\t(\d+)\t(\d+)\t([^\t\n]+)\t(\w+)\n", re.MULTILINE)
 
 
 def _ask(build_folder: Path, *arguments: str) -> str:
@@ -24,12 +29,23 @@ def opened_files(build_folder: Path) -> dict[str, list[str]]:
     return opened
 
 
-def input_files(build_folder: Path) -> set[str]:
-    """List sources, headers, objects and libraries, as absolute paths."""
-    opened = (path for files in opened_files(build_folder).values() for path in files)
-    paths = {*_ask(build_folder, "-t", "inputs", "-0", "-E", "all").split("\0"), *opened}
+def declared_inputs(build_folder: Path) -> set[str]:
+    """List the sources, objects and libraries that the default target's rules name."""
+    paths = set(_ask(build_folder, "-t", "inputs", "-0", "-E", "all").split("\0"))
     paths -= {"", "."}  # CMake names the build folder itself as a placeholder
-    return {path if path[0] == "/" else f"{build_folder}/{path}" for path in paths}
+    return {absolute(build_folder, path) for path in paths}
+
+
+def absolute(build_folder: Path, path: str) -> str:
+    return path if path.startswith("/") else f"{build_folder}/{path}"
+
+
+def dead_outputs(build_folder: Path) -> set[str]:
+    """List the outputs in the log that no rule makes any more."""
+    logged = set(read_log(build_folder))
+    lines = _ask(build_folder, "-t", "targets", "all").splitlines() if logged else []
+    targets = (line.rpartition(": ") for line in lines)
+    return logged - {name for name, _, rule in targets if rule != "phony"} if lines else set()
 
 
 def compiled_sources(build_folder: Path) -> Iterator[tuple[Path, list[Path]]]:
@@ -42,17 +58,43 @@ def compiled_sources(build_folder: Path) -> Iterator[tuple[Path, list[Path]]]:
             yield source, [build_folder / file for file in files]
 
 
+def can_read_rules(build_folder: Path) -> bool:
+    return bool(_ask(build_folder, "-t", "rules"))
+
+
 def has_work(build_folder: Path) -> bool:
     return "no work to do" not in _ask(build_folder, "-n")
 
 
+def messages(output: str) -> list[str]:
+    """Return what the commands printed, without Ninja's own lines."""
+    return [line for line in output.splitlines() if not re.match(r"\[\d+/\d+\] |ninja: ", line)]
+
+
+def read_log(build_folder: Path) -> dict[str, int]:
+    """Return the time at which each output was last made."""
+    return {output: int(time) for _, _, time, output, _ in _log_entries(build_folder)}
+
+
+def forget(build_folder: Path, outputs: Collection[str]) -> None:
+    """Take outputs out of the log, so that Ninja makes them again."""
+    if outputs and (log := build_folder / _LOG).exists():
+        heading = os.fsdecode(log.read_bytes()).partition("\n")[0]
+        kept = ["\t".join(entry) for entry in _log_entries(build_folder) if entry[3] not in outputs]
+        write_atomically(log, os.fsencode("\n".join([heading, *kept, ""])))
+
+
 def command_timings(build_folder: Path, started: float) -> list[Timing]:
     """Read the commands of one run of Ninja from its log."""
-    log = build_folder / ".ninja_log"
     timings = {}
-    for line in log.read_text(errors="replace").splitlines()[1:] if log.exists() else []:
-        start, end, written_ns, output, command = line.split("\t")
+    for start, end, written_ns, output, command in _log_entries(build_folder):
         if int(written_ns) >= (started - 0.02) * 1e9:  # file times tick more coarsely
             times = (started + int(start) / 1000, started + int(end) / 1000)
             timings[command] = Timing(output, build_folder.name, *times)
     return list(timings.values())
+
+
+def _log_entries(build_folder: Path) -> list[tuple[str, str, str, str, str]]:
+    """Leave out a line that a full disk has cut short."""
+    log = build_folder / _LOG
+    return _LOG_ENTRY.findall(os.fsdecode(log.read_bytes())) if log.exists() else []

@@ -2,113 +2,188 @@
 
 import hashlib
 import re
-import shutil
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
 from gpuyard.builder import cmake, file_api, ninja
 from gpuyard.builder.auditing import read_archs
+from gpuyard.builder.checkpoint import take_checkpoint
+from gpuyard.builder.cmake_trace import files_in, matches
+from gpuyard.builder.configure import configure, is_current
 from gpuyard.builder.context import CellContext
-from gpuyard.builder.detection import reuse_detection
+from gpuyard.builder.folders import process_mark
 from gpuyard.builder.prefix import Prefix, files_below
 from gpuyard.builder.results import BuiltPackage
-from gpuyard.builder.state import FILE_NAME, PackageState, SignatureCache, write_state
+from gpuyard.builder.state import PackageState, SignatureCache, write_state
+from gpuyard.errors import BuildError
 from gpuyard.files import remove
 from gpuyard.model.packages import Package
-from gpuyard.noop import signature, signatures
-from gpuyard.process import Argv
+from gpuyard.noop import signatures
+from gpuyard.process import Argv, end_marked
 from gpuyard.toolchain.files import SEARCH_PATHS
 from gpuyard.toolchain.programs import ninja_program
 
 _WARNING = re.compile(r"\bwarning( #[\w-]+)? ?:")
-# Options such as CMAKE_CXX_FLAGS can change what CMake finds out about the compilers.
-_COMPILER_OPTION = re.compile(r"CMAKE_(\w+_(FLAGS|COMPILER)|SYSROOT)")
+_MOST_WARNING_LINES = 100
+# Environment variables that steer CMake's own commands and searches.
+_CMAKE_VARIABLE = re.compile(r"(CMAKE|PKG_CONFIG)_\w+|\w+_ROOT")
 
 
 class PackageBuild:
     def __init__(
-        self, context: CellContext, prefix: Prefix, package: Package, state: PackageState
+        self,
+        context: CellContext,
+        prefix: Prefix,
+        package: Package,
+        state: PackageState,
+        needed_files: Callable[[], set[str]],
     ) -> None:
+        """`needed_files` names what all that the package needs has put into the prefix."""
         self.package = package
         self.state = state
         self._context = context
         self._prefix = prefix
-        self._folder = context.folder / "packages" / package.name
+        self._needed_files = needed_files
+        self._folder = context.package_folder(package)
         self._log = context.log(package.name)
         self._variables = cmake.cache_variables(context, package)
-        searched = [context.env.get(name) for name in SEARCH_PATHS if name != "LD_LIBRARY_PATH"]
-        self._environment = ascii((context.toolchain.identity, searched))
-        key = (package.source, self._variables, cmake.flag_variables(), self._environment)
-        self._settings = hashlib.sha256(ascii(key).encode()).hexdigest()
+        self._searched = [context.env.get(name, "") for name in SEARCH_PATHS if "LD_" not in name]
+        compilers = signatures(context.toolchain.compilers.values())
+        self._environment = _digest(context.toolchain.identity, compilers, self._searched)
         self._had_work = False
 
     def is_up_to_date(self, cache: SignatureCache) -> bool:
-        state = self.state
-        return state.settled and state.settings == self._settings and cache.match(state.files)
+        return self.state.settled and self._matches(cache, self.state.files)
+
+    def agrees_with_prefix(self, cache: SignatureCache) -> bool:
+        """Check that no other package has since changed what this one read or installed there."""
+        prefix = f"{self._prefix.folder}/"
+        shared = {
+            path: known for path, known in self.state.files.items() if path.startswith(prefix)
+        }
+        return self._matches(cache, shared)
+
+    def _matches(self, cache: SignatureCache, files: Mapping[str, int]) -> bool:
+        state, name = self.state, self.package.name
+        is_same = state.settings == self._settings() and cache.match(files)
+        if is_same := is_same and state.overridden == self._prefix.overridden(name):
+            self._prefix.confirm(name)
+        return is_same
+
+    def _settings(self) -> str:
+        read = self.state.configuration.variables
+        env = {
+            k: v for k, v in self._context.env.items() if k in read or _CMAKE_VARIABLE.fullmatch(k)
+        }
+        flags, needed = cmake.flag_variables(), sorted(self._needed_files())
+        return _digest(
+            self.package.source,
+            self._variables,
+            self._environment,
+            flags,
+            sorted(env.items()),
+            needed,
+        )
 
     def result(self) -> BuiltPackage:
         installed = tuple(f"{self._prefix.folder}/{name}" for name in self.state.installed)
         return BuiltPackage(self.package, self._folder, installed, not self._had_work, self.state)
 
     def run(self) -> None:
-        context, state, name = self._context, self.state, self.package.name
+        context, state = self._context, self.state
         started = time.monotonic()
+        if state.running or state.configuring:  # the killed build's watchdog may not be done yet
+            end_marked(process_mark(self._folder))
         self._log.unlink(missing_ok=True)
-        context.reporter.note(f"{context.cell.backend.name}: building {name}")
-        if state.environment != self._environment or any(self._backdated_files()):
-            # Ninja sees only other commands and newer files. Without its log, it runs everything.
+        context.reporter.note(f"{context.cell.backend.label}: building {self.package.name}")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if state.environment != self._environment:  # also in a directory of an older gpuyard
             for stale in [self._folder / ".ninja_log", *self._folder.glob("gpuyard-*")]:
                 remove(stale)
-            state.settings = ""
-        if state.settings != self._settings or not (self._folder / "build.ninja").exists():
-            state.settings = ""
         state.environment, state.settled = self._environment, False
-        write_state(self._folder, state)
-        if not state.settings:
-            self._configure()
-        self._compile()
+        model = self._build()
+        # A clean build would not have found what the package installed last time.
+        if self._uninstall(lambda path: path in state.files or path in state.configuration.files):
+            model = self._build()
+        watched = signatures(model.install_inputs) | state.configuration.files
+        for pattern, digest in state.configuration.searches.items():
+            watched |= signatures((found := matches(pattern)).paths)
+            state.settings = state.settings if found.digest == digest else ""
+        state.only_watched = sorted(watched.keys() - state.files.keys())
+        state.files |= watched
         self._install()
+        self._audit(model)
+        # Asked after the signatures, so that a file saved during the build is not missed.
+        state.settled = not (model.installs_by_script or ninja.has_work(self._folder))
         if self._had_work:
             state.seconds = time.monotonic() - started
-        self._record()
+        write_state(self._folder, state)
 
-    def _backdated_files(self) -> Iterator[str]:
-        """List files that changed after the last build yet bear an earlier time, as after `mv`."""
-        own = {f"{self._prefix.folder}/{name}" for name in self.state.installed}
-        for path, known in self.state.files.items():
-            if signature(path) != known and path not in own:
-                with suppress(OSError):
-                    if (
-                        Path(path).stat().st_mtime_ns
-                        < (self._folder / FILE_NAME).stat().st_mtime_ns
-                    ):
-                        yield path
+    def _build(self) -> file_api.CodeModel:
+        state = self.state
+        if state.settings != self._settings() or not is_current(state.configuration):
+            configure(self._context, self.package, self._variables, state)
+            state.settings, self._had_work = self._settings(), True
+        model = file_api.read_code_model(self._folder)
+        # With -I, unlike -isystem, an installed header may come before its own source.
+        folders = tuple(f"{Path(folder)}/" for folder in model.include_folders)
+        self._uninstall(lambda path: path.startswith(folders))
+        self._checkpoint(model, after_kill=state.running)
+        state.running = True
+        write_state(self._folder, state)
+        try:
+            self._compile()
+        except BuildError:
+            self._finish_run(model)
+            if not ninja.can_read_rules(self._folder):
+                state.settings = ""
+            write_state(self._folder, state)
+            raise
+        self._finish_run(model)
+        return model
 
-    def _configure(self) -> None:
-        """Start from an empty cache, so that a removed option is really gone. Objects stay."""
-        context, folder = self._context, self._folder
-        (folder / "CMakeCache.txt").unlink(missing_ok=True)
-        for findings in folder.glob("CMakeFiles/*/CMakeSystem.cmake"):
-            shutil.rmtree(findings.parent)
-        file_api.ask_for_code_model(folder)
-        may_reuse = context.use_cache and not any(map(_COMPILER_OPTION.match, self.package.options))
-        detected = reuse_detection(context, folder) if may_reuse else {}
-        argv = cmake.configure(self.package.source, folder, self._variables, detected)
-        context.run(f"configuring {self.package.name}", argv, log=self._log)
-        self.state.settings, self._had_work = self._settings, True
-        write_state(folder, self.state)
+    def _finish_run(self, model: file_api.CodeModel) -> None:
+        self._checkpoint(model)
+        self.state.running = False
+
+    def _checkpoint(self, model: file_api.CodeModel, *, after_kill: bool = False) -> None:
+        undeclared = dict(model.link_inputs)
+        # Ninja runs a sub-build once, and never looks at what that reads.
+        for name, source in self.state.configuration.sub_builds.items():
+            if not Path(source).is_relative_to(self._folder):
+                files = [*files_in(Path(source)), *matches(f"{source}/**/*").paths]
+                files += [f"{self._prefix.folder}/{each}" for each in self._needed_files()]
+                steps = (f"/{name}-configure", f"/{name}-build")
+                undeclared |= {s: files for s in ninja.read_log(self._folder) if s.endswith(steps)}
+        folders = [*model.include_folders, *model.system_include_folders]
+        folders += filter(None, ":".join(self._searched).split(":"))
+        take_checkpoint(
+            self._context, self.package, self.state, folders, undeclared, after_kill=after_kill
+        )
+
+    def _uninstall(self, is_in_the_way: Callable[[str], bool]) -> bool:
+        """Take some of the package's own files out of the prefix. Return whether there were any."""
+        state, prefix = self.state, self._prefix
+        own = set(state.installed) - set(state.overridden) - self._needed_files()
+        names = {name for name in own if is_in_the_way(f"{prefix.folder}/{name}")}
+        state.installed = [name for name in state.installed if name not in names]
+        prefix.uninstall(self.package.name, names)
+        return bool(names)
 
     def _compile(self) -> None:
         context, name = self._context, self.package.name
         argv: Argv = [ninja_program(), "-C", self._folder]
         timings = partial(ninja.command_timings, self._folder)
-        output = context.run(f"compiling {name}", argv, log=self._log, timings=timings)
+        env = {process_mark(self._folder): "1"}
+        output = context.run(f"compiling {name}", argv, log=self._log, timings=timings, env=env)
         self._had_work |= "no work to do" not in output
         if _WARNING.search(output):
-            context.reporter.warn(f"{name} compiled with warnings: see {self._log}")
+            lines = [] if context.verbose else ninja.messages(output)[:_MOST_WARNING_LINES]
+            context.reporter.warn(
+                "\n".join([f"{name} compiled with warnings: see {self._log}", *lines])
+            )
 
     def _install(self) -> None:
         """Install into a staging directory, from which the prefix takes what has changed."""
@@ -116,22 +191,25 @@ class PackageBuild:
         remove(staging := self._folder / "gpuyard-staging")
         argv = cmake.install(self._folder, prefix)
         context.run(f"installing {name}", argv, log=self._log, env={"DESTDIR": str(staging)})
-        staged = files_below(Path(f"{staging}{prefix}"))
         for path in files_below(staging):
             if not Path("/", path).is_relative_to(prefix):
                 context.reporter.warn(f"{name}: /{path} is outside the prefix: left out")
+        staged = files_below(Path(f"{staging}{prefix}"))
+        needed = self._needed_files()
+        staged = {self._prefix.resolve(each, needed): path for each, path in staged.items()}
         self._had_work |= self._prefix.install(name, staged, move=True)
-        self.state.installed = list(staged)
+        self.state.installed, self.state.overridden = list(staged), self._prefix.overridden(name)
         remove(staging)
 
-    def _record(self) -> None:
-        state, model = self.state, file_api.read_code_model(self._folder)
-        installed = [self._prefix.folder / name for name in state.installed]
+    def _audit(self, model: file_api.CodeModel) -> None:
+        state, prefix = self.state, self._prefix.folder
+        installed = [prefix / name for name in state.installed if name not in state.overridden]
+        state.files |= signatures(installed)
         compiled = {artifact.resolve().name for artifact in model.artifacts}
         # A project with no install() rules is audited where it was built.
-        state.binaries = read_archs(installed or model.artifacts, lambda it: it.name in compiled)
-        made = [*installed, *model.artifacts, self._folder / "build.ninja"]
-        state.files = signatures([*ninja.input_files(self._folder), *model.inputs, *made])
-        # Asked after the signatures, so that a file saved during the build is not missed.
-        state.settled = not ninja.has_work(self._folder)
-        write_state(self._folder, state)
+        binaries = installed if state.installed else model.artifacts
+        state.binaries = read_archs(binaries, lambda it: it.name in compiled)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()

@@ -70,6 +70,7 @@ class BuiltCell:
     artifacts: tuple[Artifact, ...]
     # None if nothing was compiled.
     cache: CacheStats | None
+    warnings: tuple[str, ...] = ()
 
     def when_up_to_date(self) -> "BuiltCell":
         """Return the result of building the cell again."""

@@ -1,11 +1,12 @@
 """Run build commands: under the job limit, into logs, and so that all of them can be ended."""
 
 import os
+import re
 import shlex
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from gpuyard.builder.jobs import JobLimit, JobServer, job_server
@@ -17,6 +18,8 @@ from gpuyard.process import Argv, Group
 # Lists the commands within a step that started at the given time.
 ReadTimings = Callable[[float], list[Timing]] | None
 
+_SECONDS_BETWEEN_NOTES = 15
+_MOST_NOTES = 4
 _EXCERPT_LINES = 40
 _LONGEST_LINE = 2000
 
@@ -32,6 +35,7 @@ class Runner:
         self._children = Group()
         self._server: JobServer | None = None
         self._stack = ExitStack()
+        self._running: dict[str, tuple[Path, float]] = {}  # by step: its log and its start
 
     def run(
         self,
@@ -51,9 +55,11 @@ class Runner:
             stream.write(os.fsencode(f"$ {command}\n"))
             stream.flush()
             offset, start = stream.tell(), time.time()
-            env = {**env, **server.env}
+            env = {**env, **server.env, "NINJA_STATUS": "[%f/%t] "}
             with self._children.start(argv, env=env, cwd=cwd, stdout=stream) as child:
+                self._running[step] = (log, start)
                 status = child.process.wait()
+                self._running.pop(step, None)
             self.timings.append(Timing(step, STEP, start, time.time()))
             self.timings += timings(start) if timings and not status else []
             stream.seek(offset)
@@ -77,7 +83,27 @@ class Runner:
             if self._server is None:
                 self._reporter.note(f"jobs: {self._limit.jobs} ({self._limit.reason})")
                 self._server = self._stack.enter_context(job_server(self._limit.jobs))
+                closed = threading.Event()
+                self._stack.callback(closed.set)
+                threading.Thread(target=self._report_progress, args=[closed], daemon=True).start()
             return self._server
+
+    def _report_progress(self, closed: threading.Event) -> None:
+        """Say now and then what takes so long: CI hosts end a job that stays silent."""
+        while not closed.wait(_SECONDS_BETWEEN_NOTES):
+            for step, (log, start) in list(self._running.items())[:_MOST_NOTES]:
+                if (seconds := time.time() - start) >= _SECONDS_BETWEEN_NOTES / 3:
+                    self._reporter.note(f"{step}: {_progress(log)}{seconds:.0f} s so far")
+
+
+def _progress(log: Path) -> str:
+    """Read Ninja's latest count from the end of a log."""
+    with suppress(OSError), log.open("rb") as stream:
+        stream.seek(max(0, log.stat().st_size - 65536))
+        latest = stream.read().decode(errors="replace").rpartition("\n$ ")[2]
+        if counts := re.findall(r"^\[(\d+)/(\d+)\] ", latest, re.MULTILINE):
+            return "{} of {} done, ".format(*counts[-1])
+    return ""
 
 
 def _excerpt(output: str) -> str:

@@ -15,8 +15,8 @@ from gpuyard.model.workspace import Workspace
 class Selection:
     packages: list[Package]
     recipes: list[Recipe]
-    # Every package of the backend, selected or not.
-    all_names: frozenset[str]
+    # Every package of the backend, selected or not, in dependency order.
+    all_names: tuple[str, ...]
 
 
 def select(
@@ -63,4 +63,4 @@ def _select(workspace: Workspace, backend: Backend, names: Sequence[str]) -> Sel
         for name in dict.fromkeys(names)
         if name in workspace.recipe_folders and name not in {*needed, *workspace.config.package}
     ]
-    return Selection(packages, recipes, frozenset(package.name for package in everything))
+    return Selection(packages, recipes, tuple(package.name for package in everything))

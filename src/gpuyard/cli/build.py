@@ -135,7 +135,8 @@ def _contents(artifact: Artifact) -> str:
 def build_warnings(result: BuiltCell) -> list[str]:
     """List what is suspicious about a build that passed."""
     backend = result.cell.backend.name
-    found = [
+    found = list(result.warnings)
+    found += [
         f"{built.package.name} has no install() rules, so it was audited in its build folder"
         for built in result.packages
         if not built.installed

@@ -10,7 +10,12 @@ from gpuyard.builder.conan.recipes import fingerprint
 from gpuyard.builder.context import CellContext
 from gpuyard.builder.prefix import Prefix, files_below
 from gpuyard.builder.results import UP_TO_DATE, ThirdParty
-from gpuyard.builder.state import LibraryState, SignatureCache, ThirdPartyState, write_state
+from gpuyard.builder.state import (
+    UNKNOWN,
+    LibraryState,
+    ThirdPartyState,
+    write_state,
+)
 from gpuyard.errors import BuildError
 from gpuyard.model.packages import Recipe
 from gpuyard.noop import signatures
@@ -40,7 +45,7 @@ def provide_recipes(
         return []
     inputs = fingerprint(workspace, backend, context.files.conan_profile) if roots else ""
     is_covered = roots == state.roots if is_whole else set(roots) <= set(state.roots)
-    is_intact = all(SignatureCache().match(library.files) for library in libraries.values())
+    is_intact = all(_is_intact(prefix, name, library) for name, library in libraries.items())
     if inputs == state.inputs and is_covered and is_intact:
         return [ThirdParty(name, UP_TO_DATE, library) for name, library in libraries.items()]
 
@@ -54,12 +59,20 @@ def provide_recipes(
     for name, binary in binaries.items():
         prefix.install(owner(name), contents[name])
         files = [prefix.folder / each for each in contents[name]]
+        known = signatures(files)
+        known |= {f"{prefix.folder}/{each}": UNKNOWN for each in prefix.overridden(owner(name))}
         libraries[name] = LibraryState(
-            list(contents[name]), read_archs(files), signatures(files), binary.version, binary.note
+            list(contents[name]), read_archs(files), known, binary.version, binary.note
         )
     state.inputs, state.roots = inputs, roots
     write_state(context.folder / FOLDER, state)
     return [ThirdParty(name, _ORIGINS[b.origin], libraries[name]) for name, b in binaries.items()]
+
+
+def _is_intact(prefix: Prefix, name: str, library: LibraryState) -> bool:
+    overridden = {f"{prefix.folder}/{each}" for each in prefix.overridden(owner(name))}
+    own = {path: known for path, known in library.files.items() if path not in overridden}
+    return signatures(own) == own
 
 
 def _contents(binary: Binary) -> dict[str, Path]:
