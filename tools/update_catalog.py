@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuyard.errors import GpuyardError
 from gpuyard.lock.indexes import open_indexes
 from gpuyard.lock.lockfile import write_rows
-from gpuyard.lock.pinning import pin_rows
+from gpuyard.lock.pinning import complete_rows, pin_rows
 from gpuyard.lock.source import Source
 from gpuyard.model.catalog import BUILT_IN, read_rows
 from gpuyard.model.checks import require
@@ -35,6 +35,11 @@ def pin_files(names: list[str]) -> dict[Path, list[Row]]:
                 files[BUILT_IN / source.name / f"{source.version}.toml"] += pin_rows(
                     source, indexes
                 )
+        for path, rows in files.items():
+            source = Source(path.parent.name, path.stem)
+            for platform in dict.fromkeys(row.platform for row in rows):
+                own = [row for row in rows if row.platform == platform]
+                rows += complete_rows(source, platform, indexes, own)
     return files
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpuyard.errors import ConfigError
+from gpuyard.lock.components import missing_components, naming_of
 from gpuyard.model.catalog import BUILT_IN, Catalog, read_rows
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.rows import normalized
@@ -12,7 +13,10 @@ from gpuyard.model.rows import normalized
 CATALOG = Catalog()
 FILES = sorted(BUILT_IN.glob("*/*.toml"))
 X86, ARM, WINDOWS = "linux-x86_64", "linux-aarch64", "windows-x86_64"
-TOOLKITS = [("12.9", X86), *((v, p) for v in ("13.0", "13.1", "13.2") for p in (X86, ARM))]
+TOOLKITS = [
+    *((version, X86) for version in ("12.4", "12.6", "12.8", "12.9")),
+    *((f"13.{minor}", platform) for minor in range(6) for platform in (X86, ARM)),
+]
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
@@ -53,13 +57,16 @@ def test_nvcc_brings_a_matching_compiler_and_no_library(version, platform):
 
 @pytest.mark.parametrize(("version", "platform"), TOOLKITS)
 def test_every_toolkit_has_every_library_and_tool(version, platform):
-    components = {row.component for row in CATALOG.resolve("cuda", version, platform=platform).rows}
-    assert {"nvtx", "nvptxcompiler", "cuobjdump", "profiler-api"} <= components
-    from_conda = {"sanitizer", "cuda-driver"}
-    assert from_conda & components == (from_conda if platform == "linux-x86_64" else set())
+    missing = missing_components(
+        "cuda", platform, CATALOG.resolve("cuda", version, platform=platform).rows
+    )
+    unserved = {"nvprune", "cudla"}
+    if platform == ARM:
+        unserved |= {"cuda-driver", "opencl", "cuxxfilt", "cuda-gdb", "nsight-compute"}
+    assert {name for name in missing if not name.endswith("-static")} <= unserved
     for name, library in known_libraries().items():
         if library.vendor == "cuda" and library.component:
-            assert library.component in components | from_conda
+            assert library.component in naming_of("cuda").component
         elif library.vendor == "cuda":
             (row,) = CATALOG.resolve(name, toolkit=version, platform=platform).rows
             assert row.registry.package.endswith(f"-cu{version[:2]}")

@@ -55,7 +55,7 @@ def test_libraries_come_from_targets_headers_and_link_names(propose):
             ".": """
                 project(a CUDA)
                 add_subdirectory(vendor/used)
-                target_link_libraries(a CUDA::cudart CUDA::cublasLt_static CUDA::nppi -lnccl)
+                target_link_libraries(a CUDA::cudart CUDA::cublasLt_static CUDA::nvgraph -lnccl)
                 # CUDA::cusolver
             """,
             "vendor/used": "target_link_libraries(u CUDA::curand CUDA::cuda_driver)",
@@ -68,7 +68,7 @@ def test_libraries_come_from_targets_headers_and_link_names(propose):
     )
     assert packages["a"]["libs"] == ["cublas", "cuda-driver", "cufft", "curand", "nccl", "nvtx"]
     assert backends == ["cuda-13.2"]
-    assert "a: the cuda toolkit here lacks nppi:" in warnings
+    assert "a: the cuda toolkit here lacks nvgraph:" in warnings
 
 
 @pytest.mark.parametrize(

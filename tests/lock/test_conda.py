@@ -63,3 +63,18 @@ def test_a_damaged_index_is_named(site, pin, name):
     site.put(f"conda/linux-64/{name}", b"<html>")
     with pytest.raises(FetchError, match=f"{name} is not a conda index"):
         pin(conda=("tool",))
+
+
+def test_headers_that_gpuyard_adds_are_left_out_where_they_are_not_served(site, pin):
+    site.channel(
+        {
+            "noarch/cuda-toolkit 12.6.3": ["cuda-nvcc-tools", "cuda-cudart", "cuda-nvtx 12.6.*"],
+            "noarch/cuda-version 12.6": [],
+            "noarch/cuda-version 12.9": [],
+            "cuda-nvcc-tools 12.6.85": ["cuda-version 12.6.*"],
+            "cuda-cudart 12.6.77": [],
+            "cuda-nvtx 12.6.77": [],
+            "cuda-nvtx-dev 12.9.79": ["cuda-version >=12.9,<12.10.0a0"],
+        }
+    )
+    assert set(pin("cuda", "12.6", conda=("cuda-toolkit=12.6.3",))) == {"nvcc", "cudart"}

@@ -2,6 +2,8 @@ import pytest
 from support.indexes import zipped
 
 from gpuyard.errors import ConfigError, FetchError
+from gpuyard.lock.pinning import remarks
+from gpuyard.model.catalog import Catalog
 
 ARM = "py3-none-manylinux_2_27_aarch64"
 
@@ -49,9 +51,40 @@ def test_another_platform_gets_its_wheels_and_markers(toolkit, pin):
 
 
 def test_a_named_wheel_wins_over_the_set_and_may_be_outside_the_table(site, toolkit, pin):
+    site.wheel("nvidia-new", "13.1")
+    rows = pin("cuda", "13.3", pypi=("cuda-toolkit", "nvidia-nvjitlink", "nvidia-new"))
+    assert (rows["nvjitlink"].release, rows["nvidia-new"].release) == ("13.4.0", "13.1")
+
+
+@pytest.mark.parametrize("named", [("nvidia-npp",), ("cuda-toolkit", "nvidia-npp")])
+def test_one_more_component_keeps_the_rest(site, toolkit, pin, named):
     site.wheel("nvidia-npp", "13.1")
-    rows = pin("cuda", "13.3", pypi=("cuda-toolkit", "nvidia-nvjitlink", "nvidia-npp"))
-    assert (rows["nvjitlink"].release, rows["nvidia-npp"].release) == ("13.4.0", "13.1")
+    before = Catalog().resolve("cuda", "13.3", platform="linux-x86_64").rows
+    rows = pin("cuda", "13.3", pypi=named, to=before)
+    assert set(rows) == {row.component for row in before} >= {"cuda-driver", "sanitizer"}
+    assert rows["npp"].release == "13.1"
+    assert rows["cuda-driver"] in before
+    assert "sanitizer" not in pin("cuda", "13.3", pypi=named, to=before, exclude=("*sanitizer*",))
+
+
+def test_a_version_alone_takes_each_component_from_where_it_is_served(site, toolkit, pin):
+    site.channel(
+        {
+            "noarch/cuda-driver-dev_linux-64 13.3.5": ["cuda-version >=13.3,<13.4.0a0"],
+            "noarch/cuda-driver-dev_linux-64 13.4.5": ["cuda-version >=13.4,<13.5.0a0"],
+            "cuda-nvml-dev 13.1.5": ["cuda-version >=13.1,<13.2.0a0"],
+            "libcufft-static 12.1": ["cuda-version >=13.1,<13.2.0a0"],
+        }
+    )
+    for package in ("nvidia-nvtx-cu12", "nvidia-cuda-sanitizer-api", "nvidia-cuda-opencl"):
+        site.wheel(package, "1")
+    rows = pin("cuda", "13.3")
+    releases = [rows[name].release for name in ("nvcc", "cuda-driver", "nvml")]
+    assert releases == ["13.3.1", "13.3.5", "13.1.5"]
+    (remark,) = remarks([], list(rows.values()))
+    lacking = remark.partition(" lacks ")[2].partition(":")[0].split(", ")
+    assert {"cufft-static", "cublas", "sanitizer"} <= set(lacking)
+    assert not set(rows) & set(lacking)
 
 
 def test_a_toolkit_without_a_compiler_is_refused(toolkit, pin):

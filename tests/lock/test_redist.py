@@ -3,18 +3,34 @@ import json
 import pytest
 
 from gpuyard.errors import ConfigError, FetchError
+from gpuyard.lock.pinning import remarks
+from gpuyard.model.catalog import Catalog
+from gpuyard.model.cells import Backend
+from gpuyard.vendors.cuda.toolkit import toolkit
 
-KEYS = ["cuda_nvcc", "cuda_cudart", "libnvvm", "cuda_crt", "nsight_compute"]
+KEYS = ["cuda_nvcc", "cuda_cudart", "libnvvm", "cuda_crt", "libnew"]
 
 
 @pytest.mark.parametrize("cccl", ["cuda_cccl", "cccl"])
 def test_keys_become_components_under_either_name_of_cccl(site, pin, cccl):
     rows = pin("cuda", "13.3", redist=site.redist([*KEYS, cccl]))
-    assert set(rows) == {"nvcc", "cudart", "nvvm", "crt", "cccl"}
+    assert set(rows) == {"nvcc", "cudart", "nvvm", "crt", "cccl", "libnew"}
     assert rows["nvcc"].needs == ("nvvm", "crt", "cudart", "cccl")
     stem = f"{cccl}-linux-x86_64-13.3.1-archive"
     assert rows["cccl"].urls == (f"{site.url}/redist/{cccl}/{stem}.tar.xz",)
     assert rows["cccl"].strip_prefix == stem
+
+
+def test_what_an_archive_holds_besides_its_own_component_is_not_lacking(site, pin):
+    rows = list(pin("cuda", "13.3", redist=site.redist([*KEYS, "libcurand"])).values())
+    (remark,) = remarks([], rows)
+    assert "cublas-static" in remark
+    assert "cuda-driver" not in remark and "curand" not in remark
+    catalog, backend = Catalog(locked=rows), Backend("cuda", "13.3")
+    request = toolkit(backend, ["cuda-driver", "curand-static"], catalog)
+    assert {row.component for row in request.sdk.rows} == {row.component for row in rows} - {
+        "libnew"
+    }
 
 
 def test_arm_means_servers(site, pin):

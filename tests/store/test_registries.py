@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 
 import pytest
+from debsbom.snapshot.client import SnapshotDataLake
 from support.archives import archive, sha256
 from support.file_server import request_for
 
@@ -158,19 +160,17 @@ def test_a_file_gone_from_the_pool_comes_from_the_snapshot(
     assert server.requests[0][0] == f"/debian/{file.file}"
 
 
-def test_apt_may_know_the_snapshot_archive(tmp_path):
-    (tmp_path / "apt-config").write_text("#!/bin/sh\necho http://s/archive/debian/@SNAPSHOTID@/\n")
-    (tmp_path / "apt-config").chmod(0o755)
-    assert registries.debian_snapshots({}) == ["http://s"]
+def test_without_a_setting_debians_files_come_from_the_snapshot_archive(monkeypatch):
+    monkeypatch.delenv("GPUYARD_MIRROR_DEBIAN_SNAPSHOT")
+    site = SnapshotDataLake().url
+    assert registries.debian_snapshots({}) == [site]
+    (archive,) = registries.debian_archives({})
+    assert re.fullmatch(rf"{site}/archive/debian/\d{{8}}T000000Z", archive)
 
 
-def test_without_an_address_the_error_says_what_to_set(server, fetched):
-    with pytest.raises(FetchError, match="no address is known for the debian") as caught:
-        fetched(DEB)
-    assert "GPUYARD_MIRROR_DEBIAN" in caught.value.hint
-    with pytest.raises(FetchError, match=r"404.*snapshot") as caught:
-        fetched(DEB, debian=server.url)
-    assert "debian-snapshot" in caught.value.hint
+def test_a_dated_snapshot_serves_as_the_archive(server, fetched):
+    server.serve(f"/archive/debian/1/{DEB.file}", BODY)
+    assert fetched(DEB, debian_snapshot=f"{server.url}/archive/debian/1")
 
 
 def test_an_archives_mirror_is_tried_first(server, fetched, tmp_path):

@@ -12,6 +12,14 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+from pysequoia import SignatureMode, Tsk, sign
+
+ARCHIVE_KEY = Tsk.generate("archive")
+
+
+def signed(text, key=ARCHIVE_KEY, mode=SignatureMode.CLEAR):
+    return sign(key.signer(), text, mode=mode)
+
 
 def sha256(data):
     return hashlib.sha256(data).hexdigest()
@@ -95,7 +103,10 @@ class Site:
         compress = lzma.compress if index.endswith(".xz") else gzip.compress
         data = compress("\n\n".join(paragraphs).encode())
         self.put(f"{folder}/{index}", data)
-        self.put(f"{folder}/Release", f"SHA256:\n {sha256(data)} {len(data)} {index}\n".encode())
+        release = f"SHA256:\n {sha256(data)} {len(data)} {index}\n".encode()
+        self.put(f"{folder}/Release", release)
+        self.put(f"{folder}/InRelease", signed(release))
+        return release
 
     def redist(self, keys, platform="linux-x86_64"):
         index = {"release_date": "2026-01-01", "release_label": "13.3.0"}

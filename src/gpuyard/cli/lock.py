@@ -11,8 +11,9 @@ from gpuyard.cli.terminal import (
 from gpuyard.errors import ConfigError
 from gpuyard.lock.indexes import open_indexes
 from gpuyard.lock.lockfile import merge_rows
-from gpuyard.lock.pinning import pin_rows
+from gpuyard.lock.pinning import pin_rows, remarks
 from gpuyard.lock.source import Source
+from gpuyard.model.catalog import Catalog, read_rows
 from gpuyard.model.config import FILE_NAME, LOCK_NAME, Config
 from gpuyard.model.rows import HOST_PLATFORM
 from gpuyard.model.tomlfile import read_toml
@@ -29,6 +30,7 @@ HELP = {
     "url": "the URL of one archive",
     "suite": "the apt suite, for example trixie",
     "repository": "the URL of the apt repository (default: Debian's)",
+    "keyring": "a file of the OpenPGP keys that sign the apt repository (default: apt's)",
     "exclude": "a dependency to leave out, or a pattern such as 'python3*'; may be repeated",
     "platform": "for example linux-aarch64 (default: this one); may be repeated",
     "cuda": "the newest toolkit that these files serve",
@@ -52,6 +54,7 @@ def lock(
     cuda: str = "",
     strip_prefix: str = "",
     license: str = "",
+    keyring: str = "",
 ) -> None:
     """Pin an SDK from its vendor's index, in gpuyard.lock."""
 
@@ -70,14 +73,19 @@ def lock(
         toolkit=cuda,
         strip_prefix=strip_prefix,
         license=license,
+        keyring=keyring,
     )
     # Not the whole workspace: the config may already name the backend that this will pin.
     if not (root := find_root(Path.cwd())):
         raise ConfigError(f"no {FILE_NAME} in {Path.cwd()} or above", "`gpuyard init` writes one")
     store = Store(gpuyard_home(), mirrors=read_toml(root / FILE_NAME, Config).mirrors)
-    with open_indexes(store.mirrors, offline=store.offline) as indexes:
-        rows = pin_rows(source, indexes)
-    merge_rows(root / LOCK_NAME, rows, store.home)
+    reporter = TerminalReporter()
+    path = root / LOCK_NAME
+    name = name.lower()
+    before = Catalog(locked=read_rows(path) if path.exists() else ()).rows(name, version)
+    with open_indexes(store.mirrors, reporter, offline=store.offline) as indexes:
+        rows = pin_rows(source, indexes, before)
+    merge_rows(path, rows, store.home)
     show_table(
         ["component", "release", "platform", "size"],
         [
@@ -85,4 +93,6 @@ def lock(
             for row in rows
         ],
     )
-    TerminalReporter().note(f"pinned {name} {version} in {short_path(root / LOCK_NAME)}")
+    reporter.note(f"pinned {name} {version} in {short_path(path)}")
+    for remark in remarks(before, rows):
+        reporter.note(remark)

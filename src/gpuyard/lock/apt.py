@@ -13,6 +13,7 @@ from debian.debian_support import Version
 from gpuyard.errors import ConfigError, FetchError, choices_hint
 from gpuyard.lock.components import is_wanted
 from gpuyard.lock.indexes import Indexes, wrap_parse_errors
+from gpuyard.lock.signatures import read_release
 from gpuyard.lock.source import PLATFORMS, Pin, Source
 from gpuyard.model.rows import RegistryFile
 
@@ -51,7 +52,7 @@ class _Packages:
 
 def pin_debs(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
     addresses = [source.repository] if source.repository else indexes.addresses("debian")
-    packages = _read(addresses, source.suite, PLATFORMS[platform].apt, indexes)
+    packages = _read(source, addresses, PLATFORMS[platform].apt, indexes)
     with wrap_parse_errors(addresses[0], "an apt repository"):
         chosen, needs = _closure(source, packages)
         return [
@@ -73,11 +74,12 @@ def _location(source: Source, package: str, file: str) -> RegistryFile | str:
     return RegistryFile("debian", package, file)
 
 
-def _read(addresses: list[str], suite: str, arch: str, indexes: Indexes) -> _Packages:
+def _read(source: Source, addresses: list[str], arch: str, indexes: Indexes) -> _Packages:
     """Read the `main` area, or a flat repository if the suite ends in a slash."""
+    suite = source.suite
     flat = suite.endswith("/")
     folder = suite.removeprefix("./").lstrip("/") if flat else f"dists/{suite}/"
-    release = indexes.first(addresses, [f"{folder}InRelease", f"{folder}Release"])
+    release = read_release(source, addresses, folder, indexes)
     with wrap_parse_errors(release.url, "an apt Release file"):
         hashes = {line["name"]: line["sha256"] for line in Release(release.data)["SHA256"]}
     stem = "Packages" if flat else f"main/binary-{arch}/Packages"

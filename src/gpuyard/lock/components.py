@@ -1,6 +1,6 @@
 """Turn an index's packages into an SDK's components, by the table in data/components.toml."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -15,12 +15,18 @@ _TABLE = Path(__file__).parents[1] / "data" / "components.toml"
 class Component(Table, frozen=True):
     packages: tuple[str, ...]
     needs: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    inside: str = ""
+    platform: str = ""  # the only one that has it
 
 
 class Naming(Table, frozen=True):
     """What is known of an SDK. Without `component`, each package is a component."""
 
     component: dict[str, Component] = {}
+    compiler: str = ""  # rows without this component add to a toolkit, and do not replace it
+    index: dict[str, dict[str, str]] = {}
+    version_package: str = ""
     required: tuple[str, ...] = ()
     required_hint: str = ""
     sets: tuple[str, ...] = ()
@@ -37,13 +43,18 @@ def naming_of(name: str) -> Naming:
 def is_wanted(source: Source, package: str) -> bool:
     """Decide whether to take a package that the user did not name, but one of theirs did."""
     naming = naming_of(source.name)
-    known = [pattern for part in naming.component.values() for pattern in part.packages]
+    # What is best taken from conda is looked up there on its own, whatever a set names.
+    parts = (part for part in naming.component.values() if "conda" not in part.sources)
+    known = [pattern for part in parts for pattern in part.packages]
     if known and not matches(package, [*known, *naming.sets]):
         return False
     return not matches(package, source.exclude)
 
 
-def rows_of(source: Source, platform: str, pins: Sequence[Pin]) -> list[Row]:
+def rows_of(
+    source: Source, platform: str, pins: Sequence[Pin], present: Collection[str] = ()
+) -> list[Row]:
+    """Make rows, which may need the components `present` in the SDK already."""
     naming = naming_of(source.name)
     pins = [
         pin
@@ -51,15 +62,15 @@ def rows_of(source: Source, platform: str, pins: Sequence[Pin]) -> list[Row]:
         if not matches(pin.package, naming.sets)
         and not (pin.variant and matches(f"{pin.package}-{pin.variant}", source.exclude))
     ]
-    names, needs = _components(naming, pins)
+    names, needs = _components(naming, pins, present)
     absent = [name for name in naming.required if name not in names.values()]
-    if absent and not source.supplement:
+    if absent and not source.supplement and not set(absent) <= set(present):
         raise ConfigError(f"these packages hold no {absent[0]}", naming.required_hint)
     if not pins:
         raise ConfigError("nothing is left to pin", "name other packages, or exclude fewer")
     if unhashed := [pin.package for pin in pins if not pin.sha256.strip()]:
         raise FetchError(f"the index has no sha256 for {unhashed[0]}", "pin that file with --url")
-    whole = len(pins) == 1 and not naming.component
+    whole = len(pins) == 1 and not naming.component and not present
     rows = [
         Row(
             name=source.name,
@@ -85,7 +96,9 @@ def _with_variant(name: str, pin: Pin) -> str:
     return f"{name}-{pin.variant}" if pin.variant else name
 
 
-def _components(naming: Naming, pins: Sequence[Pin]) -> tuple[dict[str, str], dict[str, list[str]]]:
+def _components(
+    naming: Naming, pins: Sequence[Pin], others: Collection[str]
+) -> tuple[dict[str, str], dict[str, list[str]]]:
     """Return each package's component, and the components it needs."""
     names = {pin.package: pin.package for pin in pins}
     # The table replaces the index's own dependencies, which name more than a build needs.
@@ -95,8 +108,27 @@ def _components(naming: Naming, pins: Sequence[Pin]) -> tuple[dict[str, str], di
         if found:
             names[found[0]] = name
             needs[found[0]] = [*found[1:], *component.needs]
-    present = set(names.values())
+    present = {*names.values(), *others}
     return names, {
         package: [need for need in dict.fromkeys(wanted) if need in present - {names[package]}]
         for package, wanted in needs.items()
     }
+
+
+def missing_components(name: str, platform: str, rows: Sequence[Row]) -> list[str]:
+    """List the known components that a toolkit's rows lack."""
+    held = {row.component: row for row in rows}
+    return [
+        component
+        for component, part in naming_of(name).component.items()
+        if part.platform in ("", platform) and holder(name, component, held) not in held
+    ]
+
+
+def holder(name: str, component: str, rows: Mapping[str, Row]) -> str:
+    """Name the component that holds this one's files: itself, unless an archive has both."""
+    if component in rows or not (part := naming_of(name).component.get(component)):
+        return component
+    outer = rows.get(part.inside) if part.inside else None
+    # Registries pack apart whatever has `sources`.
+    return part.inside if outer and not (outer.registry and part.sources) else component

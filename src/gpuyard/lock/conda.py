@@ -3,13 +3,21 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import msgspec
 from msgspec.structs import replace
-from rattler import Channel, MatchSpec, SparseRepoData, solve_with_sparse_repodata
+from rattler import (
+    Channel,
+    MatchSpec,
+    SparseRepoData,
+    Version,
+    VersionSpec,
+    solve_with_sparse_repodata,
+)
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 
 from gpuyard.errors import ConfigError, FetchError, choices_hint
@@ -17,6 +25,7 @@ from gpuyard.lock.components import is_wanted, naming_of
 from gpuyard.lock.indexes import Indexes, wrap_parse_errors
 from gpuyard.lock.source import PLATFORMS, Pin, Source
 from gpuyard.model.rows import RegistryFile
+from gpuyard.model.versions import parse_version
 
 
 class _Build(msgspec.Struct, omit_defaults=True):
@@ -49,31 +58,75 @@ def pin_conda(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
     for name in map(_name, source.conda):
         if name not in records:
             raise ConfigError(f'the channel has no package "{name}"', choices_hint(name, records))
-    extras = [name for name in naming_of(source.name).conda_extras if name in records]
-    specs = [*source.conda, *(name for name in extras if is_wanted(source, name))]
+    specs, left_out = list(source.conda), []
+    naming = naming_of(source.name)
+    for extra in naming.conda_extras:
+        if not _built_for(source.version, naming.version_package, records.get(extra, {})):
+            # The rest of its component is of no use without it.
+            left_out += [c.packages for c in naming.component.values() if extra in c.packages]
+        elif is_wanted(source, extra) and not source.supplement:
+            specs.append(extra)
     records = _reachable(source, records, map(_name, specs))
-    pins = []
-    for name, file in _solve(specs, records, subdirs):
-        record = records[name][file]
-        pins.append(
-            Pin(
-                name,
-                record.version,
-                record.sha256 or "",
-                record.size,
-                RegistryFile("conda", name, file),
-                needs=tuple(sorted(map(_name, record.depends))),
-                license=record.license or "",
-            )
-        )
-    return pins
+    return [
+        _pin(file, records[name][file])
+        for name, file in _solve(specs, records, subdirs)
+        if name in map(_name, specs) or not any(name in packages for packages in left_out)
+    ]
+
+
+def pin_one_build(
+    source: Source, platform: str, indexes: Indexes, patterns: Sequence[str], *, nearest: bool
+) -> list[Pin]:
+    """Pin the newest build for the toolkit's version, without its dependencies.
+
+    With `nearest`, take one for the next later minor version, or else the next earlier one.
+    """
+    subdir = PLATFORMS[platform].conda
+    records = _read((subdir, "noarch"), indexes)
+    builds = {
+        file: build
+        for pattern in patterns
+        for file, build in records.get(pattern.replace("*", subdir), {}).items()
+        if "python_abi" not in map(_name, build.depends)  # it would need conda's Python
+    }
+    major, minor = parse_version(source.version)[:2]
+    minors = [*range(minor + 1, 10), *reversed(range(minor))] if nearest else [minor]
+    for version in (f"{major}.{each}" for each in minors):
+        if fitting := _built_for(version, naming_of(source.name).version_package, builds):
+            file = max(fitting, key=lambda f: (Version(builds[f].version), builds[f].build_number))
+            return [_pin(file, builds[file])]
+    return []
+
+
+def _built_for(version: str, version_package: str, builds: dict[str, _Build]) -> list[str]:
+    """List the files whose dependency on the toolkit's version admits `version`."""
+    return [
+        file
+        for file, build in builds.items()
+        for spec in build.depends
+        if _name(spec) == version_package
+        and VersionSpec(spec.removeprefix(version_package).strip() or "*").matches(Version(version))
+    ]
+
+
+def _pin(file: str, build: _Build) -> Pin:
+    return Pin(
+        build.name,
+        build.version,
+        build.sha256 or "",
+        build.size,
+        RegistryFile("conda", build.name, file),
+        needs=tuple(sorted(map(_name, build.depends))),
+        license=build.license or "",
+    )
 
 
 def _name(spec: str) -> str:
     return re.split(r"[\s=<>!~\[]", spec.strip(), maxsplit=1)[0].lower()
 
 
-def _read(subdirs: Iterable[str], indexes: Indexes) -> _Builds:
+@lru_cache(maxsize=1)  # the real index is hundreds of megabytes
+def _read(subdirs: tuple[str, ...], indexes: Indexes) -> _Builds:
     records: _Builds = defaultdict(dict)
     for subdir in subdirs:
         names = [f"{subdir}/repodata.json.zst", f"{subdir}/repodata.json"]

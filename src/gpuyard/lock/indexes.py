@@ -12,7 +12,8 @@ import msgspec
 from isal import igzip
 from pypi_simple import DistributionPackage
 
-from gpuyard.errors import FetchError
+from gpuyard.errors import ConfigError, FetchError
+from gpuyard.events import Reporter
 from gpuyard.files import CHUNK
 from gpuyard.store.download import registries
 from gpuyard.store.download.addresses import Mirrors, joined, local_path, redacted
@@ -27,6 +28,10 @@ _ADDRESSES = {
     "debian": registries.debian_archives,
 }
 _PARSE_ERRORS: tuple[type[Exception], ...] = (*DAMAGE, msgspec.DecodeError, KeyError, TypeError)
+
+
+class NotServedError(ConfigError):
+    """The index answered, and has no fitting file."""
 
 
 class Document(NamedTuple):
@@ -48,6 +53,7 @@ class Document(NamedTuple):
 
 class Indexes:
     def __init__(self, client: Client, mirrors: Mirrors) -> None:
+        self.reporter = client.reporter
         self._client = client
         self._mirrors = mirrors
 
@@ -98,8 +104,10 @@ class Indexes:
 
 
 @contextmanager
-def open_indexes(mirrors: Mirrors, *, offline: bool = False) -> Iterator[Indexes]:
-    with closing(Client(offline=offline)) as client:
+def open_indexes(
+    mirrors: Mirrors, reporter: Reporter | None = None, *, offline: bool = False
+) -> Iterator[Indexes]:
+    with closing(Client(reporter, offline=offline)) as client:
         yield Indexes(client, mirrors)
 
 

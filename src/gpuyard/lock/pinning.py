@@ -1,6 +1,8 @@
 """Pin a source: check it, and read its rows from its index."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -8,12 +10,12 @@ from msgspec.structs import replace
 from gpuyard import vendors
 from gpuyard.errors import ConfigError
 from gpuyard.lock.apt import pin_debs
-from gpuyard.lock.components import rows_of
-from gpuyard.lock.conda import pin_conda
-from gpuyard.lock.indexes import Indexes
+from gpuyard.lock.components import missing_components, naming_of, rows_of
+from gpuyard.lock.conda import pin_conda, pin_one_build
+from gpuyard.lock.indexes import Indexes, NotServedError
 from gpuyard.lock.pypi import pin_wheels
 from gpuyard.lock.redist import pin_redist
-from gpuyard.lock.source import PLATFORMS, Pin, Source
+from gpuyard.lock.source import PLATFORMS, Pin, Source, matches
 from gpuyard.model.cells import split_backend_name
 from gpuyard.model.checks import errors_at, require
 from gpuyard.model.rows import Row, normalized
@@ -34,15 +36,102 @@ _READERS: dict[str, Callable[[Source, str, Indexes], list[Pin]]] = {
 }
 
 
-def pin_rows(source: Source, indexes: Indexes) -> list[Row]:
-    """Return the rows of a source, for each of its platforms."""
-    source = _checked(source)
-    (reader,) = (reader for kind, reader in _READERS.items() if getattr(source, kind))
+def pin_rows(source: Source, indexes: Indexes, pinned: Sequence[Row] = ()) -> list[Row]:
+    """Return the rows of a source for each platform, with the `pinned` ones that they add to."""
+    named = [kind for kind in _READERS if getattr(source, kind)]
+    source = _checked(source if named else _with_default_index(source))
+    (kind,) = (kind for kind in _READERS if getattr(source, kind))
+    compiler = naming_of(source.name).compiler
     rows: list[Row] = []
     for platform in source.platforms:
+        old = [
+            r for r in pinned if compiler and (r.platform, r.toolkit) == (platform, source.toolkit)
+        ]
         with errors_at(f"{source.name} {source.version} for {platform}"):
-            rows += rows_of(source, platform, reader(source, platform, indexes))
+            pins = _READERS[kind](source, platform, indexes)
+            new = rows_of(source, platform, pins, [row.component for row in old])
+            whole = any(row.component == compiler for row in new)
+            if whole and _origin(old, compiler) != _origin(new, compiler):
+                old, new = [], rows_of(source, platform, pins)  # laid out in another way
+            new += _kept(source, old, new)
+            if whole and (kind == "conda" or not named):
+                new += complete_rows(source, platform, indexes, new, wheels=not named)
+            rows += _with_needs_held(new)
     return [replace(rows[0], default=source.default), *rows[1:]]
+
+
+def complete_rows(
+    source: Source, platform: str, indexes: Indexes, rows: Sequence[Row], *, wheels: bool = True
+) -> list[Row]:
+    """Find the components that a toolkit's rows lack, at the `sources` of each."""
+    major = source.version.partition(".")[0]
+    source = replace(source, supplement=True, strip_prefix="")
+    pins: list[Pin] = []
+    for name in missing_components(source.name, platform, rows):
+        part = naming_of(source.name).component[name]
+        for place in part.sources:
+            found = []
+            if place.startswith("conda"):
+                nearest = place == "conda-nearest"
+                found = pin_one_build(source, platform, indexes, part.packages, nearest=nearest)
+            elif wheels:
+                wheel = place.format(version=source.version, major=major)
+                with suppress(NotServedError):
+                    found = pin_wheels(replace(source, pypi=(wheel,)), platform, indexes)
+            if found:
+                pins += [pin for pin in found if not matches(pin.package, source.exclude)]
+                break
+    return rows_of(source, platform, pins, [row.component for row in rows]) if pins else []
+
+
+def remarks(before: Sequence[Row], rows: Sequence[Row]) -> Iterator[str]:
+    """Say what the new rows of one SDK lack, and what they dropped."""
+    name, version, toolkit = rows[0].name, rows[0].version, rows[0].toolkit
+    for platform in dict.fromkeys(row.platform for row in rows):
+        own = [row for row in rows if row.platform == platform]
+        label, held = f"{name} {version} for {platform}", {row.component for row in own}
+        missing = missing_components(name, platform, own)
+        if missing:
+            yield f"{label} lacks {', '.join(missing)}: not served by the indexes that were read"
+        old = {
+            row.component for row in before if (row.platform, row.toolkit) == (platform, toolkit)
+        }
+        if dropped := sorted(old - held - {*missing, ""}):
+            yield f"{label} no longer has {', '.join(dropped)}"
+        if "libc6" in held and not naming_of(name).compiler:
+            yield f"{label} brings its own C library; to use the machine's, add --exclude libc6"
+
+
+def _with_default_index(source: Source) -> Source:
+    defaults = naming_of(source.name.lower()).index
+    if not defaults or not re.fullmatch(r"[0-9]+\.[0-9]+", source.version):
+        return source
+    major = int(source.version.partition(".")[0])
+    fitting = [key for key in defaults if int(key) <= major] or [min(defaults, key=int)]
+    ((kind, spec),) = defaults[max(fitting, key=int)].items()
+    return replace(source, **{kind: (spec.format(version=source.version),)})
+
+
+def _origin(rows: Sequence[Row], component: str) -> list[str]:
+    return [row.registry.kind if row.registry else "" for row in rows if row.component == component]
+
+
+def _kept(source: Source, old: Sequence[Row], new: Sequence[Row]) -> list[Row]:
+    """Keep the old rows that are not excluded, replaced, or mere parts of a replaced one."""
+    replaced = {row.component for row in new}
+    known = naming_of(source.name).component
+    parts = {n for r in old if known and r.component in replaced for n in r.needs if n not in known}
+    return [
+        row
+        for row in old
+        if row.component not in replaced | parts
+        and not (known and row.registry and matches(row.registry.package, source.exclude))
+    ]
+
+
+def _with_needs_held(rows: Sequence[Row]) -> list[Row]:
+    held = {row.component for row in rows}
+    return [replace(row, needs=tuple(n for n in row.needs if n in held)) for row in rows]
 
 
 def _checked(source: Source) -> Source:
@@ -59,8 +148,8 @@ def _checked(source: Source) -> Source:
         raise ConfigError("it takes exactly one kind of index", f"give one of {flags}")
     if source.apt and not source.suite:
         raise ConfigError("--apt needs a suite", "add one, such as --suite trixie")
-    if not source.apt and (source.suite or source.repository):
-        raise ConfigError("--suite and --repository go with --apt", "remove them")
+    if not source.apt and (source.suite or source.repository or source.keyring):
+        raise ConfigError("--suite, --repository and --keyring go with --apt", "remove them")
     if source.url and len(platforms) > 1:
         raise ConfigError("one URL serves one platform", "lock each platform by itself")
     for url in filter(None, [source.url, source.redist, source.repository]):

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from pypi_simple import DistributionPackage
 
 from gpuyard.errors import ConfigError, FetchError
 from gpuyard.lock.components import is_wanted, naming_of
-from gpuyard.lock.indexes import Indexes, wrap_parse_errors
+from gpuyard.lock.indexes import Indexes, NotServedError, wrap_parse_errors
 from gpuyard.lock.source import PLATFORMS, Pin, Source, matches
 from gpuyard.model.rows import RegistryFile
 
@@ -48,8 +49,14 @@ def pin_wheels(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
         if package in seen:
             continue
         seen.add(package)
-        # A set's open range starts at the version it was released with.
-        wheels = _select(requirement, platform, indexes, oldest=requirement not in named)
+        member = requirement not in named
+        try:
+            # A set's open range starts at the version it was released with.
+            wheels = _select(requirement, platform, indexes, oldest=member)
+        except NotServedError:
+            if member and naming_of(source.name).component:
+                continue  # reported among the components that the toolkit lacks
+            raise
         members = _set_members(wheels[0], requirement, platform, indexes)
         if members is not None:
             pending += [one for one in members if is_wanted(source, canonicalize_name(one.name))]
@@ -60,9 +67,23 @@ def pin_wheels(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
                 sha256, size = indexes.digest(wheel.file.url)
             location = RegistryFile("pypi", package, wheel.file.filename)
             pins.append(
-                Pin(package, str(wheel.version), sha256, size, location, wheel.python, prefix)
+                Pin(
+                    package,
+                    str(wheel.version),
+                    sha256,
+                    size,
+                    location,
+                    wheel.python,
+                    _folder(package, prefix),
+                )
             )
     return pins
+
+
+def _folder(package: str, prefix: str) -> str:
+    """Each of CUDA 12's wheels has a folder of its own, where later ones share one."""
+    own = re.fullmatch(r"nvidia-(.+)-cu12", package) if prefix.endswith("/cu12") else None
+    return f"nvidia/{own[1].replace('-', '_')}" if own else prefix
 
 
 def _requirement(text: str) -> Requirement:
@@ -88,7 +109,7 @@ def _select(
     fitting = list(requirement.specifier.filter(offered))
     if not fitting:
         newest = ", ".join(map(str, sorted(offered)[-20:]))
-        raise ConfigError(
+        raise NotServedError(
             f"no wheel of {requirement.name}{requirement.specifier} is for {platform}",
             f"versions that have one: {newest}" if newest else "name another platform",
         )

@@ -1,4 +1,4 @@
-"""Pin the archives in one of NVIDIA's redistrib_*.json files."""
+"""Pin the archives in one of NVIDIA's redistrib_*.json files, known components or not."""
 
 import re
 from pathlib import PurePosixPath
@@ -8,9 +8,8 @@ from urllib.parse import urljoin
 import msgspec
 
 from gpuyard.errors import ConfigError
-from gpuyard.lock.components import is_wanted
 from gpuyard.lock.indexes import Indexes, wrap_parse_errors
-from gpuyard.lock.source import PLATFORMS, Pin, Source
+from gpuyard.lock.source import PLATFORMS, Pin, Source, matches
 
 
 class _Archive(msgspec.Struct):
@@ -33,7 +32,7 @@ def pin_redist(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
         return [
             _pin(source, name, entry, _variant(source, name, entry[key]))
             for name, entry in entries.items()
-            if key in entry and is_wanted(source, name)
+            if key in entry and not matches(name, source.exclude)
         ]
 
 

@@ -23,6 +23,7 @@ class Source(Table, frozen=True):
     url: str = ""
     suite: str = ""
     repository: str = ""  # of apt packages; empty: Debian's
+    keyring: str = ""  # the keys that sign the apt repository; empty: those that apt trusts
     exclude: tuple[str, ...] = ()
     platforms: tuple[str, ...] = (HOST_PLATFORM,)
     toolkit: str = field(default="", name="cuda")

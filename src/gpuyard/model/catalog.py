@@ -42,7 +42,9 @@ class Catalog:
 
     def own_components(self) -> list[str]:
         """List the components that the repository pins itself, in its lock or its config."""
-        return [row.component for row in (*self._locked, *self._own) if row.component]
+        return [
+            name for row in (*self._locked, *self._own) if row.component for name in row.aliases
+        ]
 
     def versions(self, name: str) -> list[str]:
         built_in = (path.stem for path in (BUILT_IN / name).glob("*.toml"))
@@ -92,8 +94,26 @@ class Catalog:
             label, _for_platform(label, self.rows(name, version), platform), toolkit
         )
         if components is not None:
+            components, held = list(components), {row.component for row in rows}
+            for absent in (one for one in components if not held & {one, ""}):
+                self._refuse_unserved(name, version, platform, absent)
             rows = _with_needs(label, rows, components)
         return Sdk(name, version, tuple(rows))
+
+    def _refuse_unserved(self, name: str, version: str, platform: str, component: str) -> None:
+        """Name the versions that have a component, if any has."""
+        having = [
+            other
+            for other in self.versions(name)
+            if any(
+                (r.component, r.platform) == (component, platform) for r in self.rows(name, other)
+            )
+        ]
+        if having:
+            raise ConfigError(
+                f'{name} {version} has no component "{component}" for {platform}',
+                f"versions that have it: {', '.join(having)}; or add it with `gpuyard lock`",
+            )
 
 
 def _overridden(rows: list[Row], own: Row) -> list[Row]:

@@ -1,10 +1,18 @@
 """The toolkit libraries that a package may name in `libs`. Each vendor lists its own."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple, Protocol
 
 from gpuyard import vendors
+
+_MISSING = re.compile(
+    r"fatal error: '?([\w./-]+)'?:? (?:No such file|file not found)"
+    r'|(\w+::\w+)"?\s+but\s+the\s+target'
+    r"|(?:cannot find|unable to find library) -l([\w-]+)"
+    r"|\b([\w+-]+): (?:command )?not found"
+)
 
 
 class Library(NamedTuple):
@@ -14,6 +22,9 @@ class Library(NamedTuple):
     component: str = ""  # of the vendor's toolkit; empty for a library that is an SDK of its own
     needs: tuple[str, ...] = ()  # other libraries, when they are in another SDK
     static: bool = False  # linked statically as a rule, and never loaded at run time
+    paths: tuple[str, ...] = ()  # globs below the toolkit, of which one shows that it is there
+    targets: tuple[str, ...] = ()  # the imported CMake targets that it brings, without namespace
+    mentions: str = ""  # a pattern for the start of its other headers' and programs' names
 
 
 class CMakeNames(NamedTuple):
@@ -43,3 +54,17 @@ def libraries_parts() -> dict[str, LibrariesPart]:
 def known_libraries() -> dict[str, Library]:
     parts = libraries_parts().values()
     return {name: library for part in parts for name, library in part.LIBRARIES.items()}
+
+
+def providers_of_missing(output: str, vendor: str) -> dict[str, str]:
+    """Map each header, target, library or program that a failed build missed to its `libs` name."""
+    libraries = {name: one for name, one in known_libraries().items() if one.vendor == vendor}
+    found = {}
+    for match in _MISSING.finditer(output):
+        missing = match[match.lastindex or 0]
+        word = missing.rpartition("::")[2]
+        exact = [n for n, one in libraries.items() if word in (one.header, one.file, *one.targets)]
+        near = [n for n, one in libraries.items() if one.mentions and re.match(one.mentions, word)]
+        if exact or near:
+            found[missing] = (exact or near)[0]
+    return found

@@ -60,6 +60,11 @@ class Row(Table, frozen=True):
         return " ".join(filter(None, [self.name, self.version, self.component]))
 
     @property
+    def aliases(self) -> tuple[str, ...]:
+        """The names by which `libs` may ask for this component: its own, and its package's."""
+        return (self.component, self.registry.package) if self.registry else (self.component,)
+
+    @property
     def file_name(self) -> str:
         address = self.registry.file if self.registry else "".join(self.urls[:1])
         without_login = re.sub(r"://[^/]*@", "://", address)

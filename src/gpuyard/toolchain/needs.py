@@ -61,6 +61,8 @@ def _versions(written: Iterable[str], backend: Backend) -> dict[str, str]:
 
 
 def has_library(root: Path, library: Library) -> bool:
+    if library.paths:
+        return any(any(root.glob(path)) for path in library.paths)
     linkable = not library.file or any(root.glob(f"lib*/lib{library.file}.so"))
     return linkable and (root / "include" / library.header).exists()
 
@@ -133,10 +135,9 @@ def sdk_requests(
             elif library or name in sdk_names:
                 if sdk := _resolve(catalog, name, version, backend):
                     requests[name] = PrefixRequest(sdk)
-            elif any(
-                row.component == name for row in catalog.rows(backend.vendor, backend.version)
-            ):
-                components.append(name)
+            else:
+                rows = catalog.rows(backend.vendor, backend.version)
+                components += [row.component for row in rows if name in row.aliases][:1]
         toolkit = vendor_of(backend).toolkit(backend, components, catalog)
     return ({backend.vendor: toolkit} if toolkit else {}) | requests
 

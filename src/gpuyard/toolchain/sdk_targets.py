@@ -5,7 +5,17 @@ from pathlib import Path
 from gpuyard.model.libraries import known_libraries
 
 # A wheel keeps its libraries in a folder such as NAME_libs.
-_LIBRARY_FOLDERS = ("lib", "lib64", "*_libs", ".")
+_LIBRARY_FOLDERS = ("lib", "lib64", "lib/*-linux-gnu", "*_libs", ".")
+
+
+def sdk_root(prefix: Path) -> Path:
+    """Find the SDK in a prefix that mirrors a whole file system, as .deb packages do."""
+    if (prefix / "include").is_dir():
+        return prefix
+    inner = [*sorted(prefix.glob("opt/*")), *sorted(prefix.glob("usr/local/*"))]
+    candidates = [*inner, prefix / "usr/local", prefix / "usr"]
+    marks = ("include", "lib", "lib64", "bin", "share/cmake")
+    return next((c for mark in marks for c in candidates if (c / mark).is_dir()), prefix)
 
 
 def library_dirs(prefix: Path) -> list[Path]:
@@ -14,7 +24,8 @@ def library_dirs(prefix: Path) -> list[Path]:
         for pattern in _LIBRARY_FOLDERS
         for folder in ([prefix] if pattern == "." else sorted(prefix.glob(pattern)))
     )
-    return [folder for folder in folders if any(folder.glob("lib*.so*"))]
+    # Another C library in RUNPATH would not fit the machine's loader.
+    return [f for f in folders if any(f.glob("lib*.so*")) and not (f / "libc.so.6").exists()]
 
 
 def libraries(name: str, prefix: Path) -> dict[str, Path]:

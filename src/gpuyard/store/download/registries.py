@@ -1,10 +1,12 @@
 """Locate registries: by [mirrors], else the user's own tools, else a library's default."""
 
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import msgspec
+from debsbom.snapshot.client import SnapshotDataLake
 from packaging.utils import canonicalize_name
 from pypi_simple import ACCEPT_ANY, PYPI_SIMPLE_ENDPOINT, ProjectPage, UnsupportedRepoVersionError
 from rattler import Channel
@@ -14,7 +16,7 @@ from gpuyard.model.rows import RegistryFile
 from gpuyard.store.download import settings
 from gpuyard.store.download.addresses import Mirrors, joined, local_path, mirror_addresses, redacted
 from gpuyard.store.download.network import Client, Stream
-from gpuyard.store.download.snapshot import snapshot_addresses
+from gpuyard.store.download.snapshot import is_dated, snapshot_addresses
 
 Lookup = Callable[[], list[str]]
 
@@ -36,11 +38,16 @@ def conda_channels(mirrors: Mirrors) -> list[str]:
 
 def debian_archives(mirrors: Mirrors) -> list[str]:
     """List addresses of the folder that holds pool and dists."""
-    return mirror_addresses("debian", mirrors) or settings.apt_archives()
+    named = mirror_addresses("debian", mirrors) or settings.apt_archives()
+    # The snapshot archive answers for any time with its last copy of the archive before it.
+    today = time.strftime("archive/debian/%Y%m%dT000000Z", time.gmtime())
+    return named or [
+        base if is_dated(base) else joined(base, today) for base in debian_snapshots(mirrors)
+    ]
 
 
 def debian_snapshots(mirrors: Mirrors) -> list[str]:
-    return mirror_addresses("debian-snapshot", mirrors) or settings.apt_snapshots()
+    return mirror_addresses("debian-snapshot", mirrors) or [SnapshotDataLake().url]
 
 
 def project_page(client: Client, index: str, package: str) -> ProjectPage:
@@ -126,21 +133,10 @@ def _conda(file: RegistryFile, mirrors: Mirrors, client: Client) -> Iterator[Loo
 
 
 def _debian(file: RegistryFile, mirrors: Mirrors, client: Client) -> Iterator[Lookup]:
-    archives = debian_archives(mirrors)
-    yield from (_under(archive, file.file) for archive in archives)
-    if client.offline:
-        return
-    snapshots = debian_snapshots(mirrors)
-    yield from (partial(snapshot_addresses, client, base, file.file) for base in snapshots)
-    if archives and not snapshots:
-        yield _no_snapshot
-
-
-def _no_snapshot() -> list[str]:
-    raise FetchError(
-        "Debian drops superseded files, and no address is known for its snapshot archive",
-        'set `debian-snapshot = "URL"` under [mirrors], or GPUYARD_MIRROR_DEBIAN_SNAPSHOT',
-    )
+    yield from (_under(archive, file.file) for archive in debian_archives(mirrors))
+    if not client.offline:  # Debian drops superseded files from its pool
+        for base in debian_snapshots(mirrors):
+            yield partial(snapshot_addresses, client, base, file.file)
 
 
 _LOOKUPS = {"pypi": _pypi, "conda": _conda, "debian": _debian}

@@ -3,8 +3,6 @@
 import configparser
 import os
 import re
-import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -130,12 +128,3 @@ def _apt_sources() -> Iterator[tuple[str, str, str]]:
             if stanza.get("Enabled", "yes").lower() != "no":
                 for uri in stanza.get("URIs", "").split():
                     yield uri, stanza.get("Components", ""), stanza.get("Signed-By", "")
-
-
-def apt_snapshots() -> list[str]:
-    """Ask apt for the address of Debian's snapshot archive; recent versions know it."""
-    if not (program := shutil.which("apt-config")):
-        return []
-    command = [program, "dump", "--format", "%v%n", "Acquire::Snapshots::URI::Origin::Debian"]
-    listed = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-    return [word.partition("/archive/")[0] for word in listed.split() if "://" in word]

@@ -23,9 +23,13 @@ class _Answer(msgspec.Struct):
     fileinfo: dict[str, list[_Name]] = {}
 
 
+def is_dated(base: str) -> bool:
+    """Tell one copy of the archive (`.../archive/debian/<time>`, or a folder) from the site."""
+    return "/archive/" in base or bool(local_path(base))
+
+
 def snapshot_addresses(client: Client, base: str, pool_path: str) -> list[str]:
-    """Locate a file. `base` is the site, or a dated archive in it (`.../archive/debian/<time>`)."""
-    if "/archive/" in base or local_path(base):
+    if is_dated(base):
         return [joined(base, pool_path)]
     name = pool_path.rpartition("/")[2]
     package, _, rest = name.partition("_")

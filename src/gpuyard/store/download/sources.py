@@ -15,6 +15,8 @@ from gpuyard.store.download.registries import file_addresses
 from gpuyard.store.manifest import read_mirror_index
 from gpuyard.store.unpack.extract import MAX_BYTES
 
+_COMPRESSED = (".gz", ".tgz", ".xz", ".bz2", ".zst")
+
 
 def local_archive(row: Row) -> Path:
     """Return the file that stands in for a row, checked if the row has a hash."""
@@ -124,6 +126,12 @@ class Downloader:
         if resumed:  # the earlier part may be the wrong one
             return self._transfer(row, address, partial, progress)
         stream.refuse_web_page(head)
+        if head[257:262] == b"ustar" and row.file_name.endswith(_COMPRESSED):
+            raise FetchError(
+                f"{redacted(stream.url)} sent a plain tar under a compressed archive's name, "
+                f"so its sha256 is {digest.hexdigest()}, not {row.sha256}",
+                "a proxy or a browser has decompressed it; get the file as it was published",
+            )
         raise FetchError(
             f"{redacted(stream.url)} has the wrong sha256: expected {row.sha256}, "
             f"got {digest.hexdigest()}",

@@ -3,29 +3,71 @@
 import os
 from pathlib import Path
 
+from gpuyard.files import remove
 from gpuyard.store.request import Layout
 from gpuyard.vendors.cuda.checks import check_built_in_releases
+
+# What libraries that were linked to the stubs ask for.
+DRIVER_SONAMES = ("libcuda.so.1", "libnvidia-ml.so.1")
 
 
 def _link(link: Path, target: Path) -> None:
     if target.exists() and not os.path.lexists(link):
+        link.parent.mkdir(exist_ok=True)
         link.symlink_to(os.path.relpath(target, link.parent))
 
 
 def link_unversioned(folder: Path) -> None:
-    """Wheels cannot hold links, so they lack the libfoo.so that a linker looks for."""
+    """Add the libfoo.so that a linker looks for: wheels cannot hold symlinks."""
     for library in sorted(folder.glob("lib*.so.*"), key=lambda path: len(path.name)):
         _link(folder / f"{library.name.partition('.so.')[0]}.so", library)
 
 
+def _move_into(source: Path, destination: Path, *, links: bool = True) -> None:
+    """Move a folder's files into another, in place of any symlinks to them."""
+    for path in list(source.rglob("*")):
+        if links if path.is_symlink() else path.is_file():
+            moved = destination / path.relative_to(source)
+            moved.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(moved)
+
+
+def _unify(prefix: Path) -> Path:
+    """Gather headers and libraries where nvcc looks for them, and return that folder.
+
+    conda-forge keeps them under targets/, wheels at the top, and a toolkit may mix the two.
+    """
+    target = next(prefix.glob("targets/*-linux"), None)
+    if target is None or (prefix / "include").is_symlink():
+        return target or prefix
+    if (target / "include/cuda_runtime.h").exists():
+        _move_into(prefix / "include", target / "include")
+        _move_into(prefix / "lib", target / "lib", links=False)
+        remove(prefix / "include")
+        return target
+    _move_into(target, prefix)
+    remove(prefix / "targets")
+    return prefix
+
+
 def _finish(prefix: Path) -> None:
     check_built_in_releases(prefix)
-    # conda-forge keeps headers and libraries under targets/, and nvcc looks for nvvm there.
-    target = next(prefix.glob("targets/*-linux"), prefix)
-    _link(target / "nvvm", prefix / "nvvm")
+    target = _unify(prefix)
+    libraries, nvvm = target / "lib", prefix / "nvvm"
+    _link(target / "nvvm", nvvm)
     _link(prefix / "include", target / "include")
-    _link(prefix / "lib64", target / "lib")
+    _link(prefix / "lib64", libraries)
     link_unversioned(prefix / "lib64")
+    # The wheel misplaces these configs, which find their headers by their real path.
+    for folder in ("cuda_cccl", "cccl"):
+        _move_into(prefix / folder / "lib/cmake", libraries / "cmake")
+    _link(prefix / "lib/cmake", libraries / "cmake")
+    # nvlink loads libnvvm from nvvm/lib64 for link-time optimization.
+    for library in libraries.glob("libnvvm.so*"):
+        _link(nvvm / "lib64" / library.name, library)
+    _link(nvvm / "include/nvvm.h", target / "include/nvvm.h")
+    for soname in DRIVER_SONAMES:
+        _link(libraries / "stubs" / soname, libraries / "stubs" / soname.removesuffix(".1"))
 
 
-LAYOUT = Layout("cuda-1", _finish)
+LAYOUT = Layout("cuda-2", _finish)

@@ -1,19 +1,22 @@
 """The toolkit's libraries that CMake's FindCUDAToolkit looks for all over the machine."""
 
-_NPP = ("c", "ial", "icc", "icom", "idei", "if", "ig", "im", "ist", "isu", "itc", "s")
-# Not the driver's (cuda, nvml, OpenCL), which belong to the machine.
-_LIBRARIES = (
-    *("cublas", "cublasLt", "cufft", "cufftw", "curand", "cusolver", "cusparse"),
-    *("cuFile", "cuFile_rdma", "nvJitLink", "nvfatbin", "nvgraph", "nvjpeg", "nvrtc"),
-    *(f"npp{part}" for part in _NPP),
-)
+from gpuyard.vendors.cuda.libraries import LIBRARIES
 
-_FILES = {f"{name}{kind}": f"{name}{kind}" for name in _LIBRARIES for kind in ("", "_static")} | {
-    "cufft_static_nocallback": "cufft_static_nocallback",
-    "nvptxcompiler_static": "nvptxcompiler_static",
+# The machine may supply the driver's libraries, and the sanitizer's lies in a folder of its own.
+_STILL_SEARCHED = ("cuda-driver", "nvml", "opencl", "sanitizer")
+_GONE = ("nvgraph", "nvgraph_static", "nppicom", "nppicom_static")  # since CUDA 11
+_FILES = {
     "nvrtc_builtins": "nvrtc-builtins",
     "nvrtc_builtins_static": "nvrtc-builtins_static",
+    "cusolver_metis_static": "metis_static",
+    "nvtx3_interop": "nvtx3interop",
 }
+_TARGETS = [
+    t for name, one in LIBRARIES.items() if name not in _STILL_SEARCHED for t in one.targets
+]
 
 # The cache variable of each, and its file's name in lower case, without .so or .a.
-SEARCHES = {f"CUDA_{name}_LIBRARY": f"lib{file}".lower() for name, file in _FILES.items()}
+SEARCHES = {
+    f"CUDA_{target}_LIBRARY": f"lib{_FILES.get(target, target)}".lower()
+    for target in (*_TARGETS, *_GONE)
+}

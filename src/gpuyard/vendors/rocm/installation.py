@@ -47,8 +47,9 @@ def find_installation(root: Path) -> Installation:
             f"{root} is not a folder",
             "point root at a ROCm installation, or remove it to fetch one",
         )
-    if not _matches(root, _HEADERS) and _matches(root / "usr", _HEADERS):
-        root /= "usr"
+    # Debian's packages lie under usr, and AMD's under opt/rocm-X.Y.Z.
+    places = [root, root / "usr", *sorted(root.glob("opt/rocm*"))]
+    root = next((place for place in places if _matches(place, _HEADERS)), root)
     header = _first(root, "HIP headers", _HEADERS)
     hip = root / "hip" if header.resolve().is_relative_to(root / "hip") else root
     runtime = _first(root, "HIP runtime", [f"{folder}/libamdhip64.so" for folder in _LIBRARIES])

@@ -60,7 +60,7 @@ def loader_of(rocm: Installation) -> Path:
 
 def relocate(prefix: Path, fingerprint: str) -> None:
     rocm = find_installation(prefix)
-    if rocm.root == prefix:
+    if rocm.root != prefix / "usr":
         return  # an archive in AMD's or TheRock's layout is relocatable as it comes
     _write_programs(prefix, rocm, fingerprint)
     _link_folders(prefix, rocm)
