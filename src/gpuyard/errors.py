@@ -54,7 +54,7 @@ class RunError(GpuyardError):
     exit_code = 7
 
 
-def choices_hint(name: str, valid: Iterable[str]) -> str:
+def choices_hint(name: str, valid: Iterable[str], cutoff: float = 0.5) -> str:
     """Name the nearest valid spelling, and the others."""
     from difflib import get_close_matches
 
@@ -62,5 +62,5 @@ def choices_hint(name: str, valid: Iterable[str]) -> str:
     if not names:
         return "there are none to choose from"
     listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-    nearest = get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+    nearest = get_close_matches(name.lower(), names, n=1, cutoff=cutoff)
     return f'did you mean "{nearest[0]}"? Valid: {listed}' if nearest else f"valid: {listed}"

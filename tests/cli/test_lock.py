@@ -1,7 +1,9 @@
 from pathlib import Path
 
 import pytest
+from support.archives import archive
 from support.indexes import serve, tarred
+from support.projects import library
 
 from gpuyard.model.workspace import load_workspace
 from gpuyard.store.request import PrefixRequest
@@ -58,3 +60,18 @@ def test_offline_is_obeyed(repo, cli, site):
     url = site.put("a.tar.xz", tarred({"a": ""}))
     done = cli("lock", "mine", "1", "--url", url, env={"GPUYARD_OFFLINE": 1}, code=3)
     assert "GPUYARD_OFFLINE" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("top", ["usr", "opt/own-1.0"])
+def test_the_config_file_in_a_deb_is_found_without_strip_prefix(repo, cli, site, top):
+    files = {
+        f"{top}/include/own.h": b"",
+        f"{top}/lib/cmake/own/own-config.cmake": b"add_library(own::theirs INTERFACE IMPORTED)",
+        "usr/share/doc/own/copyright": b"",
+    }
+    repo.write({"gpuyard.toml": ""})
+    cli("lock", "own", "1", "--url", site.put("own.deb", archive("deb", files)))
+    cmake = "find_package(own REQUIRED)\ntarget_link_libraries(a PRIVATE own::theirs)"
+    repo.write({"gpuyard.toml": '[package.a]\nlibs = ["own"]', **library("a", cmake=cmake)})
+    cli("build", "cpu")

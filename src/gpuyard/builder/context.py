@@ -16,6 +16,7 @@ from gpuyard.process import Argv
 from gpuyard.store.store import Store
 from gpuyard.toolchain import isolation
 from gpuyard.toolchain.files import ToolchainFiles, environment
+from gpuyard.toolchain.needs import libs_hint
 from gpuyard.toolchain.protocol import Toolchain
 
 # CMake reads these, and with them the same config would build differently from shell to shell.
@@ -89,7 +90,11 @@ class CellContext:
             )
         except BuildError as error:
             text = log.read_text(errors="replace")
-            blame = self.cache.blame(text) or isolation.blame(self.toolchain, text)
+            blame = (
+                self.cache.blame(text)
+                or libs_hint(self.workspace, self.cell.backend, text)
+                or isolation.blame(self.toolchain, text)
+            )
             raise BuildError(error.message, "; ".join(filter(None, [blame, error.hint]))) from None
         if self.verbose:
             self.reporter.note(output.rstrip())

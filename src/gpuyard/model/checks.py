@@ -78,8 +78,14 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
 
 
 def _check_libs(names: Iterable[str], valid: Collection[str]) -> None:
-    for name in names:
-        require("library or SDK", name.lower().partition("/")[0], valid)
+    for name in (name.lower().partition("/")[0] for name in names):
+        if name not in valid:
+            raise ConfigError(
+                f'unknown library or SDK "{name}"',
+                f'a third-party library goes in `needs`, as the Conan reference "{name}/VERSION", '
+                f"or is pinned with `gpuyard lock {name} VERSION --conda {name}`; "
+                + choices_hint(name, valid, cutoff=0.7),
+            )
 
 
 def _check_selectors(names: Iterable[str], valid: Collection[str]) -> None:

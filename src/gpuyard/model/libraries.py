@@ -9,9 +9,10 @@ from gpuyard import vendors
 
 _MISSING = re.compile(
     r"fatal error: '?([\w./-]+)'?:? (?:No such file|file not found)"
-    r'|(\w+::\w+)"?\s+but\s+the\s+target'
+    r'|\b(\w+::\w+)"?\s+but\s+the\s+target'
     r"|(?:cannot find|unable to find library) -l([\w-]+)"
-    r"|\b([\w+-]+): (?:command )?not found"
+    r"|\b([\w+-]{1,40}): (?:command )?not found"
+    r'|file provided by\s+"([\w-]+)"'
 )
 
 

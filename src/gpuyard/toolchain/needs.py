@@ -13,7 +13,7 @@ from gpuyard.errors import ConfigError, ToolchainError
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend
 from gpuyard.model.checks import errors_at
-from gpuyard.model.libraries import Library, known_libraries
+from gpuyard.model.libraries import Library, known_libraries, providers_of_missing
 from gpuyard.model.rows import Sdk
 from gpuyard.model.versions import format_version, parse_version
 from gpuyard.model.workspace import Workspace
@@ -58,6 +58,16 @@ def _versions(written: Iterable[str], backend: Backend) -> dict[str, str]:
         for need in library.needs if library else ():
             versions.setdefault(need, "")
     return versions
+
+
+def libs_hint(workspace: Workspace, backend: Backend, log: str) -> str:
+    """Name what to add to `libs`, if a build failed for want of the vendor's files."""
+    providers, named = providers_of_missing(log, backend.vendor), named_libs(workspace, backend)
+    absent = {missing: name for missing, name in providers.items() if name not in named}
+    if not absent:
+        return ""
+    names = ", ".join(f'"{name}"' for name in dict.fromkeys(absent.values()))
+    return f"for {', '.join(absent)}, add {names} to the package's `libs`"
 
 
 def has_library(root: Path, library: Library) -> bool:

@@ -77,6 +77,7 @@ def toolchain_at(
     backend = cell.backend
     sdks = {name: path for name, path in prefixes.items() if name not in TOOLS}
     toolchain = toolkit_at(cell, sdks.pop(backend.vendor, backend.root), workspace.catalog, store)
+    sdks = {name: sdk_targets.sdk_root(path) for name, path in sdks.items()}
     if EMULATOR in prefixes and toolchain.host and toolchain.host.pinned:
         emulator = emulator_command(prefixes[EMULATOR], toolchain.host.pinned)
         toolchain = replace(toolchain, emulator=emulator)
@@ -96,7 +97,8 @@ def toolchain_at(
             continue
         if not has_library(toolchain.root, library):
             raise ToolchainError(
-                f"{backend.name}: {toolchain.root} has no {name} ({library.header}, its library)",
+                f"{backend.name}: {toolchain.root} has no {name} "
+                f"({library.paths[0] if library.paths else f'{library.header}, its library'})",
                 "install it there, or remove `root` to have the toolkit fetched"
                 if backend.root
                 else "run `gpuyard verify-sdks --repair`",

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from gpuyard.lock.components import holder
 from gpuyard.model.archs import Arch
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
@@ -12,10 +14,13 @@ from gpuyard.store.request import PrefixRequest
 from gpuyard.toolchain.host import HostLimits, HostToolchain
 from gpuyard.toolchain.protocol import Toolchain
 from gpuyard.vendors.cuda import checks, hosts
-from gpuyard.vendors.cuda.layout import LAYOUT
+from gpuyard.vendors.cuda.layout import DRIVER_SONAMES, LAYOUT
 from gpuyard.vendors.cuda.searches import SEARCHES
 
-_PROGRAMS = ("nvcc", "nvvm", "cuobjdump", "nvdisasm")
+_PROGRAMS = (
+    *("nvcc", "nvvm", "cuobjdump", "nvdisasm", "nvprune"),
+    *("cuda-gdb", "nsight-compute"),
+)
 _LEAKS = (
     "CUDAARCHS",
     "CUDA_BIN_PATH",
@@ -43,11 +48,15 @@ def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> Pr
 
 def _fetched(backend: Backend, components: Sequence[str], catalog: Catalog) -> Sdk:
     """Take the libraries of the target platform, and the programs of this machine."""
-    sdk = catalog.resolve("cuda", backend.version, platform=backend.platform, components=components)
+    resolve = partial(catalog.resolve, "cuda", backend.version)
+    held = {row.component: row for row in resolve(platform=backend.platform).rows}
+    components = [holder("cuda", component, held) for component in components]
     if not backend.is_cross:
-        return sdk
-    programs = [row.component for row in sdk.rows if row.component in _PROGRAMS]
-    here = catalog.resolve("cuda", backend.version, components=programs)
+        return resolve(components=components)
+    targeted = [name for name in components if name in held or name not in _PROGRAMS]
+    sdk = resolve(platform=backend.platform, components=targeted)
+    names = [*components, *(row.component for row in sdk.rows)]
+    here = resolve(components=[name for name in names if name in _PROGRAMS])
     rows = [row for row in sdk.rows if row.component not in _PROGRAMS]
     return replace(sdk, rows=(*rows, *(row for row in here.rows if row.component in _PROGRAMS)))
 
@@ -64,7 +73,7 @@ def host_limits(backend: Backend, root: Path | None) -> HostLimits:
 def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
     assert root and host
     backend = cell.backend
-    nvcc = root / "bin" / "nvcc"
+    nvcc, stubs = root / "bin" / "nvcc", root / "lib64" / "stubs"
     if root == backend.root:  # a fetched one was checked when it was laid out
         checks.check_built_in_releases(root)
     release = checks.nvcc_release(backend, nvcc)
@@ -96,6 +105,7 @@ def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Tool
         bin_dirs=(root / "bin",),
         prefixes=(root,),
         library_dirs=(root / "lib64",),
+        link_dirs=(stubs,) if any((stubs / name).exists() for name in DRIVER_SONAMES) else (),
     )
 
 
