@@ -8,11 +8,19 @@ from xml.etree import ElementTree
 
 from gpuyard.testing.bundling import BundleContents
 from gpuyard.testing.packing import write_bundle
+from gpuyard.testing.runner.run import PLATFORM
+from gpuyard.toolchain.programs import cmake_program
 
 
 def shell_test(name, script, **properties):
     command = ["/bin/sh", "-c", script]
-    return {"name": name, "command": command, "properties": properties, "sdk_loader": False}
+    return {
+        "name": name,
+        "command": command,
+        "properties": properties,
+        "sdk_loader": False,
+        "machine_tool": True,
+    }
 
 
 def make_bundle(root, ctests=(), *, vendor="cuda", home=None, plan=None, **suite):
@@ -21,6 +29,7 @@ def make_bundle(root, ctests=(), *, vendor="cuda", home=None, plan=None, **suite
     suite = {
         "name": "solver",
         "ctests": list(ctests),
+        "hooks": [],
         "pytest_folder": str(tests) if tests.exists() else "",
         "library_path": [],
         "device_code": [],
@@ -29,18 +38,24 @@ def make_bundle(root, ctests=(), *, vendor="cuda", home=None, plan=None, **suite
     plan = {
         "cell": f"{vendor}-cell",
         "vendor": vendor,
+        "platform": PLATFORM,
         "prefix": str(root / "prefix"),
         "library_path": [],
         "python_path": [],
         "loader": [],
         "sanitizer": "",
+        "ctest": str(cmake_program("ctest")),  # not packed, which saves a second
         "suites": [suite],
     } | (plan or {})
     contents = BundleContents({root: "repository"})
     contents.add_tests(plan)
     path = root.parent / "my bündle.pyz"
     write_bundle(
-        path, contents.relocate(plan, home or root.parent / "home"), contents.files, contents.links
+        path,
+        contents.relocate(plan, home or root.parent / "home"),
+        contents.files,
+        contents.links,
+        contents.folders,
     )
     return path
 

@@ -56,6 +56,39 @@ def test_tests_are_spread_over_the_visible_gpus(repo, tmp_path, tmp_path_factory
     assert Run(bundle, "--timeout", "30", env=env).counts == (6, 0, 0)
 
 
+def groups(count):
+    return [{"requirements": [{".type": "gpus", "slots": 1}]}] * count
+
+
+def test_resource_groups_get_that_many_gpus(repo, tmp_path_factory):
+    seen = "$CUDA_VISIBLE_DEVICES $CTEST_RESOURCE_GROUP_1_GPUS"
+    two = f'case "{seen}" in [12],[12]" id:1,slots:1") ;; *) false; esac'
+    tests = [
+        shell_test("two", two, RESOURCE_GROUPS=groups(2)),
+        shell_test("three", "true", RESOURCE_GROUPS=groups(3), FIXTURES_SETUP=["big"]),
+        shell_test("after", "true", FIXTURES_REQUIRED=["big"]),
+    ]
+    env = fake_gpus(tmp_path_factory, "90,90,90") | {"CUDA_VISIBLE_DEVICES": "1,2"}
+    assert Run(make_bundle(repo.root, tests), "--jobs=4", env=env, bare=True).cases == {
+        "two": "passed",
+        "three": "skipped: needs 3 GPUs, and has 2",
+        "after": "skipped: its fixture three was skipped",
+    }
+
+
+def test_more_jobs_than_gpus_share_them(repo, tmp_path, tmp_path_factory):
+    meet = f"cd '{tmp_path}'; touch $ME; until [ -f a -a -f b ]; do sleep .05; done"
+    tests = [shell_test(name, meet, ENVIRONMENT=[f"ME={name}"]) for name in "ab"]
+    flags = ["--jobs=2", "--timeout=30"]
+    run = Run(make_bundle(repo.root, tests), *flags, env=fake_gpus(tmp_path_factory), bare=True)
+    assert run.counts == (2, 0, 0)
+
+
+def test_a_bundle_for_another_platform_is_refused(repo):
+    run = Run(make_bundle(repo.root, HOST_AND_GPU, plan={"platform": "linux-other"}), bare=True)
+    assert (run.code, "is for linux-other" in run.stderr) == (7, True)
+
+
 def built_as(arch):
     return [{"file": "libsolver.so", "images": [[arch, [13, 2]]]}]
 
@@ -178,6 +211,8 @@ def test_the_sanitizer_hides_no_exit_code(repo, tmp_path, tmp_path_factory):
         (["--timeout", "soon"], "not a positive number"),
         (["--timeout", "0"], "not a positive number"),
         (["--timeout", "nan"], "not a positive number"),
+        (["--filter", "("], "not a regular expression"),
+        (["--jobs", "0"], "not a number of jobs"),
         (["--package", "solvr"], 'did you mean "solver"'),
         (["--libs", "nowhere"], "nowhere is not a folder"),
         (["--junit", "."], "is a folder"),

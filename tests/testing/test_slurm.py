@@ -48,7 +48,8 @@ def test_a_job_asks_for_a_gpu_and_brings_back_the_outcome(submit, repo):
     done = submit(SBATCH)
     counts = json.loads(done.stdout)
     assert (done.returncode, counts["passed"], counts["failed"]) == (1, 1, 1)
-    assert "#SBATCH --gpus-per-node=1" in (repo.root / "bin/submitted").read_text()
+    assert "#SBATCH --gres=gpu:1" in (script := (repo.root / "bin/submitted").read_text())
+    assert "--gpus" not in script  # which Slurm refuses without select/cons_tres
 
 
 def test_a_refusal_is_passed_on(submit):

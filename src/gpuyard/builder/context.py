@@ -18,6 +18,7 @@ from gpuyard.toolchain import isolation
 from gpuyard.toolchain.files import ToolchainFiles, environment
 from gpuyard.toolchain.needs import libs_hint
 from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.toolchain.stubs import with_stubs
 
 # CMake reads these, and with them the same config would build differently from shell to shell.
 _CMAKE_OVERRIDES = (
@@ -67,6 +68,10 @@ class CellContext:
     def log(self, name: str) -> Path:
         return self.folder / "logs" / f"{name}.log"
 
+    @cached_property
+    def _env_with_stubs(self) -> dict[str, str]:
+        return with_stubs(self.env, self.toolchain, self.folder)
+
     def run(
         self,
         step: str,
@@ -83,7 +88,7 @@ class CellContext:
             output = self.runner.run(
                 f"{self.cell.backend.label}: {step}",
                 argv,
-                env={**self.env, **self.cache.env, **(env or {})},
+                env={**self._env_with_stubs, **self.cache.env, **(env or {})},
                 log=log,
                 cwd=self.folder,
                 timings=timings,

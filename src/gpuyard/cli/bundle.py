@@ -32,9 +32,10 @@ def bundle(
     workspace = open_workspace()
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
-    planned = prepare(workspace, cell, store, BuildOptions(package or (), cache=not no_cache))
+    building = BuildOptions(package or (), cache=not no_cache)
     target = Path(output) if output else None
-    path = make_bundle(planned, workspace.root, store.home, target, with_libs=with_libs)
+    with prepare(workspace, [cell], store, building) as [planned]:
+        path = make_bundle(planned, workspace, store, target, with_libs=with_libs)
     if json:
         show_json({"path": path, "size": path.stat().st_size})
     else:

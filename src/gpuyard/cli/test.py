@@ -10,11 +10,20 @@ from gpuyard.errors import ConfigError
 from gpuyard.testing.bundling import make_bundle
 from gpuyard.testing.local import junit_file, run_cells
 from gpuyard.testing.planning import prepare
-from gpuyard.testing.runner.results import conclude, gpu_is_required
-from gpuyard.testing.runner.run import RunOptions, clear_junit, parse_timeout
+from gpuyard.testing.runner.results import conclude
+from gpuyard.testing.runner.run import (
+    RunOptions,
+    clear_junit,
+    parse_filter,
+    parse_jobs,
+    parse_timeout,
+)
 from gpuyard.testing.slurm import check_slurm, run_on_slurm
 
 HELP = {
+    "backend": "for example cuda-13.2; several with commas, or `all` for the default ones",
+    "verbose": "show every test and its output",
+    "jobs": "how many tests run at once; by default, one for each GPU",
     "package": "only the tests of this package or recipe; may be repeated",
     "slurm": "build here, and run the tests as a Slurm job",
 }
@@ -35,30 +44,54 @@ def test(
     offline: bool = False,
     json: bool = False,
     platform: str = "",
+    filter: str = "",
+    verbose: bool = False,
+    jobs: str = "",
 ) -> None:
     """Build what is stale, and run every package's tests on this machine's GPUs."""
 
     workspace = open_workspace()
-    cells = workspace.unsplit_cells(backend, archs, build_type, platform)
-    seconds = parse_timeout(timeout)
+    cells = [
+        cell
+        for chosen in workspace.named_backends(backend)
+        for cell in workspace.unsplit_cells(chosen.name, archs, build_type, platform)
+    ]
+    report = Path(junit).absolute() if junit else junit_file(workspace, cells)
+    options = RunOptions(
+        report,
+        (),
+        sanitize,
+        parse_timeout(timeout),
+        parse_filter(filter),
+        parse_jobs(jobs),
+        verbose,
+    )
     if slurm:
         check_slurm()
         if cells[1:]:
-            raise ConfigError("a Slurm job tests one build type", "name it with --build-type")
-    report = Path(junit).absolute() if junit else junit_file(workspace, cells)
+            raise ConfigError(
+                "a Slurm job tests one cell", "name one backend, and its --build-type or --platform"
+            )
     clear_junit(report)
     store = open_store(workspace, offline=offline)
     building = BuildOptions(package or (), cache=not no_cache)
-    plans = [prepare(workspace, cell, store, building, sanitize=sanitize) for cell in cells]
-    if slurm:
-        packed = make_bundle(plans[0], workspace.root, store.home, None, with_libs=False)
-        switches = {"--allow-skip": allow_skip, "--sanitize": sanitize, "--json": json}
-        flags = [f"--junit={report}", f"--timeout={timeout}", *filter(switches.get, switches)]
-        return _run_job(packed, flags, gpus=1 if cells[0].archs else 0)
-    options = RunOptions(report, sanitize=sanitize, timeout=seconds)
-    outcome = run_cells(workspace, plans, options, store.reporter)
-    required = gpu_is_required(require_gpu)
-    return conclude(outcome, report, as_json=json, require_gpu=required, allow_skip=allow_skip)
+    with prepare(workspace, cells, store, building, sanitize=sanitize) as plans:
+        if not slurm:
+            outcome = run_cells(workspace, plans, options, store.reporter)
+            return conclude(
+                outcome,
+                report,
+                filter,
+                as_json=json,
+                require_gpu=require_gpu,
+                allow_skip=allow_skip,
+            )
+        packed = make_bundle(plans[0], workspace, store, None, with_libs=False)
+    values = {"junit": report, "timeout": timeout, "filter": filter, "jobs": jobs}
+    switches = {"allow-skip": allow_skip, "sanitize": sanitize, "verbose": verbose, "json": json}
+    flags = [f"--{name}={value}" for name, value in values.items()]
+    flags += [f"--{name}" for name, is_on in switches.items() if is_on]
+    return _run_job(packed, flags, gpus=1 if cells[0].archs else 0)
 
 
 def _run_job(packed: Path, flags: list[str], *, gpus: int) -> None:

@@ -1,17 +1,23 @@
 """Choose which files a bundle carries, and under which names."""
 
+import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpuyard.model.workspace import Workspace
+from gpuyard.store.store import Store
 from gpuyard.testing.linking import is_elf
 from gpuyard.testing.packing import write_bundle
 from gpuyard.testing.planning import Planned
 from gpuyard.testing.runner.bundle import BUNDLE, HOME
 from gpuyard.testing.runner.plan import CTest, Plan, move_paths
+from gpuyard.toolchain.needs import ctest_request
+from gpuyard.toolchain.programs import cmake_program
 
 _IGNORED = {"__pycache__", ".pytest_cache", ".hypothesis", ".git"}
 
@@ -24,6 +30,7 @@ class BundleContents:
     foreign: Sequence[Path] = ()
     files: dict[str, Path] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
+    folders: set[str] = field(default_factory=set)
 
     def name_of(self, path: Path) -> str | None:
         """Return None for what belongs to the machine, such as a virtual environment."""
@@ -55,13 +62,33 @@ class BundleContents:
         for suite in plan["suites"]:
             if suite["pytest_folder"]:
                 self.add(Path(suite["pytest_folder"]))
+            for test in suite["ctests"]:
+                folder = Path(os.path.normpath(test["properties"].get("WORKING_DIRECTORY", "/")))
+                if folder.is_dir() and (name := self.name_of(folder)):
+                    self.folders.add(name)
+            self.folders.update(
+                filter(None, (self.name_of(Path(h["folder"])) for h in suite["hooks"]))
+            )
             for path in {path for test in suite["ctests"] for path in _named_by(test)}:
                 # A build folder that is named is a place to write to, not an input.
                 if not (prefix.is_relative_to(path) or (path / "CMakeFiles").is_dir()):
                     self.add(path)
 
+    def add_cmake(self, plan: Plan, root: Path) -> None:
+        """Add ctest from the CMake at `root`; and the rest of CMake only if a test runs it."""
+        tests = json.dumps([[suite["ctests"], suite["hooks"]] for suite in plan["suites"]])
+        here = json.dumps(str(cmake_program().parent))[1:-1]
+        used = [f"bin/{name}" for name in ("cmake", "cpack") if f"{here}/{name}" in tests]
+        # By that one module, ctest knows its installation.
+        patterns = ["bin/ctest", "share/*/Modules/CMake.cmake", "doc/**/*"]
+        for pattern in [*patterns, *used, *(["share/*/Modules/**/*"] if used else [])]:
+            for path in filter(Path.is_file, root.glob(pattern)):
+                self.files[f"cmake/{path.relative_to(root)}"] = path
+
     def relocate(self, plan: Plan, home: Path) -> Plan:
         places = {str(root): f"{BUNDLE}/{name}" for root, name in self.places.items()}
+        if "cmake/bin/ctest" in self.files:
+            places[str(cmake_program().parents[1])] = f"{BUNDLE}/cmake"
         return move_paths(plan, {sys.prefix: sys.prefix, str(home): HOME} | places)
 
 
@@ -78,10 +105,10 @@ def _named_by(test: CTest) -> Iterator[Path]:
 
 
 def make_bundle(
-    planned: Planned, root: Path, home: Path, output: Path | None, *, with_libs: bool
+    planned: Planned, workspace: Workspace, store: Store, output: Path | None, *, with_libs: bool
 ) -> Path:
-    """Bundle planned tests. `root` is the repository's folder, and `home` the store's."""
-    built, plan = planned.built, planned.plan
+    built, root, home = planned.built, workspace.root, store.home
+    plan = _without_emulator(planned.plan, list(built.toolchain.emulator))
     sources = {p.package.source.resolve(): f"sources/{p.package.name}" for p in built.packages}
     places = {folder: name for folder, name in sources.items() if not folder.is_relative_to(root)}
     places |= {root: "repository", built.folder: f"repository/build/{built.cell.name}"}
@@ -92,9 +119,26 @@ def make_bundle(
     for path in sorted([*planned.files, *vendor_files]):
         contents.add(path)
     contents.add_tests(plan)
+    if any(suite["ctests"] for suite in plan["suites"]):
+        other = ctest_request(workspace, built.cell.backend)
+        contents.add_cmake(plan, store.fetch([other])[0] if other else cmake_program().parents[1])
     output = (output or built.folder / f"{built.cell.name}.pyz").absolute()
-    write_bundle(output, contents.relocate(plan, home), contents.files, contents.links)
+    write_bundle(
+        output, contents.relocate(plan, home), contents.files, contents.links, contents.folders
+    )
     return output
+
+
+def _without_emulator(plan: Plan, emulator: list[str]) -> Plan:
+    """Take out what CMake put before each cross-compiled program."""
+    plan = deepcopy(plan)
+    for test in (test for suite in plan["suites"] for test in suite["ctests"]):
+        command = test["command"]
+        if emulator and emulator[0] in command:  # a test launcher may come first
+            start = command.index(emulator[0])
+            del command[start : start + len(emulator)]
+            test["machine_tool"] &= start > 0
+    return plan
 
 
 def _sdk_folders(planned: Planned) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Run the tests of a backend's cells on this machine, as one run."""
+"""Run the tests of several cells on this machine, as one run."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,28 +11,35 @@ from gpuyard.testing.planning import Planned
 from gpuyard.testing.runner.junit import write_junit
 from gpuyard.testing.runner.results import RunResult, combine
 from gpuyard.testing.runner.run import RunOptions, run_plan
+from gpuyard.testing.runner.sanitizer import has_sanitizer
 from gpuyard.toolchain.files import environment
 
 
 def junit_file(workspace: Workspace, cells: Sequence[Cell]) -> Path:
     """Return where the results of these cells go by default."""
     folder = workspace.cell_folder(cells[0])
-    return (
-        folder.with_name(f"junit-{cells[0].backend.name}.xml")
-        if cells[1:]
-        else folder / "junit.xml"
-    )
+    if not cells[1:]:
+        return folder / "junit.xml"
+    first, *others = {cell.backend.name for cell in cells}
+    return folder.with_name("junit.xml" if others else f"junit-{first}.xml")
 
 
 def run_cells(
     workspace: Workspace, plans: Sequence[Planned], options: RunOptions, reporter: Reporter
 ) -> RunResult:
     """Run each plan. Each cell also keeps its own JUnit file, which the report reads."""
+    one_backend = len({planned.built.cell.backend for planned in plans}) == 1
     outcomes = {}
     for planned in plans:
-        cell, env = planned.built.cell, environment(planned.built.toolchain)
-        own = replace(options, junit=junit_file(workspace, [cell]), env=env)
-        outcomes[cell.build_type] = run_plan(planned.plan, own, reporter)
+        cell = planned.built.cell
+        own = replace(
+            options,
+            junit=junit_file(workspace, [cell]),
+            env=environment(planned.built.toolchain),
+            sanitize=options.sanitize and has_sanitizer(cell.backend.vendor),
+        )
+        label = cell.build_type if one_backend else cell.name
+        outcomes[label] = run_plan(planned.plan, own, reporter)
     outcome = combine(outcomes)
     if options.junit:
         write_junit(outcome, options.junit)

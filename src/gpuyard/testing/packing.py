@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 import stat
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from modulefinder import ModuleFinder
 from pathlib import Path
@@ -29,14 +29,18 @@ _DIGEST_SIZE = 64
 
 
 def write_bundle(
-    output: Path, plan: Plan, files: Mapping[str, Path], links: Mapping[str, str]
+    output: Path,
+    plan: Plan,
+    files: Mapping[str, Path],
+    links: Mapping[str, str],
+    folders: Collection[str],
 ) -> None:
     """Write atomically. The same inputs give the same bytes."""
     if output.exists() and not output.is_file():
         raise ConfigError(f"--output: {output} is not a regular file", "name a file")
     with replacing(output) as draft, draft.open("w+b") as file:
         file.write(_HEADER)
-        _write_archive(file, plan, _runner_files() | dict(files), links)
+        _write_archive(file, plan, _runner_files() | dict(files), links, folders)
         file.truncate(file.seek(0, 2) - _DIGEST_SIZE)
         file.seek(0)
         file.write(hashlib.file_digest(file, "sha256").hexdigest().encode())
@@ -59,13 +63,19 @@ def _runner_files() -> dict[str, Path]:
 
 
 def _write_archive(
-    file: BinaryIO, plan: Plan, files: Mapping[str, Path], links: Mapping[str, str]
+    file: BinaryIO,
+    plan: Plan,
+    files: Mapping[str, Path],
+    links: Mapping[str, str],
+    folders: Collection[str],
 ) -> None:
     with ZipFile(file, "w") as archive:
         archive.comment = bytes(_DIGEST_SIZE)
         archive.writestr(_member("__main__.py", ZIP_STORED), _ENTRY.read_bytes())
         hashes = {name: _add(archive, name, path) for name, path in sorted(files.items())}
-        manifest = BundleManifest(format=FORMAT, plan=plan, files=hashes, links=dict(links))
+        manifest = BundleManifest(
+            format=FORMAT, plan=plan, files=hashes, links=dict(links), folders=sorted(folders)
+        )
         archive.writestr(_member(MANIFEST), json.dumps(manifest, indent=1, sort_keys=True))
 
 

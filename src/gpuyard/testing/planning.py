@@ -1,12 +1,13 @@
-"""Build a cell, fetch what only its tests need, and plan them."""
+"""Build cells, fetch what only their tests need, and plan them."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.audit.binary import Binary
-from gpuyard.builder.cells import BuildOptions, build_cells
+from gpuyard.builder.cells import BuildOptions, holding_built_cells
 from gpuyard.builder.results import BuiltCell, BuiltPackage, ThirdParty
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.libraries import known_libraries
@@ -15,13 +16,16 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import prefix_name
 from gpuyard.store.store import Store
 from gpuyard.testing.linking import Linker, is_elf
-from gpuyard.testing.listing import TEST_FILE, list_ctests
+from gpuyard.testing.listing import list_ctests
+from gpuyard.testing.runner.ctest_file import TEST_FILE
 from gpuyard.testing.runner.devices import driver_library
-from gpuyard.testing.runner.plan import CTest, DeviceCode, Plan, Suite, VendorLibrary
-from gpuyard.testing.runner.sanitizer import vendor_sanitizer
+from gpuyard.testing.runner.plan import CTest, DeviceCode, Hook, Plan, Suite, VendorLibrary
+from gpuyard.testing.runner.sanitizer import has_sanitizer, vendor_sanitizer
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.files import environment
 from gpuyard.toolchain.needs import backend_requests, sanitizer_request
+from gpuyard.toolchain.programs import cmake_program
+from gpuyard.toolchain.stubs import with_stubs
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,29 @@ class Planned:
     linker: Linker
 
 
+@contextmanager
 def prepare(
-    workspace: Workspace, cell: Cell, store: Store, options: BuildOptions, *, sanitize: bool = False
-) -> Planned:
-    if sanitize:
-        vendor_sanitizer(cell.backend.vendor)
-    [built] = build_cells(workspace, [cell], store, options)
+    workspace: Workspace,
+    cells: Sequence[Cell],
+    store: Store,
+    options: BuildOptions,
+    *,
+    sanitize: bool = False,
+) -> Iterator[list[Planned]]:
+    """Build and plan the cells. Other builds of them wait until the block ends."""
+    if sanitize and not any(has_sanitizer(cell.backend.vendor) for cell in cells):
+        vendor_sanitizer(cells[0].backend.vendor)
     names = options.packages
-    checker = _sanitizer_prefix(workspace, cell.backend, store, fetch=sanitize)
-    return plan_tests(built, names, _test_sdks(workspace, built, store, names), checker)
+    with holding_built_cells(workspace, cells, store, options) as results:
+        yield [
+            plan_tests(
+                built,
+                names,
+                _test_sdks(workspace, built, store, names),
+                _sanitizer_prefix(workspace, built.cell.backend, store, fetch=sanitize),
+            )
+            for built in results
+        ]
 
 
 def _test_sdks(
@@ -92,36 +110,38 @@ def plan_tests(
     plan = Plan(
         cell=built.cell.name,
         vendor=built.cell.backend.vendor,
+        platform=built.cell.platform,
         prefix=str(built.prefix),
         library_path=list(map(os.path.normpath, [*built.toolchain.library_dirs, *sdk_folders])),
         python_path=list(map(os.path.normpath, test_sdks.values())),
         loader=[loader[0], *loader[-1].split(os.pathsep)] if loader else [],
         sanitizer=str(sanitizer or ""),
+        ctest=str(cmake_program("ctest")),
         suites=suites,
     )
     return Planned(built, plan, frozenset(files | planner.binaries), planner.linker)
 
 
 def _programs(tests: Iterable[CTest]) -> set[Path]:
-    return {Path(os.path.normpath(test["command"][0])) for test in tests if test["command"]}
+    return {Path(os.path.normpath(test["command"][0])) for test in tests}
 
 
 class _Planner:
     def __init__(self, built: BuiltCell, test_sdks: Mapping[str, Path]) -> None:
         self._built = built
         self._test_sdks = test_sdks
-        self._env = environment(built.toolchain)
+        self._env = with_stubs(environment(built.toolchain), built.toolchain, built.folder)
         driver = driver_library(built.cell.backend.vendor)
         self.linker = Linker(built.folder, built.prefix, built.toolchain.library_dirs, driver)
         self.binaries: set[Path] = set()
 
-    def _list(self, folder: Path) -> list[CTest]:
+    def _list(self, folder: Path) -> tuple[list[CTest], list[Hook]]:
         return list_ctests(folder, self._built.cell.build_type, self._env)
 
     def installed_tests(self, library: ThirdParty) -> list[CTest]:
         folders = {file.parent for file in library.files if file.name == TEST_FILE}
         tops = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
-        return [test for folder in tops for test in self._list(folder)]
+        return [test for folder in tops for test in self._list(folder)[0]]
 
     def package_suite(self, built: BuiltPackage) -> Suite:
         package = built.package
@@ -131,7 +151,7 @@ class _Planner:
         return self.suite(
             package.name,
             map(Path, built.installed),
-            self._list(built.build_folder),
+            *self._list(built.build_folder),
             pytest_folder=str(folder) if any(folder.rglob("test_*.py")) else "",
             libs=[lib.partition("/")[0] for other in used for lib in other.libs],
             test_libs=[lib.partition("/")[0] for lib in package.test_libs],
@@ -142,6 +162,7 @@ class _Planner:
         name: str,
         installed: Iterable[Path],
         ctests: list[CTest],
+        hooks: Sequence[Hook] = (),
         *,
         pytest_folder: str = "",
         libs: Sequence[str] = (),
@@ -152,6 +173,7 @@ class _Planner:
         named = {path for path in words if path.is_relative_to(built.folder) and is_elf(path)}
         for test in ctests:
             test["sdk_loader"] = bool(built.toolchain.loader and _programs([test]) & named)
+            test["machine_tool"] &= not Path(test["command"][0]).is_relative_to(built.folder)
         tested = bool(ctests or pytest_folder)
         closure = self.linker.closure([*installed, *named] if tested else [])
         self.binaries.update(closure.own)
@@ -162,6 +184,7 @@ class _Planner:
         return Suite(
             name=name,
             ctests=ctests,
+            hooks=list(hooks),
             pytest_folder=pytest_folder,
             library_path=sorted(map(str, uninstalled)),
             device_code=[

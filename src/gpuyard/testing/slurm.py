@@ -41,8 +41,10 @@ def run_on_slurm(
         raise RunError(f'Slurm cannot write logs to {logs}, as it has a "%"', "move the checkout")
     executor = submitit.SlurmExecutor(logs, max_num_timeout=0)
     executor.update_parameters(job_name=bundle.stem, time=_MINUTES, stderr_to_stdout=True)
-    if gpus and not {"SBATCH_GRES", "SBATCH_GPUS"} & set(os.environ):
-        executor.update_parameters(gpus_per_node=gpus)
+    if gpus and not any(
+        name == "SBATCH_GRES" or name.startswith("SBATCH_GPUS") for name in os.environ
+    ):
+        executor.update_parameters(gres=f"gpu:{gpus}")  # --gpus-per-node needs select/cons_tres
     try:
         job = executor.submit(subprocess.run, command, capture_output=True, errors="replace")
     except FailedJobError as error:

@@ -182,6 +182,13 @@ def _resolve(catalog: Catalog, name: str, version: str, backend: Backend) -> Sdk
     return sdk if backend.toolkit_version or not any(row.toolkit for row in sdk.rows) else None
 
 
+def ctest_request(workspace: Workspace, backend: Backend) -> PrefixRequest | None:
+    """Request the CMake whose ctest goes into the bundles of a cross build."""
+    if not backend.is_cross:
+        return None
+    return PrefixRequest(workspace.catalog.resolve("cmake", platform=backend.platform))
+
+
 def sanitizer_request(workspace: Workspace, backend: Backend) -> PrefixRequest | None:
     """Request the toolkit's `sanitizer` component as a separate prefix, so nothing rebuilds.
 

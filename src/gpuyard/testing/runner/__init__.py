@@ -6,5 +6,6 @@ FLAGS = {
     "allow_skip": "pass even if GPU tests cannot run, or there are no tests",
     "sanitize": "run GPU tests under the vendor's memory checker",
     "timeout": "seconds that each test may take",
+    "filter": "only the tests whose name matches this regular expression",
     "junit": "where to write the JUnit file",
 }

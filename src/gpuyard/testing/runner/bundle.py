@@ -19,8 +19,16 @@ from gpuyard.events import Reporter
 from gpuyard.process import temporary_directory
 from gpuyard.testing.runner import FLAGS
 from gpuyard.testing.runner.plan import Plan, move_paths, select_suites
-from gpuyard.testing.runner.results import conclude, gpu_is_required
-from gpuyard.testing.runner.run import RunOptions, clear_junit, parse_timeout, run_plan
+from gpuyard.testing.runner.results import conclude
+from gpuyard.testing.runner.run import (
+    PLATFORM,
+    RunOptions,
+    clear_junit,
+    parse_filter,
+    parse_jobs,
+    parse_timeout,
+    run_plan,
+)
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -34,6 +42,7 @@ class BundleManifest(TypedDict):
     plan: Plan
     files: dict[str, str]  # each with its sha256
     links: dict[str, str]  # each with its relative target
+    folders: list[str]  # working directories, which may hold no file
 
 
 _AGAIN = "make it again with `gpuyard bundle`"
@@ -45,6 +54,11 @@ def unpack(bundle: Path, folder: Path) -> Plan:
         manifest: BundleManifest = json.loads(archive.read(MANIFEST))
         if manifest["format"] != FORMAT:
             raise RunError(f"{bundle} has format {manifest['format']}, not {FORMAT}", _AGAIN)
+        if (platform := manifest["plan"]["platform"]) != PLATFORM:
+            raise RunError(
+                f"{bundle} is for {platform}, and this machine is {PLATFORM}",
+                f"make one with `gpuyard bundle --platform {PLATFORM}`",
+            )
         for name, sha256 in manifest["files"].items():
             with archive.open(name) as source, _place(folder, name).open("w+b") as target:
                 shutil.copyfileobj(source, target)
@@ -52,6 +66,8 @@ def unpack(bundle: Path, folder: Path) -> Plan:
                 if hashlib.file_digest(target, "sha256").hexdigest() != sha256:
                     raise RunError(f"{bundle}: {name} differs from the manifest", _AGAIN)
                 os.fchmod(target.fileno(), archive.getinfo(name).external_attr >> 16 & 0o755)
+    for name in manifest["folders"]:
+        _place(folder, name).mkdir(exist_ok=True)
     for name, destination in manifest["links"].items():
         _place(folder, name).symlink_to(destination)
     return move_paths(manifest["plan"], {BUNDLE: str(folder), HOME: str(_home())})
@@ -85,29 +101,41 @@ def _parse() -> argparse.Namespace:
     libs = "a folder with vendor libraries anywhere below it; may be repeated"
     add("--libs", action="append", default=[], type=Path, metavar="DIR", help=libs)
     add("--package", action="append", default=[], help="only this package; may be repeated")
-    for switch in ("require_gpu", "allow_skip", "sanitize"):
-        add(f"--{switch.replace('_', '-')}", action="store_true", help=FLAGS[switch])
+    helps = FLAGS | {"verbose": "show every test and its output"}
+    for switch in ("require_gpu", "allow_skip", "sanitize", "verbose"):
+        add(f"--{switch.replace('_', '-')}", action="store_true", help=helps[switch])
     add("--timeout", default="", metavar="S", help=FLAGS["timeout"])
+    add("--filter", default="", metavar="REGEX", help=FLAGS["filter"])
+    add("--jobs", default="", metavar="N", help="how many tests run at once")
     add("--junit", type=Path, metavar="FILE", help=FLAGS["junit"])
     add("--json", action="store_true", help="print one JSON document")
     return parser.parse_args()
 
 
 def _run(flags: argparse.Namespace) -> None:
-    timeout = parse_timeout(flags.timeout)
+    timeout, name_filter = parse_timeout(flags.timeout), parse_filter(flags.filter)
+    jobs = parse_jobs(flags.jobs)
     if flags.junit:
         clear_junit(flags.junit)
     with temporary_directory("gpuyard-bundle-") as folder:
         plan = select_suites(unpack(Path(sys.argv[0]), folder), flags.package)
         options = RunOptions(
-            flags.junit, flags.libs, flags.sanitize, timeout, runner_path=[str(folder)]
+            flags.junit,
+            flags.libs,
+            flags.sanitize,
+            timeout,
+            name_filter,
+            jobs,
+            flags.verbose,
+            runner_path=[str(folder)],
         )
         outcome = run_plan(plan, options, _StderrReporter())
     conclude(
         outcome,
         flags.junit,
+        flags.filter,
         as_json=flags.json,
-        require_gpu=gpu_is_required(flags.require_gpu),
+        require_gpu=flags.require_gpu,
         allow_skip=flags.allow_skip,
     )
 

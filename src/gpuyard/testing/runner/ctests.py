@@ -1,168 +1,270 @@
-"""Running CTest tests without CTest, with the meaning that it gives to their properties."""
+"""Run a suite's tests with the real ctest, which alone judges them.
 
+It gets a test file of ours: there, GPU tests ask for GPUs, and each test is named by its number,
+since names need not be unique.
+"""
+
+import json
 import os
 import re
 import shutil
+import sys
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from graphlib import CycleError, TopologicalSorter
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
+from gpuyard import process
 from gpuyard.errors import RunError
-from gpuyard.testing.runner.plan import CTest
+from gpuyard.events import Reporter
+from gpuyard.testing.runner import ctest_launcher
+from gpuyard.testing.runner.ctest_file import write_custom_file, write_test_file
+from gpuyard.testing.runner.plan import CTest, Suite
 from gpuyard.testing.runner.results import CaseResult, Status
-from gpuyard.testing.runner.sanitizer import Sanitizer
-from gpuyard.testing.runner.slots import (
-    LoggedChild,
-    Slot,
-    describe_exit,
-    describe_timeout,
-    system_loader,
+from gpuyard.testing.runner.settings import RunSettings, describe_exit, describe_timeout
+
+_PROGRESS_SECONDS = 30
+_KEPT_OUTPUT_BYTES = 1 << 20
+_PROGRESS = re.compile(r" *(\d+/\d+) Test +#\d+: ")
+_LAUNCHER = (
+    f"import sys; sys.path.append({str(Path(__file__).parents[3])!a}); "
+    f"from {ctest_launcher.__name__} import main; main()"
 )
 
-_FIXTURE_ROLES = ("FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP")
-_SEPARATORS = {"string": "", "path_list": os.pathsep, "cmake_list": ";"}
+
+def run_ctests(suite: Suite, settings: RunSettings, reporter: Reporter) -> list[CaseResult]:
+    chosen = [n for n, test in enumerate(suite["ctests"], 1) if settings.selects(test["name"])]
+    if not chosen:
+        return []
+    with process.temporary_directory("gpuyard-ctest-") as folder:
+        run = _CTestRun(suite, settings, folder)
+        code, messages = run.execute(chosen, reporter)
+        try:
+            [report] = folder.glob("Testing/*/Test.xml")
+            results = dict(run.read_results(report, all_passed=code == 0))
+        except (ValueError, ElementTree.ParseError):
+            results = {}
+    failed = any(result.status == "failed" for result in results.values())
+    if not results.keys() >= set(chosen) or (code and not failed):
+        raise RunError(
+            f"ctest {describe_exit(code)}, without results for {suite['name']}:\n{messages}",
+            "see its message, and check the free space in TMPDIR",
+        )
+    return [results[number] for number in sorted(results)]
 
 
-def _listed(test: CTest, key: str) -> list[str]:
+def _listed(test: CTest, key: str) -> list[Any]:
     return list(test["properties"].get(key, ()))
 
 
-def chains(tests: Sequence[CTest]) -> list[list[CTest]]:
-    """Split tests into runs that may go on side by side. Tests that are tied share one."""
-    groups: list[set[int]] = []
-    group_of: dict[tuple[str, str], set[int]] = {}
-    for index, test in enumerate(tests):
-        ties = [("test", name) for name in [test["name"], *_listed(test, "DEPENDS")]]
-        ties += [("lock", name) for name in _listed(test, "RESOURCE_LOCK")]
-        ties += [("fixture", name) for role in _FIXTURE_ROLES for name in _listed(test, role)]
-        group = {index}
-        groups.append(group)
-        for tie in ties:
-            if (other := group_of.setdefault(tie, group)) is not group:
-                group |= other
-                other.clear()
-                group_of = {key: value or group for key, value in group_of.items()}
-    return [_in_order([tests[index] for index in sorted(group)]) for group in groups if group]
+def _gpu_groups(test: CTest, whole: int = 1) -> list[dict[str, Any]]:
+    """Ask for all slots of a GPU wherever the test asks for any; by default, for one slot.
+
+    Other resources are dropped, as CTest ignores them when it is told of none.
+    """
+    counts = [
+        sum(need[".type"] == "gpus" for need in group["requirements"])
+        for group in _listed(test, "RESOURCE_GROUPS")
+    ]
+    need = {".type": "gpus", "slots": whole if any(counts) else 1}
+    return [{"requirements": [need] * count} for count in [*filter(None, counts)] or [1]]
 
 
-def _in_order(tests: Sequence[CTest]) -> list[CTest]:
-    """CTest has already turned fixtures into DEPENDS."""
-    after = {
-        index: [other for other, earlier in enumerate(tests) if earlier["name"] in wanted]
-        for index, wanted in enumerate(_listed(test, "DEPENDS") for test in tests)
-    }
-    try:
-        return [tests[index] for index in TopologicalSorter(after).static_order()]
-    except CycleError as error:
-        cycle = " -> ".join(tests[index]["name"] for index in error.args[1])
-        raise RunError(f"tests depend on each other: {cycle}", "remove one DEPENDS") from None
+class _CTestRun:
+    def __init__(self, suite: Suite, settings: RunSettings, folder: Path) -> None:
+        self._suite = suite["name"]
+        self._hooks = suite["hooks"]
+        self._tests = dict(enumerate(suite["ctests"], 1))
+        self._settings = settings
+        self._folder = folder
+        self._env = settings.env_for(settings.devices[0] if settings.devices else None)
+        paths = filter(None, [self._env["LD_LIBRARY_PATH"], *suite["library_path"]])
+        self._env["LD_LIBRARY_PATH"] = os.pathsep.join(paths)
+        self._skipped = self._find_skips()
+        self._numbers: dict[str, list[str]] = {}
+        for number, test in self._tests.items():
+            self._numbers.setdefault(test["name"], []).append(str(number))
 
+    def _needs_gpu(self, test: CTest) -> bool:
+        is_gpu_build = bool(self._settings.devices or self._settings.no_gpu)
+        return is_gpu_build and "host" not in _listed(test, "LABELS")
 
-def is_serial(chain: Sequence[CTest]) -> bool:
-    return any(test["properties"].get("RUN_SERIAL") for test in chain)
+    def _find_skips(self) -> dict[int, str]:
+        """Find the tests that lack GPUs, and those whose fixture is set up by such a test."""
+        have = len(self._settings.devices)
+        skipped = {}
+        users: dict[str, list[int]] = {}
+        for number, test in self._tests.items():
+            if test["properties"].get("DISABLED"):
+                continue
+            wanted = sum(len(group["requirements"]) for group in _gpu_groups(test))
+            if self._needs_gpu(test) and wanted > have:
+                skipped[number] = self._settings.no_gpu or f"needs {wanted} GPUs, and has {have}"
+            for fixture in _listed(test, "FIXTURES_REQUIRED"):
+                users.setdefault(fixture, []).append(number)
+        pending = list(skipped)
+        while pending:
+            setup = self._tests[pending.pop()]
+            for fixture in _listed(setup, "FIXTURES_SETUP"):
+                fresh = [user for user in users.pop(fixture, []) if user not in skipped]
+                skipped |= dict.fromkeys(fresh, f"its fixture {setup['name']} was skipped")
+                pending += fresh
+        return skipped
 
+    def _timeout(self, test: CTest) -> float:
+        """Return the test's limit in seconds; 0 is none."""
+        own = test["properties"].get("TIMEOUT", self._settings.default_timeout)
+        slowdown = self._settings.slowdown if self._needs_gpu(test) else 1
+        return self._settings.timeout or float(own) * slowdown
 
-def run_chain(
-    slot: Slot, suite: str, chain: Sequence[CTest], env: Mapping[str, str]
-) -> Iterator[CaseResult]:
-    unmet: dict[str, CaseResult] = {}  # by fixture, the setup test that did not pass
-    for test in chain:
-        gpu = bool(slot.device or slot.no_gpu) and "host" not in _listed(test, "LABELS")
-        setups = [unmet[name] for name in _listed(test, "FIXTURES_REQUIRED") if name in unmet]
-        started = time.monotonic()
-        status: Status
+    def _adapt(self, number: int, test: CTest) -> CTest:
+        properties: dict[str, Any] = test["properties"] | {
+            "DEPENDS": [
+                n for name in _listed(test, "DEPENDS") for n in self._numbers.get(name, ())
+            ],
+            "TIMEOUT": self._timeout(test),
+        }
+        if number in self._skipped:
+            properties["DISABLED"] = True
+        if self._settings.devices:
+            properties.pop("GENERATED_RESOURCE_SPEC_FILE", None)  # ours takes its place
+            groups = _gpu_groups(test, self._settings.tests_per_gpu)
+            properties["RESOURCE_GROUPS"] = groups if self._needs_gpu(test) else []
+        if (after := properties.get("TIMEOUT_AFTER_MATCH")) and self._needs_gpu(test):
+            longer = after["timeout"] * self._settings.slowdown
+            properties["TIMEOUT_AFTER_MATCH"] = after | {"timeout": longer}
+        program, *arguments = test["command"]
+        # A tool of the build machine, such as a shell, may be elsewhere on this one.
+        if test["machine_tool"] and not shutil.which(program):
+            program = shutil.which(Path(program).name, path=self._env.get("PATH")) or program
+        if wrappers := self._wrappers(number, test):
+            # CTest would see only that the wrapper exists.
+            required = [program] if os.sep in program else []
+            properties["REQUIRED_FILES"] = [*required, *_listed(test, "REQUIRED_FILES")]
+        command = [*wrappers, program, *arguments]
+        return {**test, "name": str(number), "command": command, "properties": properties}
+
+    def _wrappers(self, number: int, test: CTest) -> list[str]:
+        settings = self._settings
+        loader = (settings.sdk_loader(self._env) or _system_loader()) if test["sdk_loader"] else []
+        if self._needs_gpu(test) and (settings.sanitizer or settings.devices[1:]):
+            launcher = [sys.executable, "-I", "-S", "-B", "-c", _LAUNCHER]
+            return [*launcher, str(self._folder / "launcher.json"), str(number), *loader]
+        return loader
+
+    def _write_inputs(self, chosen: Sequence[int]) -> list[str]:
+        """Write what ctest reads, and return its command line."""
+        settings, folder = self._settings, self._folder
+        write_test_file(folder, [self._adapt(*entry) for entry in self._tests.items()])
+        write_custom_file(folder, self._hooks)
+        (folder / "DartConfiguration.tcl").touch()
+        (folder / "chosen").write_text("".join(f"{number}\n" for number in chosen))
+        command = [
+            *(settings.ctest, "--test-action", "Test", "--no-compress-output"),
+            *("--tests-from-file", str(folder / "chosen")),
+            *("--parallel", str(settings.jobs), "--no-tests=ignore"),
+            *("--test-output-truncation", "head"),
+            *("--test-output-size-failed", str(_KEPT_OUTPUT_BYTES)),
+            *(("--test-output-size-passed", str(_KEPT_OUTPUT_BYTES)) if settings.verbose else ()),
+        ]
+        if not settings.devices:
+            return command
+        slots = settings.tests_per_gpu
+        gpus = [{"id": str(index), "slots": slots} for index in range(len(settings.devices))]
+        resources = {"version": {"major": 1, "minor": 0}, "local": [{"gpus": gpus}]}
+        (folder / "resources.json").write_text(json.dumps(resources))
+        launcher = {
+            "selections": [device.selection for device in settings.devices],
+            "sanitizer": settings.sanitizer and asdict(settings.sanitizer),
+        }
+        (folder / "launcher.json").write_text(json.dumps(launcher))
+        return [*command, "--resource-spec-file", str(folder / "resources.json")]
+
+    def execute(self, chosen: Sequence[int], reporter: Reporter) -> tuple[int, str]:
+        """Return ctest's exit code, and the last of what it printed."""
+        last_lines: deque[str] = deque(maxlen=10)
+        noted = time.monotonic()
+        with process.Child(self._write_inputs(chosen), cwd=self._folder, env=self._env) as child:
+            for line in child.process.stdout or ():
+                last_lines.append(line.decode(errors="replace"))
+                done = _PROGRESS.match(last_lines[-1])
+                if done and time.monotonic() - noted > _PROGRESS_SECONDS:
+                    reporter.note(f"{self._suite}: {done[1]} CTest tests done")
+                    noted = time.monotonic()
+            code = child.process.wait()
+            child.stop()  # a daemon that a test left would keep its GPU
+        return code, "".join(last_lines).rstrip()
+
+    def read_results(self, report: Path, *, all_passed: bool) -> Iterator[tuple[int, CaseResult]]:
+        for _, element in ElementTree.iterparse(report):
+            if element.tag != "Test" or "Status" not in element.attrib:
+                continue
+            number = int(element.findtext("Name", ""))
+            yield (
+                number,
+                self._with_launcher_note(number, self._result(number, element, all_passed)),
+            )
+            element.clear()
+
+    def _result(self, number: int, element: ElementTree.Element, all_passed: bool) -> CaseResult:
+        test = self._tests[number]
+        measured = element.iter("NamedMeasurement")
+        values = {entry.get("name", ""): entry.findtext("Value", "") for entry in measured}
+        output = _unescape(element.findtext("Results/Measurement/Value", ""))
+        completion = values.get("Completion Status", "")
+        status: Status = "failed"
         if test["properties"].get("DISABLED"):
-            yield CaseResult(suite, test["name"], "skipped", reason="disabled")
-            continue
-        if gpu and slot.no_gpu:
-            status, reason, output = "skipped", slot.no_gpu, ""
-        elif setups:
-            status, output = setups[0].status, ""
-            reason = f"its fixture {setups[0].name} {status}"
+            return CaseResult(self._suite, test["name"], "skipped", reason="disabled")
+        if number in self._skipped:
+            status, reason, output = "skipped", self._skipped[number], ""
+        elif element.get("Status") == "passed":
+            status, reason = "passed", ""
+        elif element.get("Status") == "failed":
+            reason = self._why_failed(test, values)
+        elif all_passed or completion.startswith("SKIP_"):
+            status = "skipped"
+            reason = output.strip().rpartition("\n")[2] or "the test skipped itself"
+        elif completion == "Fixture dependency failed":
+            reason = output = f"its fixture failed: {', '.join(_listed(test, 'FIXTURES_REQUIRED'))}"
         else:
-            status, reason, output = _run(slot, test, env, slot.sanitizer if gpu else None)
-        seconds = time.monotonic() - started
-        result = CaseResult(suite, test["name"], status, gpu, reason, output, seconds, slot.device)
-        if status != "passed":
-            unmet |= dict.fromkeys(_listed(test, "FIXTURES_SETUP"), result)
-        yield result
+            reason = output.strip().partition("\n")[0] or completion
+        seconds = float(values.get("Execution Time", 0))
+        device = self._settings.devices[0] if self._settings.devices else None
+        gpu = self._needs_gpu(test)
+        return CaseResult(self._suite, test["name"], status, gpu, reason, output, seconds, device)
+
+    def _why_failed(self, test: CTest, values: Mapping[str, str]) -> str:
+        kind, code = values.get("Exit Code", "Failed"), int(values.get("Exit Value", 0))
+        if kind == "Timeout":
+            has_second_limit = "TIMEOUT_AFTER_MATCH" in test["properties"]
+            return "timed out" if has_second_limit else describe_timeout(self._timeout(test))
+        if kind != "Failed":
+            return f"crashed: {kind}"
+        if "Fail Reason" in values:
+            return " ".join(values["Fail Reason"].split()).replace(" ]", "]")
+        if test["properties"].get("WILL_FAIL"):
+            return "it passed, and WILL_FAIL is set"
+        return describe_exit(code)
+
+    def _with_launcher_note(self, number: int, result: CaseResult) -> CaseResult:
+        note = self._folder / str(number)
+        gpu, _, finding = (note.read_text() if note.exists() else "").partition("\n")
+        if gpu:
+            result = replace(result, device=self._settings.devices[int(gpu)])
+        return replace(result, status="failed", reason=finding) if finding else result
 
 
-def _run(
-    slot: Slot, test: CTest, base: Mapping[str, str], sanitizer: Sanitizer | None
-) -> tuple[Status, str, str]:
-    properties = test["properties"]
-    env = _environment(test, base)
-    folder = properties.get("WORKING_DIRECTORY", str(slot.scratch))
-    name, *arguments = test["command"] or [""]
-    # A tool of the build machine, such as a shell, may lie elsewhere on this one.
-    program = shutil.which(name) or shutil.which(Path(name).name, path=env.get("PATH"))
-    if not program:
-        return "failed", f"its program {name or 'was not built, or'} cannot be found", ""
-    for file in _listed(test, "REQUIRED_FILES"):
-        if not Path(folder, file).exists():
-            return "failed", f"its required file {file} is missing", ""
-    limit = slot.timeout or properties.get("TIMEOUT", 0) * (sanitizer.slowdown if sanitizer else 1)
-    limit = limit or slot.default_timeout
-    loader = (slot.sdk_loader(env) or system_loader()) if test["sdk_loader"] else []
-    command = [*(sanitizer.command if sanitizer else ()), *loader, program, *arguments]
-    with ExitStack() as stack:
-        try:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            child = LoggedChild(slot, command, folder, env, stack)
-        except OSError as error:
-            return "failed", f"{program} cannot be started: {error.strerror}", ""
-        in_time, output = child.wait(limit), child.end()
-    if not in_time:
-        return "failed", describe_timeout(limit), output
-    if sanitizer:
-        if found := sanitizer.first_finding(output):
-            return "failed", found, output
-        if sanitizer.lost_exit_code in output:
-            return _run(slot, test, base, None)
-        output = re.sub(sanitizer.own_lines, "", output, flags=re.MULTILINE)
-    try:
-        return *_judge(test, child.process.returncode, output), output
-    except re.error as error:
-        return "failed", f"its regular expression {error.pattern!r} is invalid: {error}", output
+def _unescape(text: str) -> str:
+    """Restore the control characters that ctest spells out, so that colour codes can be removed."""
+    return re.sub(
+        r"\[NON-XML-CHAR-0x([0-9A-Fa-f]{1,2})\]", lambda match: chr(int(match[1], 16)), text
+    )
 
 
-def _judge(test: CTest, code: int, output: str) -> tuple[Status, str]:
-    def matching(key: str) -> str | None:
-        patterns = _listed(test, f"{key}_REGULAR_EXPRESSION")
-        return next((text for text in patterns if re.search(text, output, re.DOTALL)), None)
-
-    if code < 0:
-        return "failed", describe_exit(code)
-    if code == test["properties"].get("SKIP_RETURN_CODE") or matching("SKIP") is not None:
-        last_line = output.strip().rpartition("\n")[2]
-        return "skipped", last_line or "the test skipped itself"
-    fault = describe_exit(code) if code else ""
-    if wanted := _listed(test, "PASS_REGULAR_EXPRESSION"):
-        fault = f"its output lacks {' or '.join(wanted)}" if matching("PASS") is None else ""
-    if (pattern := matching("FAIL")) is not None:
-        fault = f"its output matches {pattern}"
-    if test["properties"].get("WILL_FAIL"):
-        fault = "" if fault else "it passed, and WILL_FAIL is set"
-    return ("failed" if fault else "passed"), fault
-
-
-def _environment(test: CTest, base: Mapping[str, str]) -> dict[str, str]:
-    start = dict(base)
-    start.update(setting.partition("=")[::2] for setting in _listed(test, "ENVIRONMENT"))
-    env = dict(start)
-    for change in _listed(test, "ENVIRONMENT_MODIFICATION"):
-        name, _, rest = change.partition("=")
-        operation, _, value = rest.partition(":")
-        kind, _, side = operation.rpartition("_")
-        old = env.pop(name, "")
-        if kind in _SEPARATORS:
-            parts = [old, value] if side == "append" else [value, old]
-            env[name] = _SEPARATORS[kind].join(filter(None, parts))
-        elif operation == "set":
-            env[name] = value
-        elif operation == "reset" and name in start:
-            env[name] = start[name]
-    return env
+def _system_loader() -> list[str]:
+    """Return the dynamic loader that started this Python."""
+    mapped = Path("/proc/self/maps").read_text().split()
+    return [word for word in mapped if Path(word).name.startswith("ld-")][:1]

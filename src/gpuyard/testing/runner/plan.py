@@ -10,9 +10,18 @@ from gpuyard.errors import ConfigError, choices_hint
 
 class CTest(TypedDict):
     name: str
-    command: list[str]  # empty: CTest could not find the program
+    command: list[str]
     properties: dict[str, Any]  # as `ctest --show-only=json-v1` gives them
     sdk_loader: bool  # the program was linked against the C library of the SDK
+    machine_tool: bool  # the program is the build machine's, and PATH may supply another
+
+
+class Hook(TypedDict):
+    """A command that CTestCustom.cmake runs before or after the tests."""
+
+    variable: str
+    command: str
+    folder: str
 
 
 class DeviceCode(TypedDict):
@@ -33,6 +42,7 @@ class Suite(TypedDict):
 
     name: str
     ctests: list[CTest]
+    hooks: list[Hook]
     pytest_folder: str  # empty: it has no pytest tests
     library_path: list[str]  # the folders of libraries that are built but not installed
     device_code: list[DeviceCode]
@@ -42,12 +52,14 @@ class Suite(TypedDict):
 class Plan(TypedDict):
     cell: str
     vendor: str
+    platform: str
     prefix: str
     library_path: list[str]
     python_path: list[str]
     # An SDK with its own C library: its loader, then the folders for that loader alone.
     loader: list[str]
     sanitizer: str  # where the pinned sanitizer is, once it is fetched
+    ctest: str  # the program
     suites: list[Suite]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,10 @@ from gpuyard.testing.runner.devices import Device
 
 Status = Literal["passed", "failed", "skipped"]
 STATUSES: tuple[Status, ...] = ("passed", "failed", "skipped")
+_SHOWN_FAILURES = 10
+_SHOWN_LINES = 40
+# A terminal's control sequences: colours and cursor moves, titles and links, character sets.
+_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\)|[ -/]*[0-~])")
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,11 @@ class CaseResult:
     output: str = ""
     seconds: float = 0.0
     device: Device | None = None
+
+
+def without_colours(result: CaseResult) -> CaseResult:
+    reason, output = (_ESCAPES.sub("", text) for text in (result.reason, result.output))
+    return replace(result, reason=reason, output=output)
 
 
 def count(results: Sequence[CaseResult]) -> dict[Status, int]:
@@ -41,6 +51,7 @@ class RunResult:
     loaded: Mapping[str, Sequence[str]]  # by a vendor library's name, the files that were loaded
     sanitizer: str
     seconds: float
+    parts: Sequence["RunResult"] = ()  # the runs that were combined
 
 
 def combine(outcomes: Mapping[str, RunResult]) -> RunResult:
@@ -48,52 +59,60 @@ def combine(outcomes: Mapping[str, RunResult]) -> RunResult:
     runs = list(outcomes.values())
     if len(runs) == 1:
         return runs[0]
-    return replace(
-        runs[0],
+    return RunResult(
         cell=", ".join(run.cell for run in runs),
         results=[
             replace(result, suite=f"{result.suite} ({label})")
             for label, run in outcomes.items()
             for result in run.results
         ],
-        loaded={name: files for run in runs for name, files in run.loaded.items()},
+        devices=list({(str(d), str(d.selection)): d for run in runs for d in run.devices}.values()),
+        no_gpu="; ".join(dict.fromkeys(run.no_gpu for run in runs if run.no_gpu)),
+        loaded={
+            name: sorted({file for other in runs for file in other.loaded.get(name, ())})
+            for run in runs
+            for name in run.loaded
+        },
+        sanitizer=", ".join(dict.fromkeys(run.sanitizer for run in runs if run.sanitizer)),
+        parts=runs,
         seconds=sum(run.seconds for run in runs),
     )
 
 
-def _run_error(outcome: RunResult, *, require_gpu: bool, allow_skip: bool) -> GpuyardError | None:
-    """Return an error if a test failed, or if the run did not test what it was meant to."""
+def _check(outcome: RunResult, name_filter: str, *, require_gpu: bool, allow_skip: bool) -> None:
+    """Raise if a test failed, or if the run did not test what it was meant to."""
     results = outcome.results
     if failed := count(results)["failed"]:
-        return GpuyardError(f"{failed} of {len(results)} tests failed", "their output is above")
-    if allow_skip:
-        return None
-    gpu_statuses = {result.status for result in results if result.gpu}
-    if require_gpu and outcome.no_gpu:
-        return RunError(
-            f"a GPU is required, and there is {outcome.no_gpu}",
-            "run this on a GPU machine, or accept the skips with --allow-skip",
-        )
-    if require_gpu and gpu_statuses == {"skipped"}:
-        return RunError("every GPU test was skipped", "see why above, or pass --allow-skip")
-    if not results:
-        return RunError(
-            f"{outcome.cell} has no tests",
-            "add CTest tests or tests/test_*.py to a package, or pass --allow-skip",
-        )
-    return None
+        raise GpuyardError(f"{failed} of {len(results)} tests failed", "their output is above")
+    if name_filter and not results:
+        raise RunError(f'no test matches "{name_filter}"', "--verbose shows the tests' names")
+    for run in () if allow_skip else outcome.parts or [outcome]:
+        if require_gpu and run.no_gpu:
+            raise RunError(
+                f"a GPU is required, and there is {run.no_gpu}",
+                "run this on a GPU machine, or accept the skips with --allow-skip",
+            )
+        if require_gpu and {result.status for result in run.results if result.gpu} == {"skipped"}:
+            raise RunError("every GPU test was skipped", "see why above, or pass --allow-skip")
+        if not run.results and not name_filter:
+            raise RunError(
+                f"{run.cell} has no tests",
+                "add CTest tests or tests/test_*.py to a package, or pass --allow-skip",
+            )
 
 
-_SHOWN_FAILURES = 10
-_SHOWN_LINES = 40
-
-
-def gpu_is_required(flag: bool) -> bool:
+def _gpu_is_required(flag: bool) -> bool:
     return flag or os.environ.get("CI", "").strip().lower() in ("true", "1", "yes")
 
 
 def conclude(
-    outcome: RunResult, junit: Path | None, *, as_json: bool, require_gpu: bool, allow_skip: bool
+    outcome: RunResult,
+    junit: Path | None,
+    name_filter: str,
+    *,
+    as_json: bool,
+    require_gpu: bool,
+    allow_skip: bool,
 ) -> None:
     """Show the results, and raise unless the run passed."""
     sys.stderr.write("".join(_failures(outcome)))
@@ -102,8 +121,7 @@ def conclude(
     print(text, file=sys.stderr if as_json else sys.stdout, flush=True)
     if as_json:
         print(json.dumps(_document(outcome, junit), indent=2))
-    if error := _run_error(outcome, require_gpu=require_gpu, allow_skip=allow_skip):
-        raise error
+    _check(outcome, name_filter, require_gpu=_gpu_is_required(require_gpu), allow_skip=allow_skip)
 
 
 def _failures(outcome: RunResult) -> Iterator[str]:

@@ -3,11 +3,10 @@
 import importlib.util
 import math
 import os
+import re
 import sys
 import time
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,16 +16,17 @@ from gpuyard.audit.verdict import Image, verdict
 from gpuyard.errors import ConfigError, RunError
 from gpuyard.events import Reporter
 from gpuyard.model.archs import parse_arch
-from gpuyard.testing.runner import ctests, libraries
+from gpuyard.testing.runner import libraries
+from gpuyard.testing.runner.ctests import run_ctests
 from gpuyard.testing.runner.devices import Device, survey
 from gpuyard.testing.runner.junit import write_junit
-from gpuyard.testing.runner.plan import CTest, Plan, Suite
-from gpuyard.testing.runner.pytests import PytestQueue
-from gpuyard.testing.runner.results import CaseResult, RunResult
+from gpuyard.testing.runner.plan import Plan, Suite
+from gpuyard.testing.runner.pytests import run_pytests
+from gpuyard.testing.runner.results import CaseResult, RunResult, without_colours
 from gpuyard.testing.runner.sanitizer import vendor_sanitizer
-from gpuyard.testing.runner.slots import Slot
+from gpuyard.testing.runner.settings import RunSettings
 
-DEFAULT_TIMEOUT = 300
+PLATFORM = f"linux-{os.uname().machine}"
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,9 @@ class RunOptions:
     libs: Sequence[Path] = ()
     sanitize: bool = False
     timeout: float | None = None
+    name_filter: re.Pattern[str] | None = None
+    jobs: int | None = None  # default: one for each GPU
+    verbose: bool = False
     env: Mapping[str, str] = field(default_factory=os.environ.copy)
     # Where the test processes find gpuyard, if it is not installed.
     runner_path: Sequence[str] = ()
@@ -45,6 +48,22 @@ def parse_timeout(text: str) -> float | None:
         if not text or 0 < float(text) < math.inf:
             return float(text) if text else None
     raise ConfigError(f'--timeout: "{text}" is not a positive number', "give seconds, such as 60")
+
+
+def parse_jobs(text: str) -> int | None:
+    if text and not re.fullmatch("[1-9][0-9]{0,3}", text):
+        raise ConfigError(f'--jobs: "{text}" is not a number of jobs', "give one from 1 to 9999")
+    return int(text) if text else None
+
+
+def parse_filter(text: str) -> re.Pattern[str] | None:
+    try:
+        return re.compile(text) if text else None
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ConfigError(
+            f'--filter: "{text}" is not a regular expression: {error}',
+            "write .* for any text, and put a backslash before a bracket",
+        ) from None
 
 
 def clear_junit(path: Path) -> None:
@@ -58,10 +77,11 @@ def clear_junit(path: Path) -> None:
 
 def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
     started = time.monotonic()
-    if any(suite["pytest_folder"] for suite in plan["suites"]):
+    emulated = plan["platform"] != PLATFORM
+    if not emulated and any(suite["pytest_folder"] for suite in plan["suites"]):
         _check_pytest()
     given = libraries.index_folders(options.libs)
-    found, no_gpu = survey(plan["vendor"]) if plan["vendor"] in vendors.GPU else ([], "")
+    found, no_gpu = _find_gpus(plan)
     devices = _usable_devices(plan, found, reporter)
     paths = libraries.locate(plan, given, reporter)
     sanitizer = vendor_sanitizer(plan["vendor"]) if options.sanitize else None
@@ -69,7 +89,6 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
         sanitizer = (
             sanitizer.locate(given.get(sanitizer.name), plan["sanitizer"]) if devices else None
         )
-    children = process.Group()
     with process.temporary_directory("gpuyard-loader-") as traces:
         with process.temporary_directory() as scratch:
             env = {
@@ -83,28 +102,35 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
                 "TMPDIR": str(scratch),
                 **libraries.tracing(traces),
             }
-            movable = sanitizer.without_spaces(scratch) if sanitizer else None
-            slots = [
-                Slot(
-                    device=device,
-                    no_gpu=no_gpu,
-                    env={**env, **(device.selection if device else {})},
-                    sanitizer=movable,
-                    loader=plan["loader"],
-                    timeout=options.timeout,
-                    default_timeout=DEFAULT_TIMEOUT * (sanitizer.slowdown if sanitizer else 1),
-                    scratch=scratch,
-                    children=children,
-                )
-                for device in (*devices,) or (None,)
+            settings = RunSettings(
+                devices=devices,
+                no_gpu=no_gpu,
+                env=env,
+                sanitizer=sanitizer.without_spaces(scratch) if sanitizer else None,
+                ctest=plan["ctest"],
+                loader=plan["loader"],
+                timeout=options.timeout,
+                name_filter=options.name_filter,
+                jobs=options.jobs or len(devices) or 1,
+                verbose=options.verbose,
+            )
+            results = [
+                r for suite in plan["suites"] for r in _run_suite(plan, suite, settings, reporter)
             ]
-            results = _run_suites(plan["suites"], slots, reporter)
         loaded = libraries.loaded_files(plan, traces)
     seconds, checker = time.monotonic() - started, sanitizer.program if sanitizer else ""
     outcome = RunResult(plan["cell"], results, devices, no_gpu, loaded, checker, seconds)
     if options.junit:
         write_junit(outcome, options.junit)
     return outcome
+
+
+def _find_gpus(plan: Plan) -> tuple[list[Device], str]:
+    if plan["vendor"] not in vendors.GPU:
+        return [], ""
+    if plan["platform"] != PLATFORM:
+        return [], f"no GPU under the emulator of {plan['platform']}"
+    return survey(plan["vendor"])
 
 
 def _check_pytest() -> None:
@@ -115,60 +141,27 @@ def _check_pytest() -> None:
         )
 
 
-class _SuiteQueue:
-    def __init__(self, suite: Suite) -> None:
-        self.suite = suite
-        chains = ctests.chains(suite["ctests"])
-        self.serial = deque(filter(ctests.is_serial, chains))
-        self.parallel = deque(chain for chain in chains if not ctests.is_serial(chain))
-        folder = suite["pytest_folder"]
-        self._pytests = PytestQueue(suite["name"], folder) if folder else None
-
-    def drain(self, slot: Slot) -> Iterator[CaseResult]:
-        yield from self.drain_ctests(slot, self.parallel)
-        if self._pytests:
-            yield from self._pytests.drain(slot, slot.env)
-
-    def drain_ctests(self, slot: Slot, chains: deque[list[CTest]]) -> Iterator[CaseResult]:
-        folders = filter(None, [slot.env["LD_LIBRARY_PATH"], *self.suite["library_path"]])
-        env = {**slot.env, "LD_LIBRARY_PATH": os.pathsep.join(folders)}
-        while True:
-            try:
-                chain = chains.popleft()
-            except IndexError:
-                return
-            yield from ctests.run_chain(slot, self.suite["name"], chain, env)
-
-
-def _run_suites(
-    suites: Sequence[Suite], slots: Sequence[Slot], reporter: Reporter
+def _run_suite(
+    plan: Plan, suite: Suite, settings: RunSettings, reporter: Reporter
 ) -> list[CaseResult]:
-    queues = [_SuiteQueue(suite) for suite in suites]
     results: list[CaseResult] = []
 
-    def keep(new: Iterator[CaseResult]) -> None:
-        for result in new:
-            results.append(result)
-            if result.status == "failed":
-                reporter.note(f"FAILED {result.suite}: {result.name}: {result.reason}")
+    def keep(result: CaseResult) -> None:
+        results.append(result := without_colours(result))
+        if result.status == "failed" or settings.verbose:
+            words = filter(None, [result.suite, result.name, result.reason])
+            output = result.output.rstrip() if settings.verbose else ""
+            reporter.note(f"{result.status.upper()} {': '.join(words)}\n{output}".rstrip())
 
-    def work(slot: Slot) -> None:
-        for queue in queues:
-            if slot is slots[0]:
-                reporter.note(f"testing {queue.suite['name']}")
-            keep(queue.drain(slot))
-
-    with ThreadPoolExecutor(len(slots)) as pool:
-        try:
-            for future in as_completed([pool.submit(work, slot) for slot in slots]):
-                future.result()
-        except BaseException:
-            slots[0].children.stop()
-            raise
-    for queue in queues:
-        keep(queue.drain_ctests(slots[0], queue.serial))
-    order = [suite["name"] for suite in suites]
-    return sorted(results, key=lambda result: order.index(result.suite))
+    reporter.note(f"testing {suite['name']}")
+    for result in run_ctests(suite, settings, reporter):
+        keep(result)
+    if suite["pytest_folder"] and plan["platform"] != PLATFORM:
+        reason = f"pytest tests need a {plan['platform']} machine: run a bundle there"
+        keep(CaseResult(suite["name"], "pytest", "skipped", reason=reason))
+    elif suite["pytest_folder"]:
+        run_pytests(suite, settings, keep)
+    return results
 
 
 def _usable_devices(plan: Plan, devices: Sequence[Device], reporter: Reporter) -> list[Device]:

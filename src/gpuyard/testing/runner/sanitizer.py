@@ -58,6 +58,10 @@ class Sanitizer:
         return replace(self, program=str(program))
 
 
+def has_sanitizer(vendor: str) -> bool:
+    return hasattr(vendors.find(vendor, "devices"), "SANITIZER")
+
+
 def vendor_sanitizer(vendor: str) -> Sanitizer:
     found: Sanitizer | None = getattr(vendors.find(vendor, "devices"), "SANITIZER", None)
     if not found:

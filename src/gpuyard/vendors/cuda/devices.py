@@ -17,9 +17,10 @@ SANITIZER = Sanitizer(
     name="compute-sanitizer",
     # Libraries probe the driver with calls that fail, and tests provoke errors on purpose.
     arguments=("--error-exitcode=86", "--report-api-errors=no", "--require-cuda-init=no"),
-    own_lines=r"^========= .*\n?",
+    # Its closing remarks may follow a line that the program left unfinished.
+    own_lines=r"^========= .*\n?|========= (?:ERROR SUMMARY|Target application).*\n?",
     # It also remarks on a program that made no CUDA call, or whose exit code is not 0.
-    findings=r"^========= (?!COMPUTE-SANITIZER|ERROR SUMMARY|Warning|Target application)(\S.*)",
+    findings=r"^========= (?!COMPUTE-SANITIZER|ERROR SUMMARY: 0|Warning|Target application)(\S.*)",
     # For a program that makes no CUDA call, it exits 0.
     lost_exit_code="========= Target application terminated before first instrumented",
     slowdown=4,

@@ -1,0 +1,57 @@
+"""What the CTest and pytest halves of a run share."""
+
+import math
+import os
+import re
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuyard.testing.runner.devices import Device
+from gpuyard.testing.runner.sanitizer import Sanitizer
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    devices: Sequence[Device]
+    no_gpu: str  # why GPU tests cannot run; empty if they can
+    env: Mapping[str, str]
+    sanitizer: Sanitizer | None
+    ctest: str
+    loader: Sequence[str]  # as in the plan
+    timeout: float | None  # overrides the limits of the tests
+    name_filter: re.Pattern[str] | None
+    jobs: int
+    verbose: bool
+    default_timeout: float = 300
+
+    @property
+    def tests_per_gpu(self) -> int:
+        return math.ceil(self.jobs / max(len(self.devices), 1))
+
+    @property
+    def slowdown(self) -> int:
+        return self.sanitizer.slowdown if self.sanitizer else 1
+
+    def selects(self, name: str) -> bool:
+        return not self.name_filter or bool(self.name_filter.search(name))
+
+    def env_for(self, device: Device | None) -> dict[str, str]:
+        return {**self.env, **(device.selection if device else {})}
+
+    def sdk_loader(self, env: Mapping[str, str]) -> list[str]:
+        """Return the command that starts a program on the SDK's own C library, if any."""
+        if not self.loader or not Path(self.loader[0]).exists():
+            return []
+        folders = filter(None, [env.get("LD_LIBRARY_PATH"), *self.loader[1:]])
+        # A program's RPATH leads to the build folder, and would win over the prefix.
+        return [self.loader[0], "--inhibit-rpath", "", "--library-path", os.pathsep.join(folders)]
+
+
+def describe_exit(code: int) -> str:
+    return f"crashed: {signal.strsignal(-code)}" if code < 0 else f"exited with code {code}"
+
+
+def describe_timeout(seconds: float) -> str:
+    return f"timed out after {seconds:g} s"
