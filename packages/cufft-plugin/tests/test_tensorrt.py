@@ -1,5 +1,6 @@
 """The plugin, called through TensorRT's real bindings and registry, but outside an engine."""
 
+import ctypes
 import gc
 import importlib
 
@@ -49,6 +50,76 @@ def tensor(trt):
         return described
 
     return describe
+
+
+class Interface:
+    """A C++ interface of TensorRT, called through its table of virtual functions as an engine does.
+
+    A call from Python goes straight to our method, and would miss what the bindings demand of it.
+    """
+
+    # In the order of TensorRT's headers, after the four entries of IVersionedInterface.
+    METHODS = (
+        ("createPlugin",),
+        ("getCapabilityInterface", "clone"),
+        ("setTactic", "onShapeChange", "enqueue", "attachToContext", "getFieldsToSerialize"),
+        ("configurePlugin", "getOutputDataTypes", "getOutputShapes", "supportsFormatCombination",
+         "getNbOutputs", "getWorkspaceSize", "getValidTactics", "getNbTactics"),
+    )  # fmt: skip
+
+    def __init__(self, address):
+        assert address
+        self.address = address
+
+    def call(self, name, *arguments, returns=ctypes.c_int32):
+        [slot] = [4 + names.index(name) for names in self.METHODS if name in names]
+        table = ctypes.cast(self.address, ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p)))[0]
+        signature = ctypes.CFUNCTYPE(returns, *[ctypes.c_void_p] * (1 + len(arguments)))
+        return signature(table[slot])(self.address, *arguments)
+
+    def get(self, name, *arguments):
+        return Interface(self.call(name, *arguments, returns=ctypes.c_void_p))
+
+
+def address_of(bound):
+    """pybind11 keeps the pointer to the C++ object right after Python's own header."""
+    return ctypes.c_void_p.from_address(id(bound) + object.__basicsize__).value
+
+
+@pytest.fixture
+def as_engine(trt, creator):
+    """Take a plugin through building and loading. Returns its runtime, and its workspace size."""
+
+    def part(plugin, name):
+        return plugin.get("getCapabilityInterface", int(getattr(trt.PluginCapabilityType, name)))
+
+    def create(fields, phase):
+        phase = int(getattr(trt.TensorRTPhase, phase))
+        return Interface(address_of(creator)).get("createPlugin", b"fft", fields, phase)
+
+    def load(plugin, given, result):
+        fields = plugin.get_fields_to_serialize()
+        built = create(address_of(fields), "BUILD").get("clone")
+        build, tensors = part(built, "BUILD"), (address_of(given), 1, address_of(result), 1)
+        types = (ctypes.c_int32 * 1)(int(given.desc.type)), (ctypes.c_int32 * 1)(-1)
+        assert (build.call("getNbOutputs"), build.call("getNbTactics")) == (1, 0)
+        assert build.call("getOutputDataTypes", types[1], 1, types[0], 1) == 0
+        assert types[1][0] == types[0][0]
+        assert build.call("configurePlugin", *tensors) == 0
+        size = build.call("getWorkspaceSize", *tensors, returns=ctypes.c_size_t)
+        loaded = create(part(built, "RUNTIME").get("getFieldsToSerialize").address, "RUNTIME")
+        runtime = part(part(loaded, "RUNTIME").get("attachToContext", None), "RUNTIME")
+        assert runtime.call("setTactic", 0) == 0
+        return runtime, size
+
+    return load
+
+
+def run_as_engine(runtime, given, result, source, target, workspace, stream):
+    descs = address_of(given.desc), address_of(result.desc)
+    assert runtime.call("onShapeChange", descs[0], 1, descs[1], 1) == 0
+    buffers = [(ctypes.c_void_p * 1)(pointer) for pointer in (source, target)]
+    assert runtime.call("enqueue", *descs, *buffers, workspace, stream) == 0
 
 
 def stored(plugin):
@@ -152,10 +223,12 @@ def test_a_profile_may_vary_only_the_batch(create, tensor):
         plugin.configure_plugin([tensor((4, 8, 2), least=(4, 4, 2))], [])
 
 
-def test_an_empty_batch_needs_no_workspace_and_no_device(create, tensor):
+def test_an_empty_batch_needs_no_workspace_and_no_device(create, tensor, as_engine):
     plugin, empty = create(kind="c2r", sizes=[8]), tensor((0, 5, 2))
-    assert plugin.get_workspace_size([empty], []) == 0
-    plugin.enqueue([empty.desc], [], [0], [0], 0, 0)
+    runtime, workspace_bytes = as_engine(plugin, empty, tensor((0, 8)))
+    assert workspace_bytes == 0
+    run_as_engine(runtime, empty, tensor((0, 8)), 0, 0, 0, 0)
+    assert runtime.call("setTactic", 1) != 0
 
 
 @pytest.mark.parametrize(
@@ -165,7 +238,7 @@ def test_an_empty_batch_needs_no_workspace_and_no_device(create, tensor):
 )
 @pytest.mark.parametrize(("kind", "inverse"), [("C2C", 0), ("C2C", 1), ("R2C", 0), ("C2R", 1)])
 def test_enqueue_matches_numpy_for_each_batch_of_a_profile(
-    gpuyard_gpu, trt, creator, create, tensor, example, assert_close,
+    gpuyard_gpu, as_engine, create, tensor, example, assert_close,
     kind, inverse, data_type, sizes, norm,
 ):  # fmt: skip
     dtype = {"FLOAT": np.float32, "HALF": np.float16}[data_type]
@@ -175,21 +248,18 @@ def test_enqueue_matches_numpy_for_each_batch_of_a_profile(
     ]
     largest, least = examples[0][0].shape, examples[1][0].shape
     built = create(kind=kind.lower(), sizes=sizes, inverse=inverse, norm=norm)
-    profile = [tensor(largest, data_type, least=least)], [tensor(examples[0][1].shape, data_type)]
-    built.configure_plugin(*profile)
-    workspace_bytes, guard = built.get_workspace_size(*profile), b"\xa5" * 256
+    profile = tensor(largest, data_type, least=least), tensor(examples[0][1].shape, data_type)
+    (runtime, workspace_bytes), guard = as_engine(built, *profile), b"\xa5" * 256
     workspace = gpuyard_gpu.upload(bytes(workspace_bytes) + guard)
 
-    plugin, stream = restored(trt, creator, stored(built)), gpuyard_gpu.stream()
+    stream = gpuyard_gpu.stream()
     for given, expected in examples:
-        described = [tensor(given.shape, data_type)], [tensor(expected.shape, data_type)]
-        descs = [[dynamic.desc for dynamic in side] for side in described]
+        described = tensor(given.shape, data_type), tensor(expected.shape, data_type)
         source = gpuyard_gpu.upload(given.tobytes())
         output_bytes = expected.size * given.itemsize
         target = gpuyard_gpu.alloc(output_bytes)
         gpuyard_gpu.synchronize()
-        plugin.on_shape_change(*descs)
-        plugin.enqueue(*descs, [source], [target], workspace, stream)
+        run_as_engine(runtime, *described, source, target, workspace, stream)
         result = np.frombuffer(gpuyard_gpu.download(target, output_bytes), dtype)
         assert_close(result.reshape(expected.shape), expected)
     assert gpuyard_gpu.download(workspace + workspace_bytes, len(guard)) == guard

@@ -97,6 +97,7 @@ class FftPlugin(
         self.operation = operation
         # A collection only points into its fields' buffers, so they must live as long as we do.
         self._fields = _write_fields(operation)
+        self._collection = trt.PluginFieldCollection(self._fields)
         self._plans: dict[tuple[Precision, int], Plan] = {}
 
     def get_capability_interface(self, capability: trt.PluginCapabilityType) -> "FftPlugin":
@@ -111,8 +112,9 @@ class FftPlugin(
     def destroy(self) -> None:
         self._plans.clear()
 
-    def get_fields_to_serialize(self) -> trt.PluginFieldCollection:
-        return trt.PluginFieldCollection(self._fields)
+    def get_fields_to_serialize(self) -> trt.PluginFieldCollection_:
+        """Return the C struct: the bindings can convert a list only inside a call from Python."""
+        return trt.PluginFieldCollection_(self._collection)
 
     def get_output_data_types(self, input_types: Sequence[trt.DataType]) -> list[trt.DataType]:
         return [input_types[0]]
@@ -161,6 +163,11 @@ class FftPlugin(
         largest = self.operation.batch_of(inputs[0].max)
         plans = [self._plan(inputs[0].desc.type, 2**bit) for bit in range(largest.bit_length())]
         return max((plan.workspace_bytes for plan in plans), default=0)
+
+    def set_tactic(self, tactic: int) -> None:
+        """TensorRT passes 0 to a plugin that offers no tactics; the bindings have no default."""
+        if tactic != 0:
+            raise ValueError(f"{NAME} has only the default tactic 0, not {tactic}")
 
     def on_shape_change(
         self, inputs: Sequence[trt.PluginTensorDesc], outputs: Sequence[trt.PluginTensorDesc]
