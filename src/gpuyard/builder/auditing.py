@@ -1,17 +1,22 @@
 """End a build by comparing the architectures in its binaries with those asked for."""
 
-from collections.abc import Callable, Iterable
+import filecmp
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from gpuyard.audit.binary import is_binary, read_binary
+from gpuyard.audit.verdict import Image, verdict
 from gpuyard.builder.results import Artifact
 from gpuyard.builder.state import HeldArchs
 from gpuyard.errors import AuditError
-from gpuyard.model.archs import parse_arch
+from gpuyard.model.archs import Arch, parse_arch, sort_archs
 from gpuyard.model.cells import Cell
 
 _parse_arch = cache(parse_arch)
+_FORCE = "if the project sets its own list, force_archs = true in [package.NAME] overrides it"
+_PARTIAL = "if the file is meant for only some GPUs, name it in the package's `partial`"
 
 
 def read_archs(
@@ -19,31 +24,155 @@ def read_archs(
 ) -> list[HeldArchs]:
     """Read the architectures of the binaries among `files`."""
     return [
-        HeldArchs(str(file), list(map(str, read_binary(file).archs)), is_required(file))
+        _held(file, is_required(file))
         for file in files
         if file.is_file() and not file.is_symlink() and is_binary(file)
     ]
 
 
-def compare_archs(cell: Cell, owner: str, binary: HeldArchs) -> Artifact:
-    """Compare a binary with its cell. One without device code misses nothing: it is host code."""
-    archs = tuple(map(_parse_arch, binary.archs))
-    wanted = cell.archs if archs and binary.required else ()
-    missing = tuple(arch for arch in wanted if arch not in archs)
-    extra = tuple(arch for arch in archs if arch not in cell.archs)
-    return Artifact(owner, Path(binary.path), archs, missing, extra)
+def read_package(
+    folder: Path, prefix: Path, installed: Sequence[Path] | None, targets: Sequence[Path]
+) -> list[HeldArchs]:
+    """Read what a package installed or, if `installed` is None, what it built in `folder`.
+
+    Only a file that was made in `folder` must hold every architecture: others came prebuilt.
+    """
+    made = list(_made_files(folder))
+    # A sub-build may install by itself, even straight into the prefix.
+    manifests = (
+        path for path in made if path.name == "install_manifest.txt" and path.parent != folder
+    )
+    by_sub_builds = [
+        Path(os.fsdecode(line)) for path in manifests for line in path.read_bytes().splitlines()
+    ]
+    direct = [path for path in by_sub_builds if path.is_relative_to(prefix)]
+    if installed is None:
+        sub_builds = [p.parent for p in made if p.name == "CMakeCache.txt" and p.parent != folder]
+        nested = [path for path in made if any(map(path.is_relative_to, sub_builds))]
+        return read_archs(dict.fromkeys([*(path.resolve() for path in targets), *nested, *direct]))
+    names = {path.resolve().name for path in targets} | {
+        path.name for path in [*made, *by_sub_builds]
+    }
+
+    def is_made(file: Path) -> bool:
+        # install() can rename a file.
+        return file.name in names or any(
+            p.is_file() and filecmp.cmp(file, p, shallow=False) for p in made
+        )
+
+    return read_archs(dict.fromkeys([*installed, *direct]), is_made)
+
+
+def _made_files(folder: Path) -> Iterator[Path]:
+    """List a build directory, but for CMake's own files and what FetchContent downloaded."""
+    for parent, folders, files in os.walk(folder):
+        skipped = ("CMakeFiles", ".cmake", ".git", *(["-src"] if parent.endswith("/_deps") else []))
+        folders[:] = sorted(name for name in folders if not name.endswith(skipped))
+        yield from (Path(parent, name) for name in sorted(files))
+
+
+def _held(file: Path, required: bool) -> HeldArchs:
+    binary = read_binary(file, embedded=True)
+    provided: set[Arch] = set()
+    lists = []
+    for each, count in binary.fat_binaries.items():
+        # Without code that is for no one architecture, such as SPIR-V.
+        own = {image.arch for image in each.images}.intersection(binary.archs)
+        if own or each.after_linking:
+            lists.append((_names(own | each.after_linking), count))
+        # The object of a device link only stands for PTX that the others should have.
+        provided |= own | {arch for arch in each.after_linking if arch == arch.machine_code}
+    return HeldArchs(
+        path=str(file),
+        archs=_names(binary.archs),
+        required=required,
+        bare=binary.bare,
+        provided=_names(provided if lists else binary.archs),
+        fat_binaries=lists,
+        embedded=_names(image.arch for image in binary.embedded),
+        intermediate=list(binary.intermediate),
+        unreadable=list(binary.unreadable),
+    )
+
+
+def compare_archs(
+    cell: Cell, owner: str, binaries: Sequence[HeldArchs], partial: Sequence[Path] = ()
+) -> list[Artifact]:
+    """Compare one owner's binaries with the cell. `partial` lists exempt files and directories."""
+    # A program picks one of its loose cubins or code objects, so they count together.
+    loose = [name for binary in binaries if binary.bare for name in binary.provided]
+    artifacts = []
+    for binary in binaries:
+        path, archs = Path(binary.path), tuple(map(_parse_arch, binary.archs))
+        exempt = any(map(path.is_relative_to, partial))
+        is_held = binary.required and binary.provided and not (binary.bare or exempt)
+        missing = _lacking(cell, binary.provided) if is_held else ()
+        extra = tuple(arch for arch in archs if arch not in cell.archs)
+        others = [*binary.intermediate, *(f"{name} (as data)" for name in binary.embedded)]
+        others += ["unknown"] if binary.unreadable else []
+        warnings = () if exempt else tuple(_warnings(cell, binary, extra, loose))
+        artifacts.append(Artifact(owner, path, archs, missing, extra, tuple(others), warnings))
+    return artifacts
+
+
+def partial_files(patterns: Iterable[str], *folders: Path) -> list[Path]:
+    """Expand a package's `partial`. A library's symlink stands for the library."""
+    return [
+        folder / os.path.relpath(path.resolve(), folder.resolve())
+        for folder in folders
+        for pattern in patterns
+        for path in folder.glob(pattern)
+    ]
+
+
+def _warnings(
+    cell: Cell, binary: HeldArchs, extra: Sequence[Arch], loose: Sequence[str]
+) -> Iterator[str]:
+    """Yield sentences that lack their subject, the file."""
+    for what in binary.unreadable:
+        yield f"has {what}, so its architectures are unknown"
+    if extra:
+        way_out = f"; {_FORCE}" if binary.required else ""
+        yield f"also holds {_listed(extra)}{way_out}"
+    if binary.required and not binary.bare:
+        total = sum(count for _, count in binary.fat_binaries)
+        for names, count in binary.fat_binaries:
+            if lacking := _lacking(cell, names):
+                yield (
+                    f"lacks {_listed(lacking)} in {count} of its {total} fat binaries "
+                    f"(built for {', '.join(names)}); {_FORCE}; {_PARTIAL}"
+                )
+    elif unserved := _unserved(cell, loose if binary.bare else binary.provided):
+        yield f"has no code that runs on {_listed(unserved)}; {_PARTIAL}"
+    if unserved := _unserved(cell, binary.embedded):
+        yield f"keeps code as data, none of which runs on {_listed(unserved)}; {_PARTIAL}"
+
+
+def _lacking(cell: Cell, names: Sequence[str]) -> tuple[Arch, ...]:
+    return tuple(arch for arch in cell.archs if str(arch) not in names)
+
+
+def _unserved(cell: Cell, names: Sequence[str]) -> list[Arch]:
+    """List the cell's GPUs on which none of this code runs. With no code, there are none."""
+    images = [Image(_parse_arch(name), 0) for name in names]
+    gpus = sort_archs(arch.machine_code for arch in cell.archs) if images else ()
+    return [gpu for gpu in gpus if not verdict(images, gpu, None).runs]
 
 
 def require_all_archs(artifacts: Iterable[Artifact]) -> None:
     lines = [
-        f"{artifact.path} lacks {', '.join(map(str, artifact.missing))} "
-        f"(it holds {', '.join(map(str, artifact.archs))})"
+        f"{artifact.path} lacks {_listed(artifact.missing)} "
+        f"(it holds {_listed([*artifact.archs, *artifact.others])})"
         for artifact in artifacts
         if artifact.missing
     ]
     if lines:
-        raise AuditError(
-            "\n       ".join(lines),
-            "the package's CMakeLists.txt probably sets an architecture list or flag of its own; "
-            "let it keep the CMAKE_<LANG>_ARCHITECTURES that it is given",
-        )
+        raise AuditError("\n       ".join(lines), f"{_FORCE}; {_PARTIAL}")
+
+
+def _names(archs: Iterable[Arch]) -> list[str]:
+    return list(map(str, sort_archs(archs)))
+
+
+def _listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))

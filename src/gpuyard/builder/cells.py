@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuyard.builder import cmake
-from gpuyard.builder.auditing import compare_archs, require_all_archs
+from gpuyard.builder.auditing import compare_archs, partial_files, require_all_archs
 from gpuyard.builder.conan import provide
 from gpuyard.builder.context import CellContext
 from gpuyard.builder.folders import locked, naming_a_full_disk
@@ -223,9 +223,12 @@ class _CellBuild:
 
     def result(self) -> BuiltCell:
         context, cell = self._context, self._context.cell
-        owners = [(library.name, library.state.binaries) for library in self._third_party]
-        owners += [(build.package.name, build.state.binaries) for build in self._packages]
-        artifacts = [compare_archs(cell, name, each) for name, held in owners for each in held]
+        artifacts = []
+        for library in self._third_party:
+            artifacts += compare_archs(cell, library.name, library.state.binaries)
+        for package, state in ((build.package, build.state) for build in self._packages):
+            exempt = partial_files(package.partial, context.prefix, context.package_folder(package))
+            artifacts += compare_archs(cell, package.name, state.binaries, exempt)
         return BuiltCell(
             cell=cell,
             toolchain=context.toolchain,

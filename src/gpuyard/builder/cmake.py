@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpuyard.builder.context import CellContext
+from gpuyard.builder.sub_builds import TOOLCHAIN_FILE, package_toolchain
 from gpuyard.model.libraries import libraries_parts
 from gpuyard.model.packages import HOOKS, Package
 from gpuyard.process import Argv
@@ -44,6 +45,7 @@ def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:
         ),
         "CMAKE_LIBRARY_PATH": _list(options.get("CMAKE_LIBRARY_PATH"), lib64),
         **toolchain_variables(context),
+        TOOLCHAIN_FILE: package_toolchain(context, package),
     }
     if package.vendored:
         variables[HOOKS] = _list(options.get(HOOKS), VENDORED_FIRST)

@@ -12,6 +12,7 @@ from gpuyard.builder.context import CellContext
 from gpuyard.builder.detection import reuse_detection
 from gpuyard.builder.folders import process_mark, requiring_room
 from gpuyard.builder.state import UNKNOWN, Configuration, PackageState, file_time, write_state
+from gpuyard.builder.sub_builds import TOOLCHAIN_FILE, reset_sub_builds
 from gpuyard.files import file_sha256
 from gpuyard.model.packages import Package
 from gpuyard.noop import signature, signatures
@@ -46,6 +47,7 @@ def configure(
     write_state(folder, state)
     for path in generated if not _has_downloads(folder, state) else ():
         Path(path).unlink(missing_ok=True)
+    reset_sub_builds(folder, Path(str(variables[TOOLCHAIN_FILE])))
     started = _run_cmake(context, package, variables)
     if _remove_dead_outputs(folder):  # CMake may now be the one to write them
         _run_cmake(context, package, variables)
@@ -68,7 +70,12 @@ def _run_cmake(context: CellContext, package: Package, variables: Mapping[str, c
     started = file_time(folder)
     with requiring_room(folder):
         step, log = f"configuring {package.name}", context.log(package.name)
-        context.run(step, argv, log=log, env={process_mark(folder): "1"})
+        context.run(
+            step,
+            argv,
+            log=log,
+            env={process_mark(folder): "1", TOOLCHAIN_FILE: str(variables[TOOLCHAIN_FILE])},
+        )
     return started
 
 

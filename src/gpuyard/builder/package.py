@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuyard.builder import cmake, file_api, ninja
-from gpuyard.builder.auditing import read_archs
+from gpuyard.builder.auditing import read_package
 from gpuyard.builder.checkpoint import take_checkpoint
 from gpuyard.builder.cmake_trace import files_in, matches
 from gpuyard.builder.configure import configure, is_current
@@ -17,6 +17,7 @@ from gpuyard.builder.folders import process_mark
 from gpuyard.builder.prefix import Prefix, files_below
 from gpuyard.builder.results import BuiltPackage
 from gpuyard.builder.state import PackageState, SignatureCache, write_state
+from gpuyard.builder.sub_builds import TOOLCHAIN_FILE
 from gpuyard.errors import BuildError
 from gpuyard.files import remove
 from gpuyard.model.packages import Package
@@ -176,7 +177,10 @@ class PackageBuild:
         context, name = self._context, self.package.name
         argv: Argv = [ninja_program(), "-C", self._folder]
         timings = partial(ninja.command_timings, self._folder)
-        env = {process_mark(self._folder): "1"}
+        env = {
+            process_mark(self._folder): "1",
+            TOOLCHAIN_FILE: str(self._variables[TOOLCHAIN_FILE]),
+        }
         output = context.run(f"compiling {name}", argv, log=self._log, timings=timings, env=env)
         self._had_work |= "no work to do" not in output
         if _WARNING.search(output):
@@ -205,10 +209,9 @@ class PackageBuild:
         state, prefix = self.state, self._prefix.folder
         installed = [prefix / name for name in state.installed if name not in state.overridden]
         state.files |= signatures(installed)
-        compiled = {artifact.resolve().name for artifact in model.artifacts}
         # A project with no install() rules is audited where it was built.
-        binaries = installed if state.installed else model.artifacts
-        state.binaries = read_archs(binaries, lambda it: it.name in compiled)
+        listed = installed if state.installed else None
+        state.binaries = read_package(self._folder, prefix, listed, model.artifacts)
 
 
 def _digest(*values: object) -> str:

@@ -56,6 +56,10 @@ class Artifact:
     archs: tuple[Arch, ...]
     missing: tuple[Arch, ...]
     extra: tuple[Arch, ...]
+    # Device code that is not among `archs`, such as lto_90.
+    others: tuple[str, ...] = ()
+    # Each continues a sentence that begins with the path.
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,16 @@ class HeldArchs(msgspec.Struct, frozen=True):
     archs: list[str]
     # Whether it must hold all of the cell's architectures.
     required: bool
+    # Whether it is device code alone, such as a cubin.
+    bare: bool
+    # The architectures that have code, or will once it is linked: in the file, and in each kind of
+    # fat binary, with their number.
+    provided: list[str]
+    fat_binaries: list[tuple[list[str], int]]
+    # See `audit.binary.Binary`.
+    embedded: list[str]
+    intermediate: list[str]
+    unreadable: list[str]
 
 
 class Installation(msgspec.Struct):

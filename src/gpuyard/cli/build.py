@@ -128,7 +128,7 @@ def _place(artifact: Artifact, result: BuiltCell) -> str:
 
 
 def _contents(artifact: Artifact) -> str:
-    held = " ".join(names(artifact.archs)) or "host code only"
+    held = " ".join([*names(artifact.archs), *artifact.others]) or "host code only"
     return f"{held} (not asked for: {' '.join(names(artifact.extra))})" if artifact.extra else held
 
 
@@ -142,12 +142,12 @@ def build_warnings(result: BuiltCell) -> list[str]:
         if not built.installed
     ]
     found += [
-        f"{short_path(item.path)} also holds {', '.join(names(item.extra))}"
+        f"{short_path(item.path)} {warning}"
         for item in result.artifacts
-        if item.extra
+        for warning in item.warnings
     ]
     if not result.packages and not result.third_party:
         found.append(f"no package is built for {backend}: add a [package.NAME] table")
-    elif result.cell.archs and not any(item.archs for item in result.artifacts):
+    elif result.cell.archs and not any(item.archs or item.others for item in result.artifacts):
         found.append(f"no binary of {backend} holds any device code")
     return found

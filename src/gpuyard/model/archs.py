@@ -34,6 +34,12 @@ class ArchsPart(Protocol):
 
     DEFAULT: str
     EXAMPLES: tuple[str, ...]  # for hints, and the list that `init` writes
+    ARCH_OPTIONS: tuple[str, ...]  # of its compiler, each followed by a value
+
+    def compiler_flags(
+        self, archs: Sequence[Arch], replaced: Sequence[str], command: Sequence[str]
+    ) -> list[str] | None:
+        """Select `archs` in place of the values `replaced`; None if `command` must keep those."""
 
     def parse(self, token: str) -> Sequence[Arch]: ...
     def expand(self, token: str, version: Version) -> Sequence[Arch]: ...

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import PurePosixPath
 
 from gpuyard import vendors
 from gpuyard.errors import ConfigError, GpuyardError, choices_hint
@@ -96,6 +97,13 @@ def _check_selectors(names: Iterable[str], valid: Collection[str]) -> None:
 def _check_extras(extras: PackageExtras, needable: Collection[str]) -> None:
     for need in extras.needs:
         require("package or recipe", need, needable)
+    for pattern in extras.partial:
+        parts = PurePosixPath(pattern).parts
+        if not parts or {"/", "//", ".."} & {*parts} or any("**" in p != "**" for p in parts):
+            raise ConfigError(
+                f'partial: "{pattern}" is not a glob of files in the prefix',
+                'write partial = ["lib/libhopper*"]; ** must be a whole part of the path',
+            )
     options = [*extras.options, *filter(None, [extras.archs_option, extras.root_option])]
     for arch, table in extras.arch.items():
         with errors_at("arch"):

@@ -48,6 +48,8 @@ class PackageExtras(Table, frozen=True):
     archs_option: str = ""
     root_option: str = ""
     arch: dict[str, ArchTable] = {}
+    partial: tuple[str, ...] = ()
+    force_archs: bool | None = None
 
 
 class PackageTable(PackageExtras, frozen=True):

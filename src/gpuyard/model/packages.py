@@ -31,6 +31,8 @@ class Package:
     archs_option: str = ""
     root_option: str = ""
     arch_options: tuple[tuple[Arch, Options], ...] = ()  # a later table for one architecture wins
+    partial: tuple[str, ...] = ()  # globs
+    force_archs: bool = False
 
     def options_for(self, cell: Cell, toolkit: str | Path | None) -> Options:
         """Add what depends on the cell, and on the path of its toolkit."""
@@ -101,6 +103,10 @@ def merge_package(
         options={key: value for layer in layers for key, value in layer.options.items()},
         archs_option=next((one.archs_option for one in reversed(layers) if one.archs_option), ""),
         root_option=next((one.root_option for one in reversed(layers) if one.root_option), ""),
+        partial=_unique(pattern for layer in layers for pattern in layer.partial),
+        force_archs=next(
+            (one.force_archs for one in reversed(layers) if one.force_archs is not None), False
+        ),
         arch_options=tuple(
             (parse_arch(arch), extras.options)
             for layer in layers

@@ -10,6 +10,9 @@ from gpuyard.model.versions import Version, format_version
 
 DEFAULT = "all-major"
 EXAMPLES = ("80", "90+PTX")
+ARCH_OPTIONS = ("-arch", "--gpu-architecture", "-code", "--gpu-code", "-gencode", "--generate-code")
+# These make a file that holds one architecture.
+_SINGLE_OUTPUTS = {"-ptx", "--ptx", "-cubin", "--cubin", "-optix-ir", "--optix-ir"}
 
 
 @dataclass(frozen=True, order=True)
@@ -149,3 +152,14 @@ def check_together(archs: Sequence[CudaArch]) -> None:
 
 def cmake_variables(archs: Sequence[CudaArch]) -> dict[str, str]:
     return {"CMAKE_CUDA_ARCHITECTURES": ";".join(arch.cmake for arch in archs)}
+
+
+def compiler_flags(
+    archs: Sequence[CudaArch], replaced: Sequence[str] = (), command: Sequence[str] = ()
+) -> list[str] | None:
+    if _SINGLE_OUTPUTS.intersection(command):
+        return None
+    # A compile for link-time optimisation stays one.
+    real = "lto" if any("lto_" in value for value in replaced) else "sm"
+    targets = ((f"{arch.number}{arch.suffix}", "compute" if arch.ptx else real) for arch in archs)
+    return [f"--generate-code=arch=compute_{n},code=[{kind}_{n}]" for n, kind in targets]

@@ -11,6 +11,7 @@ from gpuyard.model.versions import Version, format_version
 
 DEFAULT = "auto"
 EXAMPLES = ("gfx90a", "gfx1030")
+ARCH_OPTIONS = ("--offload-arch", "--no-offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
 
 
 class _Support(NamedTuple):
@@ -168,3 +169,9 @@ def check_together(archs: Sequence[AmdArch]) -> None:
 
 def cmake_variables(archs: Sequence[AmdArch]) -> dict[str, str]:
     return {"CMAKE_HIP_ARCHITECTURES": ";".join(arch.cmake for arch in archs)}
+
+
+def compiler_flags(
+    archs: Sequence[AmdArch], replaced: Sequence[str] = (), command: Sequence[str] = ()
+) -> list[str] | None:
+    return [f"--offload-arch={arch}" for arch in archs]
