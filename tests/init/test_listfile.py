@@ -18,7 +18,7 @@ def test_comments_quotes_and_brackets_are_read_as_cmake_reads_them():
     """
     assert list(read_commands(text)) == [
         Invocation("project", ("d", "x # (y", '$ ") ', "a b", "")),
-        Invocation("if", ("A", "AND", "B")),
+        Invocation("if", ("(", "A", "AND", "B")),
         Invocation("enable_language", ("CUDA",), conditional=True),
         Invocation("endif", (), conditional=True),
         Invocation("last", ()),

@@ -75,15 +75,22 @@ def requirement() -> str:
     return f"gpuyard @ {url}"
 
 
-def source_warning(path: Path) -> str:
-    """Say why others cannot install gpuyard as a file says, or return "" if they can."""
-    text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
-    if _BY_NAME.search(text):
-        problem = "asks the package index for gpuyard, a name that is not ours on PyPI"
-    elif local := re.search(r"gpuyard @ (\S*file://[^\s\"]*)", text):
-        problem = f"installs gpuyard from {local[1]}, which others may not reach"
-    elif re.search(r'^(# gpuyard @ URL|GPUYARD = "")$', text, re.MULTILINE):
-        problem = "does not say where to install gpuyard from"
-    else:
+def source_warning(*paths: Path) -> str:
+    """Say why others cannot install gpuyard as these files say, or return "" if they can."""
+    problems = {path.name: _source_problem(path) for path in paths if path.is_file()}
+    if not (names := [name for name, problem in problems.items() if problem]):
         return ""
-    return f'{path.name} {problem}: write "gpuyard @ URL" there, with a wheel or a git+https URL'
+    return (
+        f"{' and '.join(names)}: {problems[names[0]]}. "
+        'Write "gpuyard @ URL" there, with a wheel or a git+https URL'
+    )
+
+
+def _source_problem(path: Path) -> str:
+    text = path.read_text("utf-8-sig", "replace")
+    if _BY_NAME.search(text):
+        return "gpuyard is required by a name that is not ours on PyPI"
+    if local := re.search(r"gpuyard @ (\S*file://[^\s\"]*)", text):
+        return f"gpuyard comes from {local[1]}, which others may not reach"
+    is_blank = re.search(r'^(# gpuyard @ URL|GPUYARD = "")$', text, re.MULTILINE)
+    return "it does not say where gpuyard comes from" if is_blank else ""

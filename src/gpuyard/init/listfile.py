@@ -14,7 +14,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_BLOCKS = ("if", "foreach", "while", "function", "macro")
+BLOCKS = ("if", "foreach", "while", "function", "macro")
 
 
 class Invocation(NamedTuple):
@@ -36,12 +36,13 @@ def read_commands(text: str) -> Iterator[Invocation]:
         if token["comment"]:
             continue
         if token["parenthesis"] == "(":
+            arguments += ["("] * (depth > 0)  # so that a grouped condition is not misread
             depth += 1
         elif token["parenthesis"]:
             if depth == 1:
                 yield Invocation(name, tuple(arguments), blocks > 0)
-                closes = name.startswith("end") and name[3:] in _BLOCKS
-                blocks = max(blocks + (name in _BLOCKS) - closes, 0)
+                closes = name.startswith("end") and name[3:] in BLOCKS
+                blocks = max(blocks + (name in BLOCKS) - closes, 0)
                 name, arguments = "", []
             depth = max(depth - 1, 0)
         elif depth == 0:

@@ -2,16 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from gpuyard.init.listfile import Invocation, read_commands
+from gpuyard.init.trace import LISTS, Trace, trace
+from gpuyard.model.config import Options
 from gpuyard.model.libraries import libraries_parts
 
 MAX_BYTES = 2**20  # of each file; includes and commands come early
 
-_LISTS = "CMakeLists.txt"
 _GENERATED = re.compile(r"\..*|node_modules|_deps|CMakeFiles|cmake-build-.*|site-packages")
 _GENERATED_MARKS = ("CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
 _VENDORED = re.compile(
@@ -30,16 +32,46 @@ class Project:
     folder: Path
     # Commands outside the top CMakeLists.txt count as conditional.
     commands: list[Invocation]
-    headers: set[str] = field(default_factory=set)
+    listfiles: dict[Path, list[Invocation]]
+    includes: dict[Path, set[str]] = field(default_factory=dict)  # by the folder of the source
     file_names: set[str] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        calls = [command for command in self.defaults.run if command.name == "project"]
+        return (calls or self.named("project"))[0].first
+
+    @property
+    def folder_words(self) -> list[str]:
+        return re.split(r"[\W_]+", self.folder.name.lower())
+
+    @cached_property
+    def defaults(self) -> Trace:
+        return self.configured({})
+
+    @cached_property
+    def traced(self) -> list[Invocation]:
+        return self.defaults.run + self.defaults.skipped
+
+    def configured(self, options: Options) -> Trace:
+        given = {name: str(value) for name, value in options.items()}
+        return trace(self.folder, self.listfiles, given)
+
+    def headers(self, configured: Trace) -> set[str]:
+        """Collect the includes of all sources, except in subdirectories that are switched off."""
+        unused = {file.parent for file in configured.skipped_files if file.name == LISTS}
+        unused -= {file.parent for file in configured.files}
+        used = (folder for folder in self.includes if unused.isdisjoint([folder, *folder.parents]))
+        return {header for folder in used for header in self.includes[folder]}
 
     def named(self, *names: str) -> list[Invocation]:
         return [command for command in self.commands if command.name in names]
 
 
-def find_projects(root: Path) -> list[Project]:
+def find_projects(root: Path) -> tuple[list[Project], list[Path]]:
+    """Return the projects to build, and the folders of those that a root project displaces."""
     files = dict(_walk(root))
-    lists = {folder: _commands(folder / _LISTS) for folder in files if _LISTS in files[folder]}
+    lists = {folder: _commands(folder / LISTS) for folder in files if LISTS in files[folder]}
     starts = [
         folder
         for folder, commands in lists.items()
@@ -56,12 +88,16 @@ def find_projects(root: Path) -> list[Project]:
             if other != folder
         )
     ]
-    projects = {top: Project(top, list(lists[top])) for top in tops}
+    displaced = [top for top in tops if top != root] if root in starts else []
+    projects = {
+        top: Project(top, list(lists[top]), {top / LISTS: lists[top]})
+        for top in ([root] if root in starts else tops)
+    }
     for top, project in projects.items():
-        for folder in _own_folders(added[top], files, projects):
+        for folder in _own_folders(added[top], files, starts):
             for name in files[folder]:
                 _read_into(project, folder / name)
-    return list(projects.values())
+    return list(projects.values()), displaced
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -90,9 +126,9 @@ def _added_folders(top: Path, lists: Mapping[Path, list[Invocation]]) -> set[Pat
         for command in lists[folder]:
             if command.name == "add_subdirectory":
                 pattern = _folder_pattern(command.first, folder, top)
-                found += [
-                    other for other in lists if pattern.fullmatch(str(other)) and other not in found
-                ]
+                # A test that adds the project above it is not that project's parent.
+                added = (other for other in lists if other not in top.parents)
+                found += [f for f in added if pattern.fullmatch(str(f)) and f not in found]
     return set(found)
 
 
@@ -106,7 +142,7 @@ def _folder_pattern(argument: str, folder: Path, top: Path) -> re.Pattern[str]:
 
 
 def _own_folders(
-    added: set[Path], files: Mapping[Path, list[str]], others: Mapping[Path, Project]
+    added: set[Path], files: Mapping[Path, list[str]], others: Container[Path]
 ) -> list[Path]:
     own: dict[Path, None] = {}
     for folder in files:
@@ -119,9 +155,10 @@ def _own_folders(
 def _read_into(project: Project, file: Path) -> None:
     project.file_names.add(file.name)
     if file.suffix.lower() in _SOURCES:
-        project.headers.update(_INCLUDE.findall(_text(file)))
-    elif (file.name == _LISTS or file.suffix == ".cmake") and file != project.folder / _LISTS:
-        project.commands += [command._replace(conditional=True) for command in _commands(file)]
+        project.includes.setdefault(file.parent, set()).update(_INCLUDE.findall(_text(file)))
+    elif (file.name == LISTS or file.suffix == ".cmake") and file != project.folder / LISTS:
+        project.listfiles[file] = commands = _commands(file)
+        project.commands += [command._replace(conditional=True) for command in commands]
 
 
 def _commands(file: Path) -> list[Invocation]:

@@ -1,17 +1,23 @@
 """Propose the config that builds a repository's projects."""
 
 import re
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuyard import vendors
-from gpuyard.init import usage
+from gpuyard.errors import ConfigError
+from gpuyard.init import options, usage
 from gpuyard.init.projects import Project
 from gpuyard.model.archs import archs_part
 from gpuyard.model.catalog import Catalog
-from gpuyard.model.config import BackendTable, Config, PackageExtras, PackageTable
+from gpuyard.model.config import ArchTable, BackendTable, Config, PackageExtras, PackageTable
+from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
+from gpuyard.model.versions import parse_version
+
+_CONDA_NAMES = Path(__file__).with_name("conda_names.toml")
 
 
 @dataclass
@@ -20,22 +26,51 @@ class _Draft:
     vendors: list[str]
     needs: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # For each vendor of which it takes one architecture at a time, those that it knows.
+    single_archs: dict[str, list[str]] = field(default_factory=dict)
 
 
-def propose(root: Path, projects: Sequence[Project]) -> tuple[Config, list[str]]:
+def propose(root: Path, found: Sequence[Project]) -> tuple[Config, list[str]]:
     """Return the config, and warnings about it."""
+    projects = [project for project in found if not usage.other_model(project)] or found
+    notes = [
+        f"left out {project.folder.relative_to(root)}: no backend compiles {model}"
+        for project in found
+        if project not in projects and (model := usage.other_model(project))
+    ]
     drafts: dict[str, _Draft] = {}
     for project in projects:
-        drafts[_free_name(project, drafts)] = _Draft(project, usage.vendors(project))
+        own = _variant_vendor(project, found) or usage.project_vendors(project)
+        drafts[_free_name(project, drafts)] = _Draft(project, own)
     recipes = [path.parent.name for path in root.glob("third_party/*/conanfile.py")]
     _connect(drafts)
-    packages = {name: _table(draft, drafts, recipes, root) for name, draft in drafts.items()}
-    notes = [f"{name}: {note}" for name, draft in drafts.items() for note in draft.notes]
-    return Config(backend=_backends(list(drafts.values())), package=packages), notes
+    versions = _toolkit_versions(list(drafts.values()))
+    packages = {
+        name: _table(draft, drafts, recipes, versions, root) for name, draft in drafts.items()
+    }
+    notes += [f"{name}: {note}" for name, d in drafts.items() for note in dict.fromkeys(d.notes)]
+    return Config(backend=_backends(list(drafts.values()), versions), package=packages), notes
+
+
+def _variant_vendor(project: Project, projects: Sequence[Project]) -> list[str]:
+    """Take the vendor from the folder's name, where siblings such as x-cpu differ only in that."""
+    words = project.folder_words
+    patterns = {vendor: names.switch_words for vendor, names in options.NAMES.items()}
+    sought = {c.first.lower() for other in projects for c in other.named("find_package")}
+    if sought.isdisjoint(_exported_names(project)):  # else the other variants build on it
+        patterns[vendors.HOST] = options.HOST_WORDS
+    siblings = [p.folder_words for p in projects if p.folder.parent == project.folder.parent]
+    for vendor, pattern in patterns.items():
+        for index, word in enumerate(words):
+            rests = [other[:index] + other[index + 1 :] for other in siblings]
+            has_variants = rests.count(words[:index] + words[index + 1 :]) > 1
+            if has_variants and re.fullmatch(pattern, word, re.IGNORECASE):
+                return [vendor] if set(usage.gpu_vendors(project)) <= {vendor} else []
+    return []
 
 
 def _free_name(project: Project, taken: Mapping[str, object]) -> str:
-    written = project.named("project")[0].first
+    written = project.name
     name = project.folder.name if "$" in written else written
     name = re.sub(r"[^a-z0-9_+-]+", "-", name.lower()).strip("+-")[:60] or "project"
     numbered = (f"{name}-{number}" for number in range(2, len(taken) + 3))
@@ -48,7 +83,7 @@ def _exported_names(project: Project) -> Iterator[str]:
     for word in [*installed, *sorted(project.file_names)]:
         if config := re.search(r"(?:^|/)([\w+-]+?)-?config\.cmake(\.in)?$", word.lower()):
             yield config[1]
-    yield project.named("project")[0].first.lower()
+    yield project.name.lower()
 
 
 def _connect(drafts: Mapping[str, _Draft]) -> None:
@@ -82,48 +117,113 @@ def _reaches(start: str, goal: str, drafts: Mapping[str, _Draft]) -> bool:
     return goal in seen
 
 
+def _toolkit_versions(drafts: Sequence[_Draft]) -> dict[str, str]:
+    """Map each GPU vendor that some package is written for to its default version."""
+    used = {
+        vendor
+        for draft in drafts
+        for vendor in draft.vendors
+        if len(draft.vendors) == 1 or vendor in usage.gpu_vendors(draft.project)
+    }
+    catalog = Catalog()
+    return {vendor: catalog.default_version(vendor) for vendor in vendors.GPU if vendor in used}
+
+
 def _table(
-    draft: _Draft, drafts: Mapping[str, _Draft], recipes: Sequence[str], root: Path
+    draft: _Draft,
+    drafts: Mapping[str, _Draft],
+    recipes: Sequence[str],
+    versions: Mapping[str, str],
+    root: Path,
 ) -> PackageTable:
     project = draft.project
     sought = {command.first.lower() for command in project.named("find_package")}
-    libraries = {vendor: usage.libraries(project, vendor) for vendor in draft.vendors}
-    of_a_vendor = {name for _, others in libraries.values() for name in others}
+    supplied = {*recipes, *(name for d in drafts.values() for name in _exported_names(d.project))}
     everywhere = [need for need in draft.needs if set(draft.vendors) <= set(drafts[need].vendors)]
-    extras = {}
-    for vendor, (_, others) in libraries.items():
+    libs, vendor_recipes, extras = [], set(), {}
+    arch: dict[str, ArchTable] = {}
+    for vendor in draft.vendors:
+        chosen = options.vendor_options(project, vendor)
+        trace = project.configured(chosen) if chosen else project.defaults
+        known, others = usage.libraries(project, vendor, trace)
+        others += [name for name in known if name in recipes]
+        for name in (name for name in known if name not in recipes):
+            if note := _unpinned_note(name, versions.get(vendor, "")):
+                draft.notes.append(note)
+            else:
+                libs.append(name)
+        vendor_recipes |= set(others)
         needs = [need for need in draft.needs if vendor in drafts[need].vendors]
         needs = [need for need in needs if need not in everywhere]
+        is_gpu = vendor in versions
         extras[vendor] = PackageExtras(
             needs=(*needs, *(name for name in others if name in recipes)),
-            options=usage.vendor_options(project, vendor),
-            archs_option=usage.archs_option(project, vendor),
+            options=chosen,
+            archs_option=options.archs_option(project, vendor) if is_gpu else "",
+            root_option=options.root_option(project, vendor) if is_gpu else "",
         )
+        if is_gpu and not extras[vendor].archs_option:
+            by_arch = options.arch_options(project, trace, vendor, parse_version(versions[vendor]))
+            arch |= {name: ArchTable(options=values) for name, values in by_arch.items()}
+            draft.single_archs |= {vendor: list(by_arch)} if by_arch else {}
         if missing := [name for name in others if name not in recipes]:
             draft.notes.append(
                 f"the {vendor} toolkit here lacks {', '.join(missing)}: "
                 "add an [[sdk]] row or a recipe, or give the backend a `root`"
             )
-    draft.notes += dict.fromkeys(usage.warnings(project))
+        required = usage.host_packages(trace).items()
+        draft.notes += [
+            _host_note(text) for name, text in required if name not in {*supplied, *others}
+        ]
+        draft.notes += usage.warnings(trace.run)
     return PackageTable(
         path=project.folder.relative_to(root).as_posix(),
         vendors=None if len(draft.vendors) == len(vendors.NAMES) else tuple(draft.vendors),
-        libs=tuple(name for known, _ in libraries.values() for name in known),
-        needs=(*everywhere, *sorted(sought.intersection(recipes) - of_a_vendor - set(drafts))),
-        options=usage.common_options(project),
+        libs=tuple(libs),
+        needs=(*everywhere, *sorted(sought.intersection(recipes) - vendor_recipes - set(drafts))),
+        options=options.common_options(project),
         backend={vendor: table for vendor, table in extras.items() if table != PackageExtras()},
+        arch=arch,
     )
 
 
-def _backends(drafts: Sequence[_Draft]) -> dict[str, BackendTable]:
-    catalog = Catalog()
-    used = {vendor for draft in drafts for vendor in usage.gpu_vendors(draft.project)}
+def _unpinned_note(name: str, version: str) -> str:
+    """Say what to do about a library that the toolkit lacks at this version, if it does."""
+    library = known_libraries()[name]
+    try:
+        if library.component and version:
+            Catalog().resolve(library.vendor, version, components=[library.component])
+    except ConfigError as error:
+        return f'it uses "{name}", left out of `libs` because {error.message} ({error.hint})'
+    return ""
+
+
+def _host_note(written: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "-", written.lower()).strip("-")
+    package = tomllib.loads(_CONDA_NAMES.read_text(encoding="utf-8")).get(name, name)
+    return (
+        f"it requires {written}, which gpuyard does not supply. Install it on this machine, "
+        f'or run `gpuyard lock {name} 1 --conda {package}` and add "{name}" to its `libs`'
+    )
+
+
+def _backend(drafts: Sequence[_Draft], vendor: str, version: str) -> BackendTable:
+    part = archs_part(vendor)
+    known = [draft.single_archs[vendor] for draft in drafts if vendor in draft.single_archs]
+    if not known:
+        return BackendTable(archs=part.EXAMPLES)
+    archs = tuple(
+        name
+        for name in part.EXAMPLES
+        if all(str(part.expand(name, parse_version(version))[0]) in each for each in known)
+    )
+    return BackendTable(archs=archs or (known[0][-1],), split=True)
+
+
+def _backends(drafts: Sequence[_Draft], versions: Mapping[str, str]) -> dict[str, BackendTable]:
     backends = {
-        f"{vendor}-{catalog.default_version(vendor)}": BackendTable(
-            archs=archs_part(vendor).EXAMPLES
-        )
-        for vendor in vendors.GPU
-        if vendor in used
+        f"{vendor}-{version}": _backend(drafts, vendor, version)
+        for vendor, version in versions.items()
     }
     if not backends or any(vendors.HOST in draft.vendors for draft in drafts):
         backends[vendors.HOST] = BackendTable()

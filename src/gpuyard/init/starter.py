@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from gpuyard.toolchain.templating import render
 _TEMPLATES = Path(__file__).with_name("templates")
 # Each file, and the module whose import shows that it has gpuyard already.
 _SCRIPTS = {"noxfile.py": "gpuyard.sessions", "tasks.py": "gpuyard.tasks"}
+_IGNORED = ("/build/", "/.nox/", "__pycache__/")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class InitResult:
 
 
 def start_repository(root: Path) -> InitResult:
-    projects = find_projects(root)
+    projects, displaced = find_projects(root)
     if not projects:
         raise ConfigError(
             f"no CMakeLists.txt in or below {root} calls project()",
@@ -44,8 +46,13 @@ def start_repository(root: Path) -> InitResult:
         if not project.folder.relative_to(root).as_posix().isprintable():
             raise ConfigError(f"{project.folder!r} cannot be named in {FILE_NAME}", "rename it")
     config, warnings = propose(root, projects)
-    source = requirement()
-    pin = json.dumps(source)
+    if displaced:
+        listed = ", ".join(repr(str(folder.relative_to(root))) for folder in displaced[:5])
+        warnings.append(
+            f"left out projects that the root one does not add: {listed}"
+            f"{', ...' * (len(displaced) > 5)}. To build one, give it a [package.NAME] table"
+        )
+    pin = json.dumps(requirement())
     texts = {FILE_NAME: _config_text(config)}
     texts |= {name: render(_TEMPLATES / f"{name}.j2", pin=pin, fresh=True) for name in _SCRIPTS}
     written = [name for name in texts if not os.path.lexists(root / name)]
@@ -58,15 +65,29 @@ def start_repository(root: Path) -> InitResult:
         lines := _config_text(_missing_tables(config, root), fresh=False)
     ):
         additions[FILE_NAME] = lines
-    if "file://" in source and _SCRIPTS.keys() & {*written, *additions}:
-        warnings.append(
-            f"others may not reach {source.partition('@ ')[2]}: "
-            "before you commit noxfile.py and tasks.py, set GPUYARD in them to a URL that they can"
-        )
     for name in written:
         write_atomically(root / name, texts[name])
-    warnings += filter(None, (source_warning(root / name) for name in _SCRIPTS))
+    written += _ignore_outputs(root / ".gitignore")
+    warnings += filter(None, [source_warning(*(root / name for name in _SCRIPTS))])
     return InitResult(config, written, additions, warnings)
+
+
+def _ignore_outputs(path: Path) -> list[str]:
+    """Append what builds leave behind to .gitignore, and return its name if it changed."""
+    present = path.read_bytes() if path.exists() else b""
+    lines = present.decode("utf-8-sig", "replace").splitlines()
+    patterns = [line.strip().removeprefix("**").strip("/") for line in lines]
+    missing = [
+        line
+        for line in _IGNORED
+        if not any(fnmatchcase(line.strip("/"), pattern) for pattern in patterns)
+    ]
+    if not missing:
+        return []
+    newline = "\r\n" if b"\r\n" in present else "\n"
+    with path.open("a", encoding="utf-8", newline=newline) as stream:
+        stream.write("\n" * (present[-1:] not in b"\n") + "\n".join(missing) + "\n")
+    return [path.name]
 
 
 def _missing_tables(proposed: Config, root: Path) -> Config:

@@ -1,57 +1,76 @@
-"""Infer what a CMake project needs from a toolkit: vendors, libraries and options."""
+"""Infer a CMake project's vendors and libraries, and what may fail its first build."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import PurePosixPath
 
+from gpuyard import vendors
 from gpuyard.init.listfile import Invocation
+from gpuyard.init.options import NAMES, selection, switches
 from gpuyard.init.projects import Project
-from gpuyard.model.config import Options
-from gpuyard.model.libraries import CMakeNames, known_libraries, libraries_parts
-from gpuyard.model.versions import parse_version
-from gpuyard.vendors import HOST, NAMES
+from gpuyard.init.trace import Trace
+from gpuyard.model.libraries import CMakeNames, Library, known_libraries
 
-_OLDEST_POLICIES = (3, 5)  # CMake 4 refuses a project that asks for older ones
-_SWITCH = r"(\w+_)?(USE|ENABLE|WITH|BUILD)_({0})|([^\W_]+_)?({0})(_ENABLED?|_SUPPORT)?"
-_NOT_A_SWITCH = re.compile(r"TEST|EXAMPLE|BENCH|STATIC|DISABLE|WITHOUT|(^|_)(NO|REQUIRED?|FORCE)_")
-_ON, _OFF = {"ON", "TRUE", "YES", "1"}, {"OFF", "FALSE", "NO", "0"}
-SIGNS = {vendor: part.CMAKE_NAMES for vendor, part in libraries_parts().items()}
-_STEMS = {name: name for name in known_libraries()} | {
-    alias: name for signs in SIGNS.values() for alias, name in signs.aliases.items()
+# Programming models that no backend compiles: words in a folder's name, and find_package names.
+_OTHER_MODELS = {
+    "OpenCL": ({"opencl", "ocl"}, {"opencl"}),
+    "SYCL": ({"sycl", "dpcpp", "oneapi"}, {"intelsycl", "inteldpcpp", "adaptivecpp", "hipsycl"}),
 }
+_MODEL_PACKAGES = {name for _, packages in _OTHER_MODELS.values() for name in packages}
+# These come with the compiler, CMake or gpuyard's Python, or are programs.
+_AT_HAND = re.compile(
+    r"threads|openmp|git|pkgconfig|python.*|perl|doxygen|sphinx|bison|flex|.*\$\{.*", re.IGNORECASE
+)
 
 
 def gpu_vendors(project: Project) -> list[str]:
     """List the GPU vendors that a project mentions."""
+    selected = selection(project)
     return [
         vendor
-        for vendor, signs in SIGNS.items()
-        if _switches(project, vendor) or any(_uses(command, signs) for command in project.commands)
+        for vendor, names in NAMES.items()
+        if vendor in selected
+        or switches(project, vendor)
+        or any(_uses(command, names) for command in project.commands)
     ]
 
 
-def vendors(project: Project) -> list[str]:
+def project_vendors(project: Project) -> list[str]:
     """List the vendors that a project can be built for."""
+    if selected := selection(project):
+        return list(selected)
     used = gpu_vendors(project)
     if not used:
-        return list(NAMES)
+        return list(vendors.NAMES)
     required = list(filter(_is_required, project.commands))
-    if bound := [v for v in used if any(_uses(command, SIGNS[v]) for command in required)]:
+    if bound := [v for v in used if any(_uses(command, NAMES[v]) for command in required)]:
         return bound
     probes = project.named("check_language") or any(
-        _uses(command, SIGNS[vendor]) and not command.conditional
+        _uses(command, NAMES[vendor]) and not command.conditional
         for command in project.named("find_package")
         for vendor in used
     )
-    return [*used, HOST] if probes or all(_switches(project, v) for v in used) else used
+    return [*used, vendors.HOST] if probes or all(switches(project, v) for v in used) else used
 
 
-def _uses(command: Invocation, signs: CMakeNames) -> bool:
+def other_model(project: Project) -> str:
+    """Name the programming model that a project is written for, if no backend compiles it."""
+    required = {c.first.lower() for c in project.named("find_package") if _is_required(c)}
+    is_sycl = any("-fsycl" in "".join(c.arguments) for c in filter(_is_required, project.commands))
+    for model, (words, packages) in _OTHER_MODELS.items():
+        found = words & set(project.folder_words) or packages & required
+        if (found or (is_sycl and model == "SYCL")) and not gpu_vendors(project):
+            return model
+    return ""
+
+
+def _uses(command: Invocation, names: CMakeNames) -> bool:
     if command.name in ("project", "enable_language"):
-        return signs.language in command.arguments[command.name == "project" :]
+        return names.language in command.arguments[command.name == "project" :]
     if command.name == "find_package":
-        return command.first.lower() in signs.packages
-    return any(_targets(command, signs))
+        return command.first.lower() in names.packages
+    return any(_targets(command, names))
 
 
 def _is_required(command: Invocation) -> bool:
@@ -59,102 +78,131 @@ def _is_required(command: Invocation) -> bool:
     return not (command.conditional or optional)
 
 
-def _targets(command: Invocation, signs: CMakeNames) -> Iterator[str]:
-    pattern = rf"(?<![\w.-])(?:{'|'.join(signs.namespaces)})::(\w+)"
-    for argument in command.arguments if command.name != "message" else ():
-        for name in re.findall(pattern, argument):
-            yield re.sub(r"_static\w*$", "", name).lower()
+def _targets(command: Invocation, names: CMakeNames) -> list[str]:
+    pattern = rf"(?<![\w.-])(?:{'|'.join(names.namespaces)})::(\w+)(?![\w$])"
+    text = "" if command.name in ("message", "if", "elseif") else " ".join(command.arguments)
+    return re.findall(pattern, text) if "::" in text else []
 
 
-def libraries(project: Project, vendor: str) -> tuple[list[str], list[str]]:
+def libraries(project: Project, vendor: str, trace: Trace) -> tuple[list[str], list[str]]:
     """List the vendor's libraries in use: those that `libs` can name, and the others."""
-    if vendor not in SIGNS:
+    if vendor not in NAMES:
         return [], []
-    signs = SIGNS[vendor]
-    targets = {name for command in project.commands for name in _targets(command, signs)}
-    targets = {name for name in targets if not re.fullmatch(signs.built_in, name)}
-    headers = map(PurePosixPath, project.headers)
-    stems = {
+    own = {command.first.lower() for command in project.named("add_library")}
+    # Code that the trace did not reach counts too, unless it is known to be switched off.
+    unreached = _linked(project.commands, vendor, own) - _linked(trace.skipped, vendor, own)
+    linked = _linked(trace.run, vendor, own) | unreached
+    included = {
         header.stem.lower()
-        for header in headers
+        for header in map(PurePosixPath, project.headers(trace))
         if header.suffix in (".h", ".hpp") and header.name not in project.file_names
     }
-    linked = {
-        re.sub(rf"^-l|^\$\{{{vendor}_|_library\}}$", "", argument.lower())
-        for command in project.named("target_link_libraries", "link_libraries")
-        for argument in command.arguments[command.name != "link_libraries" :]
+    found = {_link_names(vendor).get(word, "") for word in linked}
+    found |= {_library(word, vendor) for word in linked | included}
+    wanted = {name for name in found if name and not re.fullmatch(NAMES[vendor].built_in, name)}
+    unknown = (word for word in linked - _link_names(vendor).keys() if not _library(word, vendor))
+    return sorted(wanted), sorted(unknown)
+
+
+def _linked(commands: Iterable[Invocation], vendor: str, own: set[str]) -> set[str]:
+    """Collect imported targets, and the library names on link lines and in find commands."""
+    names = NAMES[vendor]
+    # A plain name may also be a target of the project's, or another vendor's OpenCL.
+    known = _link_names(vendor).keys() - own - _MODEL_PACKAGES
+    found = set()
+    for command in commands:
+        found |= {target.lower() for target in _targets(command, names)}
+        if command.name.endswith(("link_libraries", "link_options")):
+            words = command.arguments[command.name != "link_libraries" :]
+        elif command.name == "find_library":
+            words = command.arguments[1:3]
+        elif command.name == "find_package" and command.first.lower() != vendor:
+            words = command.arguments[:1]
+        else:
+            words = tuple(word for word in command.arguments if word.startswith("-l"))
+        for word in " ".join(words).lower().split():
+            bare = re.sub(rf"^-l|^\$\{{{vendor}_|_librar(y|ies)\}}$|^lib|\.(so|a)$", "", word)
+            found |= {bare} if bare in known else set()
+    return {word for word in found if not re.fullmatch(rf"({names.built_in})(_static)?", word)}
+
+
+def _vendor_libraries(vendor: str) -> dict[str, Library]:
+    return {name: each for name, each in known_libraries().items() if each.vendor == vendor}
+
+
+@cache
+def _link_names(vendor: str) -> dict[str, str]:
+    """Map targets and library files to names for `libs`."""
+    return {
+        word.lower(): name
+        for name, each in reversed(_vendor_libraries(vendor).items())
+        for word in (each.file, *each.targets, name if each.header else "")
+        if word
     }
-    names = {_library(name, vendor) for name in targets | stems | (linked & _STEMS.keys())}
-    known = [name for name in names if name and not re.fullmatch(signs.built_in, name)]
-    return sorted(known), sorted(name for name in targets if not _library(name, vendor))
+
+
+@cache
+def _stems(vendor: str) -> dict[str, str]:
+    """Map how headers and targets begin to names for `libs`, the longest first."""
+    libraries = _vendor_libraries(vendor)
+    stems = {name: name for name in libraries.keys() - _MODEL_PACKAGES if libraries[name].header}
+    stems |= NAMES[vendor].aliases
+    return dict(sorted(stems.items(), key=lambda item: -len(item[0])))
 
 
 def _library(word: str, vendor: str) -> str:
-    found = (name for stem, name in _STEMS.items() if word.startswith(stem))
-    return next((name for name in found if known_libraries()[name].vendor == vendor), "")
+    return next((name for stem, name in _stems(vendor).items() if word.startswith(stem)), "")
 
 
-def _switches(project: Project, vendor: str) -> dict[str, bool | None]:
-    """Map the options that enable a vendor to their defaults; None if the default is computed."""
-    pattern = _SWITCH.format(SIGNS[vendor].switch_words)
-    found: dict[str, bool | None] = {}
-    for command in project.commands:
-        cached = command.name == "set" and command.arguments[2:4] == ("CACHE", "BOOL")
-        declares = command.name.endswith("option") or (cached and "FORCE" not in command.arguments)
-        name = command.first.upper()
-        if declares and re.fullmatch(pattern, name) and not _NOT_A_SWITCH.search(name):
-            words = [word.upper() for word in command.arguments[1:]]
-            stated = (word in _ON for word in words if word in _ON | _OFF)
-            found.setdefault(command.first, next(stated, None if len(words) > 1 else False))
-    # Beside a switch of its own, one such as SUPERLU_CUDA is about a dependency.
-    own = re.sub(r"[\W_]", "", project.named("project")[0].first).upper()
-    prefixes = (own, "USE", "ENABLE", "WITH", "BUILD", *SIGNS[vendor].switch_words.split("|"))
-    return {name: on for name, on in found.items() if name.upper().startswith(prefixes)} or found
-
-
-def vendor_options(project: Project, vendor: str) -> Options:
-    """Turn the vendor's switch on, and the other vendors' off."""
+def host_packages(trace: Trace) -> dict[str, str]:
+    """Map the packages that a build requires, and that no toolkit has, to their written names."""
+    written = []
+    for command in trace.run:
+        if "REQUIRED" in command.arguments and not command.conditional:
+            if command.name == "find_package":
+                written.append(command.first)
+            elif command.name == "pkg_check_modules":
+                modules = (word for word in command.arguments[1:] if not word.isupper())
+                written += [re.split(r"[<>= ]", module)[0] for module in modules]
     return {
-        name: owner == vendor
-        for owner in SIGNS
-        for name, default in _switches(project, owner).items()
-        if default != (owner == vendor)
+        name.lower(): name
+        for name in written
+        if name
+        and not _AT_HAND.fullmatch(name)
+        and not any(_is_of_vendor(name.lower(), vendor) for vendor in NAMES)
     }
 
 
-def common_options(project: Project) -> Options:
-    for command in project.named("cmake_minimum_required"):
-        # Of `2.8...3.20`, the second counts.
-        versions = re.findall(r"(?<![0-9]\.)[0-9]{1,4}\.[0-9]{1,4}", " ".join(command.arguments))
-        if versions and not command.conditional and parse_version(versions[-1]) < _OLDEST_POLICIES:
-            return {"CMAKE_POLICY_VERSION_MINIMUM": ".".join(map(str, _OLDEST_POLICIES))}
-    return {}
+def _is_of_vendor(package: str, vendor: str) -> bool:
+    names = NAMES[vendor]
+    return package in names.packages or bool(
+        re.fullmatch(names.built_in, package) or _library(package, vendor)
+    )
 
 
-def archs_option(project: Project, vendor: str) -> str:
-    """Find the cache variable that the project copies over CMake's architecture list."""
-    if vendor not in SIGNS:
-        return ""
-    settings = project.named("set")
-    cached = {command.first for command in settings if "CACHE" in command.arguments}
-    standard = f"CMAKE_{SIGNS[vendor].language}_ARCHITECTURES"
-    for command in settings:
-        if command.first == standard:
-            copied = re.fullmatch(r"\$\{(\w+)\}", "".join(command.arguments[1:2]))
-            if copied and copied[1] in cached - {standard}:
-                return copied[1]
-    return ""
-
-
-def warnings(project: Project) -> Iterator[str]:
-    """Yield what may fail the first build."""
-    lists = [f"CMAKE_{signs.language}_ARCHITECTURES" for signs in SIGNS.values()]
-    for command in project.named("set"):
-        values = " ".join(command.arguments[1:])
-        yields = "CACHE" in command.arguments and "FORCE" not in command.arguments
-        if command.first in lists and not (command.conditional or yields or "${" in values):
-            yield f"it sets {command.first} itself, so `archs` must be among those it names"
-        if command.first.endswith("_FLAGS") and "gencode" in values and not command.conditional:
-            yield f"it names architectures in {command.first}, which the toolkit must support"
-    if project.named("fetchcontent_declare", "cpmaddpackage", "externalproject_add"):
-        yield "its CMake files may download sources, which gpuyard does not pin"
+def warnings(commands: Sequence[Invocation]) -> Iterator[str]:
+    """Yield what may fail the first build, given the commands that it runs."""
+    lists = [f"{names.language}_ARCHITECTURES" for names in NAMES.values()]
+    for command in commands:
+        words = command.arguments
+        values = " ".join(words[1:])
+        downloads = command.name in ("fetchcontent_makeavailable", "fetchcontent_populate")
+        downloads |= command.name in ("cpmaddpackage", "externalproject_add")
+        if downloads or (command.name, command.first) == ("file", "DOWNLOAD"):
+            yield "its CMake files may download sources, which gpuyard does not pin"
+        if not command.name.startswith(("message", "check_")) and "-march=native" in " ".join(
+            words
+        ):
+            yield "it may compile with -march=native, whose result can crash on another machine"
+        if command.conditional or ("CACHE" in words and "FORCE" not in words):
+            continue
+        name = command.first if command.name == "set" else ""
+        if command.name in ("set_target_properties", "set_property"):
+            name = next((word for word in words if word in lists), "")
+        if name.removeprefix("CMAKE_") in lists and "${" not in values:
+            yield f"it sets {name} itself: add `force_archs = true` to build it for `archs`"
+        if name.endswith("_FLAGS") and re.search(r"gencode[ =]+arch=\w+\d", values):
+            yield (
+                f"it names architectures in {name}: "
+                "add `force_archs = true` to build it for `archs`"
+            )

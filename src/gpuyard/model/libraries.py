@@ -38,6 +38,8 @@ class CMakeNames(NamedTuple):
     switch_words: str  # a pattern for its name in a project's options
     built_in: str  # a pattern for the targets that come with the compiler
     aliases: Mapping[str, str] = {}  # for headers and targets that do not start with a `libs` name
+    usual_root: str = ""  # a pattern for the directories that its toolkit is installed in
+    arch_flag: str = ""  # a pattern for a compiler flag, up to the architecture that it takes
 
 
 class LibrariesPart(Protocol):

@@ -89,7 +89,9 @@ CMAKE_NAMES = CMakeNames(
     packages=("cuda", "cudatoolkit"),
     namespaces=("CUDA",),
     switch_words="CUDA",
-    built_in="cudart|toolkit|culibos|cudadevrt",
+    usual_root=r"/(usr/local|opt)/cuda[\w.-]*/?",
+    arch_flag=r"(?<![\w-])(?:-arch|--gpu-architecture)=|arch=(?=compute_)",
+    built_in="cudart|toolkit|culibos|cudadevrt|cccl|thrust|cub|libcudacxx",
     aliases={
         "cuda_driver": "cuda-driver",
         "cuda_profiler_api": "profiler-api",

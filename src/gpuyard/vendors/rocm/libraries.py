@@ -10,5 +10,7 @@ CMAKE_NAMES = CMakeNames(
     packages=("hip",),
     namespaces=("hip", "roc"),
     switch_words="HIP|ROCM",
+    usual_root=r"/opt/rocm[\w.-]*(/hip)?/?",
+    arch_flag="--offload-arch=|--amdgpu-target=",
     built_in="host|device|amdhip64",
 )
