@@ -12,15 +12,10 @@ from gpuyard.errors import AuditError
 from gpuyard.model.versions import Version, format_version, parse_version
 from gpuyard.model.workspace import Workspace
 from gpuyard.toolchain.isolation import NAME_IT
+from gpuyard.toolchain.libstdcxx import runtime_versions
 from gpuyard.toolchain.protocol import Toolchain
 
 _MACHINE_FILE = re.compile(r"/(usr/(.*/)?include/.*|(usr/|lib\w*/).*\.(a|so(\.\d+)*))")
-# By glibc: the C++ runtime that manylinux, and so every distribution with that glibc, promises.
-_RUNTIMES: dict[Version, dict[str, Version]] = {
-    (2, 17): {"GLIBCXX": (3, 4, 19), "CXXABI": (1, 3, 7), "GCC": (4, 8, 0)},
-    (2, 28): {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)},
-    (2, 34): {"GLIBCXX": (3, 4, 29), "CXXABI": (1, 3, 13), "GCC": (11, 0, 0)},
-}
 
 
 def check_portable(workspace: Workspace, built: BuiltCell, home: Path) -> None:
@@ -44,10 +39,7 @@ def newest_symbols(toolchain: Toolchain) -> dict[str, Version]:
     """Return the newest symbol versions that binaries may need; empty if there is no limit."""
     host = toolchain.host
     glibc = host.glibc if host and host.pinned else parse_version(toolchain.cell.backend.glibc)
-    if not glibc:
-        return {}
-    known = max((version for version in _RUNTIMES if version <= glibc), default=min(_RUNTIMES))
-    return {"GLIBC": glibc, **_RUNTIMES[known]}
+    return runtime_versions(glibc) if glibc else {}
 
 
 def _check_binaries(toolchain: Toolchain, files: Iterable[Path]) -> None:

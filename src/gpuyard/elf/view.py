@@ -36,6 +36,11 @@ class ByteView:
         self.name = name
         self.size = len(data) if size is None else size
 
+    @property
+    def start(self) -> int:
+        """The offset in the whole file."""
+        return self._start
+
     def part(self, name: str, offset: int, size: int | None = None) -> "ByteView":
         """Return `size` bytes from `offset`, or all the rest."""
         size = self.size - offset if size is None else size

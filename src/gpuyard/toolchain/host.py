@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from gpuyard import process, vendors
+from gpuyard.errors import ToolchainError
 from gpuyard.model.paths import user_path
 from gpuyard.model.versions import Version, format_version, parse_version
 
@@ -71,6 +72,19 @@ class PinnedFiles:
     def clang_flags(self) -> list[str]:
         """Make any clang from version 16 use this C and C++ library."""
         return [f"--sysroot={self.sysroot}", f"--gcc-install-dir={self.gcc_dir}"]
+
+    def run(self, program: str | Path, *arguments: str | Path) -> str:
+        """Run one of its programs, by path or by plain name, and return the output."""
+        path = (
+            program if isinstance(program, Path) else self.prefix / f"bin/{self.triple}-{program}"
+        )
+        done = process.run([path, *arguments], env={})
+        if done.returncode:
+            raise ToolchainError(
+                f"the pinned {path.name} failed on this machine: {done.stderr.strip()}",
+                "check the free disk space, or set host_compiler to a compiler of this machine",
+            )
+        return done.stdout
 
 
 @dataclass(frozen=True)

@@ -11,24 +11,24 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from gpuyard import process
 from gpuyard.errors import ToolchainError
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.rows import HOST_PLATFORM, Sdk
 from gpuyard.model.versions import Version, format_version, parse_version
 from gpuyard.store.request import Layout, PrefixRequest
 from gpuyard.toolchain.host import PLAIN_NAMES, HostToolchain, PinnedFiles
+from gpuyard.toolchain.libstdcxx import HIDE_STATIC_PARTS, limit_libstdcxx
 
 FAMILIES = ("gcc", "clang")
 SYSROOT = "sysroot"
 
-_LAYOUT = "host-3"  # change it whenever `_lay_out` changes
+_LAYOUT = "host-4"  # change it whenever `_lay_out` changes
 _CXX = {"gcc": "g++", "clang": "clang++"}
 _COMPILER_PACKAGE = re.compile(r"gxx_impl_.*|clang-\d+|")
 _RUNTIME = re.compile(r"lib(atomic|gomp|itm|quadmath|\w+san)\.so\.\d+")  # the soname
 _NOT_FOR_PATH = re.compile(r".*(zstd|xml|icu).*|gen\w+|derb|makeconv|pkgdata|iconv|uconv|.*\.cfg")
-# A library's own copy of libstdc++ must not mix with the one that its process has loaded.
-_HIDE_LIBSTDCXX = "--exclude-libs=libstdc++.a"
+# conda's ld writes RPATH by default, which LD_LIBRARY_PATH cannot override.
+_LINKER_FLAGS = ("--enable-new-dtags", HIDE_STATIC_PARTS)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def pin(catalog: Catalog, family: str, version: str, glibc: str, platform: str) 
     rows = [row for row in compiler.rows if not re.match("sysroot|kernel-headers", row.component)]
     releases = (row.release for row in rows if _COMPILER_PACKAGE.fullmatch(row.component))
     triple = _triple(platform)
-    layout = _layout(family, triple, platform == HOST_PLATFORM)
+    layout = _layout(family, triple, parse_version(glibc))
     return PinnedToolchain(
         family,
         parse_version(next(releases, "") or version),
@@ -97,21 +97,23 @@ def _machine(platform: str) -> str:
 
 
 @cache  # so that requests for one toolchain are equal
-def _layout(family: str, triple: str, is_native: bool) -> Layout:
-    return Layout(_LAYOUT, partial(_lay_out, family, triple, is_native))
+def _layout(family: str, triple: str, glibc: Version) -> Layout:
+    return Layout(_LAYOUT, partial(_lay_out, family, triple, glibc))
 
 
-def _lay_out(family: str, triple: str, is_native: bool, prefix: Path) -> None:
-    files = PinnedFiles(prefix, triple)
+def _lay_out(family: str, triple: str, glibc: Version, prefix: Path) -> None:
+    files, is_native = PinnedFiles(prefix, triple), triple == _triple(HOST_PLATFORM)
+    cxx = prefix / "bin" / f"{triple}-{_CXX[family]}"
     for part in (f"lib/gcc/{triple}", f"bin/{triple}-ld", f"{triple}/sysroot/usr/include"):
         if not (prefix / part).exists():
             raise ToolchainError(
                 f"the pinned {family} has no {part}",
                 "its rows must be conda-forge's compiler, binutils and sysroot",
             )
-    _link_runtime_statically(files, is_native)
+    static = _gather_runtimes(files, is_native)
     _link_all_of_libc(files)
     (_configure_gcc if family == "gcc" else _configure_clang)(files)
+    limit_libstdcxx(files, cxx, static, glibc)
     # These are of the libraries that the compiler itself runs on, and not for a build to find.
     for folder in ("include", "lib/cmake", "lib/pkgconfig"):
         shutil.rmtree(prefix / folder, ignore_errors=True)
@@ -121,15 +123,15 @@ def _lay_out(family: str, triple: str, is_native: bool, prefix: Path) -> None:
     _link_plain_names(prefix, triple if is_native else "")
     if is_native:
         _link(prefix / PLAIN_NAMES / "cc", prefix / "bin" / f"{triple}-{family}")
-        _link(prefix / PLAIN_NAMES / "c++", prefix / "bin" / f"{triple}-{_CXX[family]}")
+        _link(prefix / PLAIN_NAMES / "c++", cxx)
 
 
 def _lay_out_binutils(prefix: Path) -> None:
     _link_plain_names(prefix, _triple(HOST_PLATFORM))
 
 
-def _link_runtime_statically(files: PinnedFiles, is_native: bool) -> None:
-    """Make binaries need no newer libstdc++ or libgcc_s than a machine with that glibc has."""
+def _gather_runtimes(files: PinnedFiles, is_native: bool) -> Path:
+    """Put GCC's shared libraries where they are looked for, and return its libstdc++.a."""
     # An older GCC keeps them under the triple. lib/ holds the build machine's.
     folders = [files.gcc_dir, *files.prefix.glob(f"{files.triple}/lib*")]
     folders += [files.prefix / "lib"] if is_native else []
@@ -141,10 +143,12 @@ def _link_runtime_statically(files: PinnedFiles, is_native: bool) -> None:
             elif soname := _RUNTIME.match(library.name):
                 _link(files.runtime_dir / soname[0], library)
         (folder / "libstdc++.so").unlink(missing_ok=True)
-        for archive in folder.glob("libstdc++.a"):
-            _strip(files, archive)
     # libgcc.a goes first, so that only the unwinder comes from the shared library.
     _replace(files.gcc_dir / "libgcc_s.so", "GROUP ( -lgcc libgcc_s.so.1 )\n")
+    static = next(path for folder in folders for path in folder.glob("libstdc++.a"))
+    # Its debug information would add up to ten megabytes to each binary.
+    files.run("strip", "--strip-debug", "-D", "-o", static.with_suffix(".stripped"), static)
+    return static.with_suffix(".stripped").replace(static)
 
 
 def _link_all_of_libc(files: PinnedFiles) -> None:
@@ -156,29 +160,10 @@ def _link_all_of_libc(files: PinnedFiles) -> None:
         _replace(script, script.read_text(encoding="utf-8") + merged)
 
 
-def _strip(files: PinnedFiles, archive: Path) -> None:
-    """Drop the debug information, which would add ten megabytes to each binary."""
-    stripped = archive.with_suffix(".stripped")
-    strip = files.prefix / "bin" / f"{files.triple}-strip"
-    done = process.run([strip, "--strip-debug", "-D", "-o", stripped, archive])
-    if done.returncode:
-        raise ToolchainError(
-            f"the pinned binutils do not run on this machine: {done.stderr.strip()}",
-            "set host_compiler to a compiler of this machine",
-        )
-    stripped.replace(archive)
-
-
 def _configure_gcc(files: PinnedFiles) -> None:
     """Take out the RPATH to its own prefix that conda's GCC adds to every link."""
-    done = process.run([files.prefix / "bin" / f"{files.triple}-gcc", "-dumpspecs"])
-    if done.returncode:
-        raise ToolchainError(
-            f"the pinned GCC does not run on this machine: {done.stderr.strip()}",
-            "set host_compiler to a compiler of this machine",
-        )
-    specs = done.stdout.replace("*link:\n", f"*link:\n%{{!r:{_HIDE_LIBSTDCXX}}} ")
-    _replace(files.gcc_dir / "specs", specs)
+    link = f"*link:\n%{{!r:{' '.join(_LINKER_FLAGS)}}} "
+    _replace(files.gcc_dir / "specs", files.run("gcc", "-dumpspecs").replace("*link:\n", link))
 
 
 def _configure_clang(files: PinnedFiles) -> None:
@@ -194,7 +179,7 @@ def _configure_clang(files: PinnedFiles) -> None:
         _link(files.runtime_dir / library.name, library)
     driver = next(programs.glob("clang-[0-9]*"))
     flags = [flag.replace(str(files.prefix), "<CFGDIR>/..") for flag in files.clang_flags]
-    flags += [f"--target={files.triple}", "-fuse-ld=lld", f"-Wl,{_HIDE_LIBSTDCXX}"]
+    flags += [f"--target={files.triple}", "-fuse-ld=lld", f"-Wl,{','.join(_LINKER_FLAGS)}"]
     for name in ("clang", "clang++"):
         _link(programs / name, driver)
         _link(programs / f"{files.triple}-{name}", driver)
