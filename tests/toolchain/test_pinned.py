@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -28,13 +29,29 @@ PROJECT = """
     add_test(NAME app COMMAND app)
 """
 SOURCES = {
-    "thrower.cpp": '#include <stdexcept>\nvoid fail() { throw std::range_error("caught"); }',
+    "thrower.cpp": """
+        #include <iostream>
+        #include <system_error>
+        void fail() { throw std::range_error("caught"); }
+        std::error_code missing() { return make_error_code(std::errc::no_such_file_or_directory); }
+        void greet() { std::cout << 1.5; }
+    """,
     "app.cpp": """
         #include <iostream>
         void fail();
         int main() { try { fail(); } catch (const std::exception& e) { std::cout << e.what(); } }
     """,
 }
+# GCC 7's ends at GLIBCXX_3.4.24, which is all that glibc 2.28 promises.
+OLDEST_LIBSTDCXX = """
+[[sdk]]
+name = "oldest"
+version = "7.5"
+sha256 = "dd55cecc089a9e3901f9ad8c9ef968ca95c7fdb045694e1e296ccc5087d94d96"
+registry.kind = "conda"
+registry.package = "libstdcxx-ng"
+registry.file = "linux-64/libstdcxx-ng-7.5.0-h6de172a_20.tar.bz2"
+"""
 
 
 @pytest.fixture
@@ -58,7 +75,41 @@ def test_binaries_need_only_the_glibc_that_was_asked_for(build, keys, glibc):
     assert subprocess.check_output([prefix / "bin/app"]) == b"caught"
     for binary in ("bin/app", "lib/libthrower.so"):
         linkage = read_linkage(prefix / binary)
-        assert linkage.floors["GLIBC"] <= glibc and "libstdc++.so.6" not in linkage.needed
+        assert linkage.floors["GLIBC"] <= glibc
+        assert linkage.floors.get("GLIBCXX", ()) <= {(2, 17): (), (2, 28): (3, 4, 24)}[glibc]
+        assert linkage.runpath and all(entry.startswith("$ORIGIN") for entry in linkage.runpath)
+        assert not re.search(rb"/prefixes/|placehold", (prefix / binary).read_bytes())
+
+
+@pytest.mark.parametrize("keys", ['glibc = "2.28"', 'host_compiler = "clang/22"'])
+def test_new_cxx_runs_on_the_oldest_libstdcxx_and_shares_its_state(build, repo, cli, keys):
+    repo.write({"modern.cpp": (Path(__file__).parent / "modern.cpp").read_text()})
+    modern = """
+    add_executable(modern modern.cpp)
+    target_compile_features(modern PRIVATE cxx_std_20)
+    target_link_libraries(modern PRIVATE thrower)
+    install(TARGETS modern)
+    """
+    program = Path(build(f"{keys}\n{OLDEST_LIBSTDCXX}", cmake=modern).json["prefix"], "bin/modern")
+    [oldest] = cli("fetch-sdks", "--only", "oldest", "--json").json["sdks"]
+    for env in ({}, {"LD_LIBRARY_PATH": f"{oldest['path']}/lib"}):
+        assert subprocess.check_output([program], env=env) == b"before main\n"
+
+
+def test_the_prefix_holds_the_compilers_runtimes_while_it_needs_them(build, repo):
+    repo.write({"omp.cpp": "#include <omp.h>\nint main() { return !omp_get_max_threads(); }"})
+    openmp = """
+    find_package(OpenMP REQUIRED)
+    add_executable(omp omp.cpp)
+    target_link_libraries(omp PRIVATE OpenMP::OpenMP_CXX)
+    install(TARGETS omp)
+    """
+    prefix = Path(build('glibc = "2.28"', cmake=openmp).json["prefix"])
+    loaded = subprocess.check_output(["ldd", prefix / "bin/omp"], text=True)
+    assert f"{prefix}/bin/../lib/libgomp.so.1" in loaded
+    subprocess.check_call([prefix / "bin/omp"])
+    build('glibc = "2.28"')
+    assert not (prefix / "lib/libgomp.so.1").exists()
 
 
 def test_the_machines_own_compiler_fails_on_a_floor_that_it_cannot_keep(build):
@@ -113,6 +164,6 @@ def test_a_cross_build_has_its_own_conan_profile_and_runs_under_qemu(build, repo
 
 
 def test_the_table_of_host_compilers_agrees_with_the_toolkits_headers(repo, home):
-    backend = Backend("cuda", "13.2")
+    backend = Backend("cuda", os.environ.get("TEST_CUDA_VERSION", "13.2"))
     [root] = Store(home).fetch([toolkit.toolkit(backend, [], Catalog())])
     assert hosts.limits_of_toolkit(root) == hosts.limits_of_release(backend.release)

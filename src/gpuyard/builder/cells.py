@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from gpuyard.builder import cmake
+from gpuyard.builder import cmake, runtimes
 from gpuyard.builder.auditing import compare_archs, partial_files, require_all_archs
 from gpuyard.builder.conan import provide
 from gpuyard.builder.context import CellContext
@@ -168,7 +168,10 @@ class _CellBuild:
         installed = dict(sorted(installed.items())) | {
             name: states[name].installed for name in states
         }
-        self._prefix = Prefix(context.prefix, installed)
+        self._runtimes = runtimes.Runtimes(context.toolchain, context.prefix, installed.values())
+        self._prefix = Prefix(
+            context.prefix, {runtimes.OWNER: self._runtimes.installed, **installed}
+        )
         self._states = states
         self._needs: dict[str, set[str]] = {}
         for package in selection.packages:
@@ -212,10 +215,12 @@ class _CellBuild:
         provided = provide.provide_recipes(context, self._prefix, self._conan, self._recipes)
         if not self._third_party or any(each.status != UP_TO_DATE for each in provided):
             self._third_party = provided
+        self._runtimes.add(self._prefix, self._conan.libraries.values())
         self._signatures.clear()
 
     def _build(self, build: PackageBuild) -> None:
         build.run()
+        self._runtimes.add(self._prefix, [build.state])
         self._signatures.clear()  # it may have installed what others read
 
     def serve_editors(self) -> None:
@@ -223,6 +228,8 @@ class _CellBuild:
 
     def result(self) -> BuiltCell:
         context, cell = self._context, self._context.cell
+        everyone = [*self._conan.libraries.values(), *self._states.values()]
+        self._runtimes.settle(self._prefix, everyone)
         artifacts = []
         for library in self._third_party:
             artifacts += compare_archs(cell, library.name, library.state.binaries)
@@ -250,6 +257,7 @@ class _CellBuild:
             names = {os.path.normpath(path).removeprefix(prefix) for path in read}
             names = names & owners.keys() - self._needed_files(name)
             others = {owners[each][-1]: each for each in sorted(names) if name not in owners[each]}
+            others.pop(runtimes.OWNER, None)
             for other, file in others.items():
                 library = other.removeprefix(provide.owner(""))
                 yield f'{name} uses {file}, which {other} installs: add "{library}" to its `needs`'

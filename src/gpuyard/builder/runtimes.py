@@ -1,0 +1,46 @@
+"""Put into a prefix the pinned compiler's runtimes that it links, such as OpenMP's.
+
+A machine may lack them, and an installed binary must not name the compiler's folder.
+"""
+
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpuyard.builder.prefix import Prefix
+from gpuyard.builder.state import Installation
+from gpuyard.elf.reader import read_linkage
+from gpuyard.toolchain.protocol import Toolchain
+
+OWNER = "the host compiler"
+
+
+class Runtimes:
+    def __init__(self, toolchain: Toolchain, prefix: Path, others: Iterable[Iterable[str]]) -> None:
+        """`others` holds the names that each package and library has installed."""
+        pinned = toolchain.host.pinned if toolchain.host else None
+        files = pinned.runtime_dir.glob("*") if pinned else ()
+        self._files = {f"lib/{file.name}": file for file in files}
+        self._lock = threading.Lock()
+        self.installed = {name for name in self._files if (prefix / name).exists()}.difference(
+            *others
+        )
+
+    def add(self, prefix: Prefix, owners: Iterable[Installation]) -> None:
+        """Add what finished owners need, so that later packages can run their programs."""
+        with self._lock:
+            self._install(prefix, self.installed | self._needed_by(owners))
+
+    def settle(self, prefix: Prefix, everyone: list[Installation]) -> None:
+        """Leave only what is still needed, and what no package brings itself."""
+        own = {name for owner in everyone for name in owner.installed}
+        self._install(prefix, self._needed_by(everyone) - own)
+
+    def _needed_by(self, owners: Iterable[Installation]) -> set[str]:
+        paths = (Path(each.path) for owner in owners for each in owner.binaries if self._files)
+        linkages = filter(None, map(read_linkage, paths))
+        return {f"lib/{name}" for linkage in linkages for name in linkage.needed} & set(self._files)
+
+    def _install(self, prefix: Prefix, names: set[str]) -> None:
+        self.installed = names
+        prefix.install(OWNER, {name: self._files[name].resolve() for name in names})
