@@ -216,3 +216,10 @@ def test_a_private_authority_is_trusted_once_named(server, fetch, tmp_path, monk
         authority.cert_pem.write_to_path(tmp_path / "ca.pem")
         monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
         assert (fetch(row) / "file").exists()
+
+
+def test_a_tar_that_was_decompressed_on_its_way_is_named(server, fetch):
+    url = server.serve("/sdk.tar.gz", archive("tar", SMALL))
+    with pytest.raises(FetchError, match="plain tar") as caught:
+        fetch(server.row(SMALL, urls=(url,)))
+    assert "decompressed" in caught.value.hint

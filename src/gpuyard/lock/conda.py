@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -177,4 +178,7 @@ def _solve(specs: list[str], records: _Builds, subdirs: Iterable[str]) -> list[t
             ) from None
         except OSError as error:
             raise FetchError(f"the channel's index is damaged: {error}", "try another") from None
+        finally:
+            # rattler's thread still runs after it has answered, and aborts a Python that exits.
+            time.sleep(0.1)
     return [(one.name.normalized, f"{one.subdir}/{one.file_name}") for one in solved]

@@ -30,6 +30,7 @@ from gpuyard.store.request import (
     tree_name,
 )
 from gpuyard.store.unpack.extract import unpack
+from gpuyard.store.unpack.spool import Spool
 
 Result = TypeVar("Result")
 _WORKERS = 8
@@ -100,7 +101,7 @@ class Fetcher:
         waiting = partial(self._reporter.note, f"waiting for another fetch of {label}")
         return file_lock(self._folders.locks / name, waiting)
 
-    def _archive(self, row: Row) -> Path:
+    def _archive(self, row: Row, arrived: Callable[[int], None] = lambda _: None) -> Path:
         stored = self._folders.archives / row.sha256
         if row.path and (Path(row.path).exists() or not stored.is_file()):
             return local_archive(row)
@@ -110,7 +111,9 @@ class Fetcher:
                     os.utime(stored)  # for gc
                 return stored
             stored.unlink(missing_ok=True)
-            self._downloader.download(row, self._folders.partial / row.sha256).rename(stored)
+            self._downloader.download(row, self._folders.partial / row.sha256, arrived).rename(
+                stored
+            )
         return stored
 
     def _tree(self, row: Row) -> Tree:
@@ -118,11 +121,17 @@ class Fetcher:
         with self._locked(folder.name, row.label):
             if (manifest := read_manifest(folder)) and _is_intact(folder, manifest):
                 return folder, manifest
-            source = stand_in_folder(row) if is_folder(row) else self._archive(row)
-            with self._unpacking, self._folders.staged(folder) as staging:
-                manifest = unpack(source, row, staging, self._workers.checkpoint)
-                manifest.trees = {folder.name: _without_credentials(row)}
-                write_manifest(staging, manifest)
+            download = self._folders.partial / row.sha256
+            scratch = self._folders.staging / f"{folder.name}.spool"
+            with closing(Spool(download, row.size, scratch, self._unpacking)) as spool:
+                source = (
+                    stand_in_folder(row) if is_folder(row) else self._archive(row, spool.arrived)
+                )
+                spooled = spool.finish(self._workers.checkpoint)
+                with self._unpacking, self._folders.staged(folder) as staging:
+                    manifest = unpack(source, row, staging, self._workers.checkpoint, spooled)
+                    manifest.trees = {folder.name: _without_credentials(row)}
+                    write_manifest(staging, manifest)
         return folder, manifest
 
     def _prefix(self, request: PrefixRequest, trees: Sequence[Tree]) -> Path:

@@ -58,8 +58,8 @@ class Downloader:
         self._mirrors = mirrors
         self._checkpoint = checkpoint
 
-    def download(self, row: Row, partial: Path) -> Path:
-        """Fill `partial` with the row's bytes."""
+    def download(self, row: Row, partial: Path, arrived: Callable[[int], None]) -> Path:
+        """Fill `partial` with the row's bytes, and tell `arrived` each size that it reaches."""
         reporter = self._client.reporter
         problems: list[FetchError] = []
         try:
@@ -70,7 +70,7 @@ class Downloader:
                     reporter.warn(f"{row.label}: {problems[-1].message}; trying the next source")
                 try:
                     with reporter.transfer(row.label, row.size) as progress:
-                        self._transfer(row, address, partial, progress)
+                        self._transfer(row, address, partial, [arrived, progress])
                     return partial
                 except FetchError as problem:
                     problems.append(problem)
@@ -93,7 +93,7 @@ class Downloader:
             yield from file_addresses(row.registry, self._mirrors, self._client, problems.append)
 
     def _transfer(
-        self, row: Row, address: str, partial: Path, progress: Callable[[int], None]
+        self, row: Row, address: str, partial: Path, watchers: Sequence[Callable[[int], None]]
     ) -> None:
         """Continue from what an earlier run or source left in `partial`, hashing on the way."""
         # The slack lets a wrong file of about the right size be reported with its hash.
@@ -116,15 +116,17 @@ class Downloader:
                         f"not {row.size or f'at most {MAX_BYTES}'}"
                     )
                 file.write(chunk)
+                file.flush()
+                for watcher in watchers:
+                    watcher(offset + len(chunk))
                 digest.update(chunk)
-                progress(offset + len(chunk))
                 if digest.hexdigest() == row.sha256:
                     return None
             file.seek(0)
             head = file.read(512)
         partial.unlink()
         if resumed:  # the earlier part may be the wrong one
-            return self._transfer(row, address, partial, progress)
+            return self._transfer(row, address, partial, watchers)
         stream.refuse_web_page(head)
         if head[257:262] == b"ustar" and row.file_name.endswith(_COMPRESSED):
             raise FetchError(

@@ -15,7 +15,7 @@ from gpuyard.model.rows import Row
 from gpuyard.store.folders import MANIFEST
 from gpuyard.store.manifest import File, Manifest
 from gpuyard.store.request import strip_parts
-from gpuyard.store.unpack.formats import DAMAGE, Member, archive_members, folder_members
+from gpuyard.store.unpack.formats import DAMAGE, Member, Spooled, archive_members, folder_members
 from gpuyard.store.unpack.links import UNSAFE_HINT, make_links
 
 MAX_MEMBERS = 100_000
@@ -27,12 +27,19 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _BAD_NAMES = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
-def unpack(source: Path, row: Row, root: Path, checkpoint: Callable[[], None]) -> Manifest:
+def unpack(
+    source: Path,
+    row: Row,
+    root: Path,
+    checkpoint: Callable[[], None],
+    spooled: Spooled | None = None,
+) -> Manifest:
     """Unpack an archive, or copy a folder that is already without the row's strip_prefix."""
     folder = source.is_dir()
     tree = _Tree(root, [] if folder else strip_parts(row), checkpoint)
     try:
-        with closing(folder_members(source) if folder else archive_members(source)) as members:
+        members = folder_members(source) if folder else archive_members(source, spooled)
+        with closing(members):
             for member in members:
                 tree.add(member)
         return tree.finish()
@@ -59,10 +66,10 @@ class _Tree:
         self._folders: set[str] = set()
         self._parents = {""}
         self._skipped: set[str] = set()
-        self._members = self._bytes = self._name_bytes = 0
+        self._limits = Limits()
 
     def add(self, member: Member) -> None:
-        self._count(member)
+        self._limits.count(member)
         name = self._stripped(member.name)
         if not name or name == MANIFEST:
             return
@@ -82,7 +89,7 @@ class _Tree:
         if member.kind == "symlink":
             links[name] = member.target
         elif member.kind == "file":
-            files[name] = self._write(path, member)
+            files[name] = write_member(path, member, self._checkpoint)
         elif (target := self._stripped(member.target)) in files:
             path.hardlink_to(self._root / target)
             files[name] = files[target]
@@ -108,19 +115,6 @@ class _Tree:
         manifest.empty_folders = sorted(self._folders - self._parents)
         return manifest
 
-    def _count(self, member: Member) -> None:
-        self._members += 1
-        self._bytes += member.size
-        self._name_bytes += len((member.name + member.target).encode())  # also: must be UTF-8
-        for amount, limit, what in (
-            (self._members, MAX_MEMBERS, f"{MAX_MEMBERS} members"),
-            (self._bytes, MAX_BYTES, f"{MAX_BYTES >> 30} GiB unpacked"),
-            (self._name_bytes, _MAX_NAME_BYTES, f"{_MAX_NAME_BYTES >> 20} MiB of names"),
-            (member.name.count("/"), MAX_DEPTH, f"{MAX_DEPTH} nested folders"),
-        ):
-            if amount > limit:
-                raise FetchError(f"the archive is over the limit of {what}", UNSAFE_HINT)
-
     def _stripped(self, name: str) -> str:
         """Return the name within the prefix; empty for what lies outside strip_prefix."""
         parts = [part for part in name.split("/") if part not in ("", ".")]
@@ -133,23 +127,48 @@ class _Tree:
             self._skipped.add("/".join(parts[:depth]))
         return ""
 
-    def _write(self, path: Path, member: Member) -> File:
-        large = member.size > _LARGE
-        if large and member.size > shutil.disk_usage(self._root).free:
-            raise OSError(errno.ENOSPC, f"{member.name} needs {member.size} bytes")
-        size = checksum = 0
-        mode = 0o777 if member.executable else 0o666
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            if large:  # cheaper for the kernel than growing the file with each write
-                with suppress(OSError):
-                    os.posix_fallocate(file.fileno(), 0, member.size)
-            for chunk in member.chunks:
-                self._checkpoint()
-                size += len(chunk)
-                if size > member.size:
-                    break
-                checksum = crc32(chunk, checksum)
-                file.write(chunk)
-        if size != member.size or member.crc32 not in (None, checksum):
-            raise ValueError(f"{member.name!r} does not match its size or CRC")
-        return File(size, checksum, member.executable)
+
+class Limits:
+    def __init__(self) -> None:
+        self._members = self._bytes = self._name_bytes = 0
+
+    def count(self, member: Member) -> None:
+        self._members += 1
+        self._bytes += member.size
+        self._name_bytes += len((member.name + member.target).encode())  # also: must be UTF-8
+        for amount, limit, what in (
+            (self._members, MAX_MEMBERS, f"{MAX_MEMBERS} members"),
+            (self._bytes, MAX_BYTES, f"{MAX_BYTES >> 30} GiB unpacked"),
+            (self._name_bytes, _MAX_NAME_BYTES, f"{_MAX_NAME_BYTES >> 20} MiB of names"),
+            (member.name.count("/"), MAX_DEPTH, f"{MAX_DEPTH} nested folders"),
+        ):
+            if amount > limit:
+                raise FetchError(f"the archive is over the limit of {what}", UNSAFE_HINT)
+
+
+def write_member(path: Path, member: Member, checkpoint: Callable[[], None]) -> File:
+    if member.spooled and member.crc32 is not None:
+        if member.executable:  # for whoever the umask lets read it
+            mode = member.spooled.stat().st_mode
+            member.spooled.chmod(mode | (mode & 0o444) >> 2)
+        member.spooled.rename(path)
+        return File(member.size, member.crc32, member.executable)
+    large = member.size > _LARGE
+    if large and member.size > shutil.disk_usage(path.parent).free:
+        raise OSError(errno.ENOSPC, f"{member.name} needs {member.size} bytes")
+    size = checksum = 0
+    mode = 0o777 if member.executable else 0o666
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        if large:  # cheaper for the kernel than growing the file with each write
+            with suppress(OSError):
+                os.posix_fallocate(file.fileno(), 0, member.size)
+        for chunk in member.chunks:
+            checkpoint()
+            size += len(chunk)
+            if size > member.size:
+                break
+            checksum = crc32(chunk, checksum)
+            file.write(chunk)
+    if size != member.size or member.crc32 not in (None, checksum):
+        raise ValueError(f"{member.name!r} does not match its size or CRC")
+    return File(size, checksum, member.executable)
