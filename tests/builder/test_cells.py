@@ -202,7 +202,16 @@ def test_two_builds_of_one_cell_take_turns(repo):
     assert sorted(cell["packages"][0]["up_to_date"] for cell in cells) == [False, True]
 
 
-def test_an_sdk_named_in_libs_becomes_a_cmake_target(repo, cli):
+@pytest.mark.parametrize(
+    "cmake",
+    [
+        "find_package(my-sdk REQUIRED)\ntarget_link_libraries(a PRIVATE my-sdk::my-sdk)",
+        "find_path(H vendor.h REQUIRED)\nfind_library(L vendor REQUIRED)\n"
+        "target_include_directories(a PRIVATE ${H})\ntarget_link_libraries(a PRIVATE ${L})",
+    ],
+    ids=["target", "find_library"],
+)
+def test_an_sdk_named_in_libs_is_found_by_cmake(repo, cli, cmake):
     repo.write(
         {
             "sdk/include/vendor.h": 'extern "C" int vendor();',
@@ -218,8 +227,7 @@ def test_an_sdk_named_in_libs_becomes_a_cmake_target(repo, cli):
             **library(
                 "a",
                 source='#include <vendor.h>\nextern "C" int a() { return vendor(); }',
-                cmake="find_package(my-sdk REQUIRED)\n"
-                "target_link_libraries(a PRIVATE my-sdk::my-sdk)",
+                cmake=cmake,
             ),
         }
     )

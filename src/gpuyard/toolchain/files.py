@@ -72,11 +72,13 @@ def write_files(workspace: Workspace, toolchain: Toolchain, home: Path) -> Toolc
 def _write(files: ToolchainFiles) -> None:
     toolchain = files.toolchain
     for name, prefix in toolchain.sdks.items():
+        libraries = sdk_targets.libraries(name, prefix)
+        sdk_targets.link_plain_names(libraries, prefix, files.folder / "lib")
         config = render(
             _TEMPLATES / "sdk-config.cmake.j2",
             name=name,
             include=prefix / "include",
-            libraries=list(sdk_targets.libraries(name, prefix).values()),
+            libraries=list(libraries.values()),
         )
         write_atomically(files.folder / "cmake" / f"{name}-config.cmake", config)
     # Last, because it marks the folder as complete.

@@ -1,5 +1,7 @@
 """Find the libraries of an SDK that is not part of a toolkit."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from gpuyard.model.libraries import known_libraries
@@ -41,3 +43,13 @@ def libraries(name: str, prefix: Path) -> dict[str, Path]:
     for file in files:
         found.setdefault(file.name.removeprefix("lib").partition(".")[0], file)
     return {stem: file for stem, file in found.items() if not stem.endswith("_static")}
+
+
+def link_plain_names(libraries: Mapping[str, Path], prefix: Path, folder: Path) -> None:
+    """Give find_library the lib/libNAME.so that it looks for. A wheel has only libNAME.so.2."""
+    for name, file in libraries.items():
+        plain = folder / f"lib{name}.so"
+        if file.suffix != ".a" and file != prefix / "lib" / plain.name:
+            folder.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):  # made by another process, or for an earlier SDK
+                plain.symlink_to(file)
