@@ -4,6 +4,8 @@ import json
 import os
 import re
 import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -161,6 +163,15 @@ def test_a_cross_build_has_its_own_conan_profile_and_runs_under_qemu(build, repo
     exported = cli("env", "cpu", "--json").json
     assert "arch=armv8" in Path(exported["conan_profile"]).read_text()
     assert "arch=x86_64" in Path(exported["env"]["CONAN_DEFAULT_BUILD_PROFILE"]).read_text()
+    assert cli("test", "cpu", "--no-cache", "--json").json["passed"] == 1
+
+    bundle = cli("bundle", "cpu", "--no-cache", "--json").json["path"]
+    refused = subprocess.run([sys.executable, bundle], capture_output=True, text=True)
+    assert refused.returncode == 7 and "is for linux-aarch64" in refused.stderr
+    with zipfile.ZipFile(bundle) as archive:
+        assert b"qemu" not in archive.read("manifest.json")
+        [ctest] = [name for name in archive.namelist() if name.endswith("bin/ctest")]
+        assert read_linkage(Path(archive.extract(ctest, repo.root))).machine == "aarch64"
 
 
 def test_the_table_of_host_compilers_agrees_with_the_toolkits_headers(repo, home):

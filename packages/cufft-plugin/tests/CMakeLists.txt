@@ -22,5 +22,11 @@ foreach(scenario IN ITEMS
     keeps_its_first_outcome)
   add_test(NAME loader.${scenario} COMMAND
     loader-test ${scenario} $<TARGET_FILE:fake-cufft> $<TARGET_FILE:fake-cufft-without-exec>)
-  set_tests_properties(loader.${scenario} PROPERTIES LABELS host)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/${scenario})
+  file(MAKE_DIRECTORY ${folder})
+  set_tests_properties(loader.${scenario} PROPERTIES
+    LABELS host
+    WORKING_DIRECTORY ${folder}
+    ENVIRONMENT LOADER_TEST_FOLDER=${folder}
+    ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${folder})
 endforeach()

@@ -1,11 +1,9 @@
 // Usage: loader-test SCENARIO FAKE_CUFFT FAKE_CUFFT_WITHOUT_EXEC
 //
-// LD_LIBRARY_PATH is read when a process starts, so the program puts an empty folder first on it
-// and runs itself again. The scenario then fills that folder.
+// LD_LIBRARY_PATH is read when a process starts, so CTest puts a folder of the scenario's own first
+// on it, and names that in LOADER_TEST_FOLDER. The scenario then fills the folder.
 #include <cufft.h>
 #include <dlfcn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -175,28 +173,19 @@ const std::map<std::string, void (*)()> kScenarios = {
     SCENARIO(keeps_its_first_outcome),
 };
 
-int rerun_with_empty_folder(char** arguments) {
-  std::string empty = fs::temp_directory_path() / "loader-test-XXXXXX";
-  EXPECT(mkdtemp(empty.data()));
-  const char* inherited = std::getenv("LD_LIBRARY_PATH");
-  setenv("LD_LIBRARY_PATH", (inherited ? empty + ":" + inherited : empty).c_str(), 1);
-  setenv(kFolder, empty.c_str(), 1);
-  unsetenv(kOverride);
-  const pid_t child = fork();
-  if (child == 0) _exit(execv("/proc/self/exe", arguments));
-  int status = -1;
-  waitpid(child, &status, 0);
-  fs::remove_all(empty);
-  return status == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+void empty_the_folder() {
+  for (const auto& entry : fs::directory_iterator(folder)) fs::remove(entry);
 }
 
 }  // namespace
 
 int main(int count, char** arguments) {
-  EXPECT(count == 4);
-  if (!std::getenv(kFolder)) return rerun_with_empty_folder(arguments);
+  EXPECT(count == 4 && std::getenv(kFolder));
+  unsetenv(kOverride);
   folder = std::getenv(kFolder);
   fake = arguments[2];
   fake_without_exec = arguments[3];
+  empty_the_folder();
   kScenarios.at(arguments[1])();
+  empty_the_folder();
 }
