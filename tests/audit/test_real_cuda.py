@@ -2,8 +2,10 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
+from support.projects import library
 
 from gpuyard.audit.binary import read_binary
 from gpuyard.audit.coverage import binary_verdict
@@ -148,6 +150,21 @@ def test_kernel_resources_match_cuobjdump(nvcc, home, run, tmp_path, archs, flag
     assert len(found) == 4 * archs.count("sm_")
     assert all(stack >= 200 for name, _, _, stack, _ in found if "spills" in name)
     assert all(shared >= 1200 for name, *_, shared in found if "tile" in name)
+
+
+def test_the_report_lists_kernels(repo, cli):
+    source = (
+        "__global__ void spills(float* p, int n) { volatile float a[50]; a[n] = 1; *p = a[2]; }"
+    )
+    repo.write({"gpuyard.toml": "[package.a]", **library("a", language="CUDA", source=source)})
+    [artifact] = cli("build", BACKEND, "--archs=90", "--json").json["artifacts"]
+    [kernel] = cli("audit", artifact["path"], "--kernels", "--json").json["kernels"]
+    assert kernel["stack_bytes"] >= 200
+    report = cli("report", "--json").json
+    [cell] = (cell for cell in report["cells"] if cell["built"])
+    assert cell["packages"]["a"]["binaries"][0]["kernels"] == [kernel]
+    page = Path(report["path"]).read_text()
+    assert kernel["name"] in page and "1 with a stack" in page
 
 
 def test_code_sizes_match_readelf(nvcc, run, tmp_path):

@@ -107,7 +107,7 @@ def test_partial_must_name_files_in_the_prefix(repo, cli, pattern):
 )
 def test_retargeting_replaces_every_spelling(arch, command, expected):
     expected = expected.replace("G=", "--generate-code=arch=compute_90,code=")
-    assert retarget(command.split(), [parse_arch(arch)]) == expected.split()
+    assert retarget(command.split(), [parse_arch(arch)], ["replace"]) == expected.split()
 
 
 SUB_BUILD = """
@@ -156,6 +156,39 @@ def test_force_archs_wins_wherever_a_cuda_project_sets_its_list(repo, cli):
     assert built_archs(cli, "cuda-13.2", "90+PTX") == {("sm_90", "compute_90")}
     rules = repo.root.glob("build/*/packages/a/**/*.ninja")
     assert any("env KEPT=1" in path.read_text() for path in rules)
+
+
+@pytest.mark.sdk
+@pytest.mark.parametrize(
+    ("flags", "settings", "expected"),
+    [
+        ("", "", "sm_90"),
+        ("-arch=sm_80", "force_archs = true", "sm_90"),
+        ("-gencode=arch=compute_80,code=sm_80", 'partial = ["lib"]', "sm_80"),
+    ],
+)
+def test_a_makefile_sub_build_gets_the_list(repo, cli, flags, settings, expected):
+    cmake = """
+        cmake_minimum_required(VERSION 3.25)
+        project(a NONE)
+        include(ExternalProject)
+        ExternalProject_Add(b SOURCE_DIR ${CMAKE_SOURCE_DIR}/b BUILD_IN_SOURCE ON
+          CONFIGURE_COMMAND "" BUILD_COMMAND make INSTALL_COMMAND "")
+        install(FILES b/b.o DESTINATION lib)
+    """
+    found = 'test -f "$$(dirname "$$(command -v nvcc)")/../include/cuda_runtime.h"'
+    repo.write(
+        {
+            "gpuyard.toml": f"[package.a]\n{settings}",
+            "packages/a/CMakeLists.txt": cmake,
+            "packages/a/b/Makefile": f"b.o: b.cu\n\t{found}\n\tnvcc {flags} -c $< -o $@\n",
+            "packages/a/b/b.cu": "__global__ void b(int* x) { ++*x; }",
+        }
+    )
+    assert built_archs(cli, "cuda-13.2", "90") == {(expected,)}
+    if "partial" in settings:
+        repo.write({"gpuyard.toml": "[package.a]"})
+        assert "b.o lacks sm_90" in cli("build", "cuda-13.2", "--archs=90", code=6).stderr
 
 
 @pytest.mark.sdk

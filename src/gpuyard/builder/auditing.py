@@ -31,11 +31,16 @@ def read_archs(
 
 
 def read_package(
-    folder: Path, prefix: Path, installed: Sequence[Path] | None, targets: Sequence[Path]
+    folder: Path,
+    prefix: Path,
+    installed: Sequence[Path] | None,
+    targets: Sequence[Path],
+    sub_sources: Iterable[str] = (),
 ) -> list[HeldArchs]:
     """Read what a package installed or, if `installed` is None, what it built in `folder`.
 
-    Only a file that was made in `folder` must hold every architecture: others came prebuilt.
+    Only a file that was made in `folder`, or among a sub-build's sources, must hold every
+    architecture: others came prebuilt.
     """
     made = list(_made_files(folder))
     # A sub-build may install by itself, even straight into the prefix.
@@ -50,6 +55,8 @@ def read_package(
         sub_builds = [p.parent for p in made if p.name == "CMakeCache.txt" and p.parent != folder]
         nested = [path for path in made if any(map(path.is_relative_to, sub_builds))]
         return read_archs(dict.fromkeys([*(path.resolve() for path in targets), *nested, *direct]))
+    for source in map(Path, sub_sources):
+        made += () if folder.is_relative_to(source) else _made_files(source)
     names = {path.resolve().name for path in targets} | {
         path.name for path in [*made, *by_sub_builds]
     }

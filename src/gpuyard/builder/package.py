@@ -17,7 +17,7 @@ from gpuyard.builder.folders import process_mark
 from gpuyard.builder.prefix import Prefix, files_below
 from gpuyard.builder.results import BuiltPackage
 from gpuyard.builder.state import PackageState, SignatureCache, write_state
-from gpuyard.builder.sub_builds import TOOLCHAIN_FILE
+from gpuyard.builder.sub_builds import sub_build_environment
 from gpuyard.errors import BuildError
 from gpuyard.files import remove
 from gpuyard.model.packages import Package
@@ -179,7 +179,7 @@ class PackageBuild:
         timings = partial(ninja.command_timings, self._folder)
         env = {
             process_mark(self._folder): "1",
-            TOOLCHAIN_FILE: str(self._variables[TOOLCHAIN_FILE]),
+            **sub_build_environment(context, self.package),
         }
         output = context.run(f"compiling {name}", argv, log=self._log, timings=timings, env=env)
         self._had_work |= "no work to do" not in output
@@ -211,7 +211,9 @@ class PackageBuild:
         state.files |= signatures(installed)
         # A project with no install() rules is audited where it was built.
         listed = installed if state.installed else None
-        state.binaries = read_package(self._folder, prefix, listed, model.artifacts)
+        state.binaries = read_package(
+            self._folder, prefix, listed, model.artifacts, state.configuration.sub_builds.values()
+        )
 
 
 def _digest(*values: object) -> str:

@@ -1,24 +1,24 @@
 """Run a compile or link command with the cell's architectures in place of those that it names.
 
-    python -m gpuyard.builder.retarget sm_80,sm_90 COMMAND...
+    python -m gpuyard.builder.retarget MODES sm_80,sm_90 COMMAND...
 
-It stands before every command of a package with `force_archs`. Only here are all flags seen,
-whether they came from variables, properties, generator expressions or imported targets.
+MODES has "replace", for a command that names architectures, and "add", for one that names none.
+Only here are all flags seen, whether they came from variables, properties, generator expressions,
+imported targets or a Makefile.
 """
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gpuyard.model.archs import Arch, archs_part, parse_arch
 
 
-def retarget(argv: Sequence[str], archs: Sequence[Arch]) -> list[str]:
-    """Leave a command as it is if it names no architecture, as the host compiler's do."""
+def retarget(argv: Sequence[str], archs: Sequence[Arch], modes: Collection[str]) -> list[str]:
     vendor = archs_part(archs[0].vendor)
     kept: list[str] = []
     values: list[str] = []
-    position = 0
+    position = 1
     words = iter(argv)
     for word in words:
         option, equals, value = word.partition("=")
@@ -27,12 +27,14 @@ def retarget(argv: Sequence[str], archs: Sequence[Arch]) -> list[str]:
             position = len(kept)
         else:
             kept.append(word)
-    flags = vendor.compiler_flags(archs, values, kept) if values else None
+    applies = ("replace" if values else "add") in modes
+    flags = vendor.compiler_flags(archs, values, kept) if applies else None
     return list(argv) if flags is None else [*kept[:position], *flags, *kept[position:]]
 
 
 if __name__ == "__main__":
-    command = retarget(sys.argv[2:], [parse_arch(name) for name in sys.argv[1].split(",")])
+    modes, names = (argument.split(",") for argument in sys.argv[1:3])
+    command = retarget(sys.argv[3:], list(map(parse_arch, names)), modes)
     try:
         os.execvp(command[0], command)
     except OSError as error:

@@ -4,18 +4,21 @@ import hashlib
 import os
 import shlex
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 from gpuyard.builder import ninja
 from gpuyard.builder.context import CellContext
 from gpuyard.files import remove, write_atomically
-from gpuyard.model.archs import cmake_variables
+from gpuyard.model.archs import archs_part, cmake_variables
 from gpuyard.model.packages import Package
 from gpuyard.toolchain.templating import render
 
 # Also an environment variable, which is how it reaches every CMake that the build starts.
 TOOLCHAIN_FILE = "CMAKE_TOOLCHAIN_FILE"
 _TEMPLATE = Path(__file__).with_name("templates") / "force-archs.cmake.j2"
+_wrapping = threading.Lock()
 
 
 def package_toolchain(context: CellContext, package: Package) -> Path:
@@ -23,18 +26,56 @@ def package_toolchain(context: CellContext, package: Package) -> Path:
     archs = context.cell.archs
     if not (package.force_archs and archs):
         return context.files.toolchain_file
-    retarget = [sys.executable, "-P", "-m", f"{__package__}.retarget", ",".join(map(str, archs))]
     text = render(
         _TEMPLATE,
         toolchain_file=context.files.toolchain_file,
         variables=cmake_variables(archs),
         language=context.toolchain.language,
-        launcher=shlex.join(retarget),
+        launcher=_retarget(context, "replace"),
     )
-    path = context.folder / f"force-archs-{hashlib.sha256(text.encode()).hexdigest()[:12]}.cmake"
+    path = context.folder / f"force-archs-{_digest(text)}.cmake"
     if not path.exists():
         write_atomically(path, text)
     return path
+
+
+def sub_build_environment(context: CellContext, package: Package) -> dict[str, str]:
+    """Return the variables for running Ninja, which serve CMake and Makefiles alike."""
+    env = {TOOLCHAIN_FILE: str(package_toolchain(context, package))}
+    archs, toolchain = context.cell.archs, context.toolchain
+    compiler = toolchain.compilers.get(toolchain.language or "")
+    if archs and compiler and compiler.name in archs_part(archs[0].vendor).WRAPPED_COMPILERS:
+        launcher = _retarget(context, "add,replace" if package.force_archs else "add")
+        env["PATH"] = f"{_wrap(compiler, launcher, context.folder)}:{context.env['PATH']}"
+    return env
+
+
+def _wrap(compiler: Path, launcher: str, cell_folder: Path) -> Path:
+    """Return a directory in which the compiler's name runs it behind `launcher`."""
+    script = f'#!/bin/sh\nexec {launcher} {shlex.quote(str(compiler))} "$@"\n'
+    root = cell_folder / f"wrapper-{_digest(script)}"
+    wrapper = root / compiler.parent.name / compiler.name
+    with _wrapping:
+        if os.access(wrapper, os.X_OK):
+            return wrapper.parent
+        wrapper.parent.mkdir(parents=True, exist_ok=True)
+        # Makefiles find the rest of the toolkit from `which nvcc`.
+        toolkit = compiler.parents[1]
+        for path in {*toolkit.iterdir(), *compiler.parent.iterdir()} - {compiler, compiler.parent}:
+            with suppress(FileExistsError):  # left by an interrupted build
+                (root / path.relative_to(toolkit)).symlink_to(path)
+        write_atomically(wrapper, script)
+        wrapper.chmod(0o755)
+    return wrapper.parent
+
+
+def _retarget(context: CellContext, modes: str) -> str:
+    archs = ",".join(map(str, context.cell.archs))
+    return shlex.join([sys.executable, "-P", "-m", f"{__package__}.retarget", modes, archs])
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
 
 
 def reset_sub_builds(folder: Path, toolchain_file: Path) -> None:

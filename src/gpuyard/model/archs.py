@@ -35,6 +35,7 @@ class ArchsPart(Protocol):
     DEFAULT: str
     EXAMPLES: tuple[str, ...]  # for hints, and the list that `init` writes
     ARCH_OPTIONS: tuple[str, ...]  # of its compiler, each followed by a value
+    WRAPPED_COMPILERS: tuple[str, ...]  # those that take no default list from the environment
 
     def compiler_flags(
         self, archs: Sequence[Arch], replaced: Sequence[str], command: Sequence[str]

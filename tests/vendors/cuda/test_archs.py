@@ -69,6 +69,13 @@ def test_a_later_architecture_names_the_first_toolkit_that_has_it():
     assert "cuda-13.0" in error.value.hint
 
 
+def test_sm_107_comes_with_cuda_13_4():
+    assert resolve("107f", (13, 4)) == "sm_107f"
+    with pytest.raises(ConfigError) as error:
+        resolve("107", (13, 3))
+    assert "cuda-13.4" in error.value.hint
+
+
 def test_a_family_target_beside_its_plain_one_is_refused():
     with pytest.raises(ConfigError, match="sm_100 and sm_100f"):
         resolve("100 100f")

@@ -11,8 +11,10 @@ from gpuyard.model.versions import Version, format_version
 DEFAULT = "all-major"
 EXAMPLES = ("80", "90+PTX")
 ARCH_OPTIONS = ("-arch", "--gpu-architecture", "-code", "--gpu-code", "-gencode", "--generate-code")
-# These make a file that holds one architecture.
+WRAPPED_COMPILERS = ("nvcc",)
+# With these, nvcc takes only one architecture.
 _SINGLE_OUTPUTS = {"-ptx", "--ptx", "-cubin", "--cubin", "-optix-ir", "--optix-ir"}
+_SINGLE_OUTPUTS |= {"-E", "--preprocess", "-M", "--generate-dependencies", "-MM"}
 
 
 @dataclass(frozen=True, order=True)
