@@ -2,12 +2,14 @@
 
 import os
 import re
-import shutil
 
 import pytest
 from support import binaries as make
 
 from gpuyard.audit.binary import read_binary
+from gpuyard.model.catalog import Catalog
+from gpuyard.store.request import PrefixRequest
+from gpuyard.store.store import Store
 
 pytestmark = pytest.mark.sdk
 
@@ -72,8 +74,9 @@ def test_a_bare_code_object_names_its_features(hip, tmp_path, target):
 
 
 @pytest.fixture
-def readelf():
-    return shutil.which("llvm-readelf") or pytest.skip("llvm-readelf is not on PATH")
+def readelf(home):
+    request = PrefixRequest(Catalog().resolve("clang", "22", components=["llvm-tools"]))
+    return Store(home).fetch([request])[0] / "bin/llvm-readelf"
 
 
 RESOURCES = """

@@ -143,6 +143,13 @@ def test_a_sub_build_gets_the_list_is_held_to_it_and_can_be_forced(repo, cli):
 
 
 @pytest.mark.sdk
+def test_a_failure_on_the_projects_own_architecture_names_force_archs(repo, cli):
+    own = "set_target_properties(a PROPERTIES CUDA_ARCHITECTURES 50)"
+    repo.write({"gpuyard.toml": "[package.a]", **library("a", language="CUDA", cmake=own)})
+    assert "force_archs" in cli("build", "cuda-13.2", "--archs=90", code=5).stderr
+
+
+@pytest.mark.sdk
 def test_force_archs_wins_wherever_a_cuda_project_sets_its_list(repo, cli):
     cmake = """
         set_target_properties(a PROPERTIES CUDA_ARCHITECTURES native CUDA_SEPARABLE_COMPILATION ON)

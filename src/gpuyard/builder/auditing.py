@@ -2,7 +2,9 @@
 
 import filecmp
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -10,9 +12,10 @@ from gpuyard.audit.binary import is_binary, read_binary
 from gpuyard.audit.verdict import Image, verdict
 from gpuyard.builder.results import Artifact
 from gpuyard.builder.state import HeldArchs
-from gpuyard.errors import AuditError
-from gpuyard.model.archs import Arch, parse_arch, sort_archs
+from gpuyard.errors import AuditError, BuildError
+from gpuyard.model.archs import Arch, archs_part, parse_arch, sort_archs
 from gpuyard.model.cells import Cell
+from gpuyard.model.packages import Package
 
 _parse_arch = cache(parse_arch)
 _FORCE = "if the project sets its own list, force_archs = true in [package.NAME] overrides it"
@@ -175,6 +178,19 @@ def require_all_archs(artifacts: Iterable[Artifact]) -> None:
     ]
     if lines:
         raise AuditError("\n       ".join(lines), f"{_FORCE}; {_PARTIAL}")
+
+
+@contextmanager
+def suggesting_force_archs(cell: Cell, package: Package, log: Path) -> Iterator[None]:
+    """Add the way out to a failure on an architecture that the project chose."""
+    try:
+        yield
+    except BuildError as error:
+        if package.force_archs or not cell.archs or not log.is_file():
+            raise
+        if not re.search(archs_part(cell.archs[0].vendor).REFUSAL, log.read_text(errors="replace")):
+            raise
+        raise BuildError(error.message, f"{_FORCE}; {error.hint}") from None
 
 
 def _names(archs: Iterable[Arch]) -> list[str]:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuyard.builder import cmake, file_api, ninja
-from gpuyard.builder.auditing import read_package
+from gpuyard.builder.auditing import read_package, suggesting_force_archs
 from gpuyard.builder.checkpoint import take_checkpoint
 from gpuyard.builder.cmake_trace import files_in, matches
 from gpuyard.builder.configure import configure, is_current
@@ -104,7 +104,8 @@ class PackageBuild:
             for stale in [self._folder / ".ninja_log", *self._folder.glob("gpuyard-*")]:
                 remove(stale)
         state.environment, state.settled = self._environment, False
-        model = self._build()
+        with suggesting_force_archs(context.cell, self.package, self._log):
+            model = self._build()
         # A clean build would not have found what the package installed last time.
         if self._uninstall(lambda path: path in state.files or path in state.configuration.files):
             model = self._build()

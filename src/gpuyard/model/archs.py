@@ -35,6 +35,7 @@ class ArchsPart(Protocol):
     DEFAULT: str
     EXAMPLES: tuple[str, ...]  # for hints, and the list that `init` writes
     ARCH_OPTIONS: tuple[str, ...]  # of its compiler, each followed by a value
+    REFUSAL: str  # a regex for the compiler's or CMake's error about an architecture
     WRAPPED_COMPILERS: tuple[str, ...]  # those that take no default list from the environment
 
     def compiler_flags(

@@ -5,6 +5,8 @@ from gpuyard.errors import ConfigError
 
 DEFAULT = "toy1"
 EXAMPLES = ("toy1",)
+ARCH_OPTIONS = WRAPPED_COMPILERS = ()
+REFUSAL = "unknown toy"
 
 
 @dataclass(frozen=True)

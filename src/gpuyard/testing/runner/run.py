@@ -183,6 +183,7 @@ def _why_unusable(plan: Plan, device: Device) -> str:
             images = [
                 Image(parse_arch(arch), 0, tuple(made) or None) for arch, made in code["images"]
             ]
-            if not (found := verdict(images, device.arch, device.driver)).runs:
+            # Where the answer is unknown, running the tests gives it.
+            if (found := verdict(images, device.arch, device.driver)).runs is False:
                 return f"{code['file']} cannot run on {device}: {found.reason}"
     return ""

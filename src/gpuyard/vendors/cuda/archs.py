@@ -11,6 +11,7 @@ from gpuyard.model.versions import Version, format_version
 DEFAULT = "all-major"
 EXAMPLES = ("80", "90+PTX")
 ARCH_OPTIONS = ("-arch", "--gpu-architecture", "-code", "--gpu-code", "-gencode", "--generate-code")
+REFUSAL = r'Unsupported gpu architecture|CUDA_ARCHITECTURES is set to "native"'
 WRAPPED_COMPILERS = ("nvcc",)
 # With these, nvcc takes only one architecture.
 _SINGLE_OUTPUTS = {"-ptx", "--ptx", "-cubin", "--cubin", "-optix-ir", "--optix-ir"}
