@@ -174,6 +174,12 @@ def test_a_cross_build_has_its_own_conan_profile_and_runs_under_qemu(build, repo
         assert read_linkage(Path(archive.extract(ctest, repo.root))).machine == "aarch64"
 
 
+def test_a_cross_build_refuses_a_module_named_for_this_machines_python(build):
+    named = "set_target_properties(thrower PROPERTIES SUFFIX .cpython-311-x86_64-linux-gnu.so)"
+    error = build("", "--platform", "linux-aarch64", cmake=named, code=6).stderr
+    assert "no linux-aarch64 Python loads it" in error
+
+
 def test_the_table_of_host_compilers_agrees_with_the_toolkits_headers(repo, home):
     backend = Backend("cuda", os.environ.get("TEST_CUDA_VERSION", "13.2"))
     [root] = Store(home).fetch([toolkit.toolkit(backend, [], Catalog())])

@@ -53,6 +53,13 @@ def _check_binaries(toolchain: Toolchain, files: Iterable[Path]) -> None:
             continue
         if not platform.endswith(f"-{linkage.machine}"):
             problems.append(f"{file} is for {linkage.machine}, not {platform}")
+        if (tag := re.search(r"\.cpython-\w+-(\w+)-linux", file.name)) and tag[
+            1
+        ] != linkage.machine:
+            raise AuditError(
+                f"{file} was built with this machine's Python, and no {platform} Python loads it",
+                f"build Python modules on a {platform} machine",
+            )
         problems += [
             f"{file} needs {name}_{format_version(needed)}, but glibc = "
             f'"{format_version(allowed["GLIBC"])}" allows {name}_{format_version(allowed[name])}'
