@@ -98,6 +98,7 @@ def test_the_config_pins_whatever_the_machine_has(configure, install, keys, chos
         ("cpu", "platforms = []", ConfigError, "empty", "linux-x86_64"),
         ("cpu", f'platforms = ["{ARM}"]\nhost_compiler = "gcc/12"', ConfigError, ARM, '"gcc/14"'),
         ("cpu", f'platforms = ["{ARM}"]\nhost_compiler = "g++"', ToolchainError, "pinned", "gcc/"),
+        ("cuda-12.4", f'platforms = ["{ARM}"]', ConfigError, f"12.4 for {ARM}", "cuda-13.2"),
         ("rocm-5.7", f'platforms = ["{ARM}"]', ConfigError, "cross-compiled", "linux-x86_64"),
         ("rocm-5.7", 'glibc = "2.28"', ConfigError, "brings its own", "remove"),
         ("rocm-5.7", 'host_compiler = "g++"', ConfigError, "brings its own", "remove"),

@@ -31,6 +31,8 @@ def choose_host(
             + (" with an installed toolkit" if backend.root else ""),
             f"build it on a {backend.platform} machine, or for {HOST_PLATFORM}",
         )
+    if backend.is_cross and backend.version:
+        _check_toolkit_platform(backend, catalog)
     if limits is None:
         if backend.host_compiler or backend.glibc:
             raise ConfigError(
@@ -151,6 +153,16 @@ def _compiler_hint(backend: Backend, limits: HostLimits, catalog: Catalog) -> st
     names = ", ".join(f'"{family}/{v}"' for family, v in _fitting(backend, limits, catalog))
     choices = f"to one of the pinned {names}" if names else "to a program that fits"
     return f'set host_compiler in [backend."{backend.name}"] {choices}; or remove it'
+
+
+def _check_toolkit_platform(backend: Backend, catalog: Catalog) -> None:
+    offered = _versions(catalog, backend.vendor, backend.platform)
+    if backend.version not in offered:
+        names = ", ".join(f"{backend.vendor}-{version}" for version in reversed(offered))
+        raise ConfigError(
+            f"the catalog has no {backend.name} for {backend.platform}",
+            f"it has {names or 'none'}; or pin that platform's files with `gpuyard lock`",
+        )
 
 
 def _check_glibc(backend: Backend, limits: HostLimits, catalog: Catalog) -> None:
