@@ -49,15 +49,15 @@ build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
   before_script:
   - ./dev gpuyard --version
   script:
-  - ./dev gpuyard build cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120
-  - ./dev gpuyard check-includes cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120
-  - ./dev gpuyard test cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --allow-skip --junit=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-host.xml
-  - ./dev gpuyard bundle cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --output=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release.pyz
+  - ./dev gpuyard build cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime
+  - ./dev gpuyard check-includes cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime
+  - ./dev gpuyard test cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --allow-skip --junit=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-host.xml
+  - ./dev gpuyard bundle cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --output=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release.pyz
   needs: []
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   cache:
-  - key: sdks-cuda-13.2-dd22f280ae471beb
+  - key: sdks-cuda-13.2-dd22f280ae471beb-stubs
     paths:
     - build/gpuyard-home/archives
   - key: objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-dd22f280ae471beb
@@ -90,10 +90,9 @@ test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   cache:
-  - key: sdks-cuda-13.2-dd22f280ae471beb
+  - key: sdks-cuda-13.2-dd22f280ae471beb-gpu
     paths:
     - build/gpuyard-home/archives
-    policy: pull
   artifacts:
     when: always
     expire_in: 1 week
@@ -110,15 +109,15 @@ build-cuda-12_9-sm_80-sm_90-release:
   before_script:
   - ./dev gpuyard --version
   script:
-  - ./dev gpuyard build cuda-12.9 --build-type=Release --archs=sm_80,sm_90
-  - ./dev gpuyard check-includes cuda-12.9 --build-type=Release --archs=sm_80,sm_90
-  - ./dev gpuyard test cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --allow-skip --junit=build/ci/cuda-12_9-sm_80-sm_90-release-host.xml
-  - ./dev gpuyard bundle cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --output=build/ci/cuda-12_9-sm_80-sm_90-release.pyz
+  - ./dev gpuyard build cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime
+  - ./dev gpuyard check-includes cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime
+  - ./dev gpuyard test cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --allow-skip --junit=build/ci/cuda-12_9-sm_80-sm_90-release-host.xml
+  - ./dev gpuyard bundle cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --output=build/ci/cuda-12_9-sm_80-sm_90-release.pyz
   needs: []
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   cache:
-  - key: sdks-cuda-12.9-214eb4ca2cd6e8ee
+  - key: sdks-cuda-12.9-214eb4ca2cd6e8ee-stubs
     paths:
     - build/gpuyard-home/archives
   - key: objects-cuda-12_9-sm_80-sm_90-release-214eb4ca2cd6e8ee
@@ -151,10 +150,9 @@ test-cuda-12_9-sm_80-sm_90-release:
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   cache:
-  - key: sdks-cuda-12.9-214eb4ca2cd6e8ee
+  - key: sdks-cuda-12.9-214eb4ca2cd6e8ee-gpu
     paths:
     - build/gpuyard-home/archives
-    policy: pull
   artifacts:
     when: always
     expire_in: 1 week

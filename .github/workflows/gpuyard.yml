@@ -136,7 +136,7 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb
+        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb-stubs
     - uses: actions/cache@v5
       with:
         path: |
@@ -147,10 +147,10 @@ jobs:
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
-        ./dev gpuyard build cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
-        ./dev gpuyard check-includes cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
-        ./dev gpuyard test cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --allow-skip --junit=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-host.xml "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
-        ./dev gpuyard bundle cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --output=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release.pyz "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard build cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard check-includes cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard test cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --allow-skip --junit=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-host.xml "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard bundle cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --output=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release.pyz "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
     - name: Write the summary
       if: always()
       run: |
@@ -193,10 +193,10 @@ jobs:
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache/restore@v5
+    - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb
+        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb-gpu
     - uses: actions/download-artifact@v7
       with:
         name: build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
@@ -252,7 +252,7 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-12.9-214eb4ca2cd6e8ee
+        key: gpuyard-sdks-cuda-12.9-214eb4ca2cd6e8ee-stubs
     - uses: actions/cache@v5
       with:
         path: |
@@ -263,10 +263,10 @@ jobs:
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
-        ./dev gpuyard build cuda-12.9 --build-type=Release --archs=sm_80,sm_90 "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
-        ./dev gpuyard check-includes cuda-12.9 --build-type=Release --archs=sm_80,sm_90 "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
-        ./dev gpuyard test cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --allow-skip --junit=build/ci/cuda-12_9-sm_80-sm_90-release-host.xml "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
-        ./dev gpuyard bundle cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --output=build/ci/cuda-12_9-sm_80-sm_90-release.pyz "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard build cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard check-includes cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard test cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --allow-skip --junit=build/ci/cuda-12_9-sm_80-sm_90-release-host.xml "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard bundle cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --output=build/ci/cuda-12_9-sm_80-sm_90-release.pyz "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
     - name: Write the summary
       if: always()
       run: |
@@ -309,10 +309,10 @@ jobs:
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache/restore@v5
+    - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-12.9-214eb4ca2cd6e8ee
+        key: gpuyard-sdks-cuda-12.9-214eb4ca2cd6e8ee-gpu
     - uses: actions/download-artifact@v7
       with:
         name: build-cuda-12_9-sm_80-sm_90-release
@@ -551,7 +551,7 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb
+        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb-stubs
     - uses: actions/cache@v5
       with:
         path: |
@@ -562,10 +562,10 @@ jobs:
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
-        ./dev gpuyard build cuda-13.2 --build-type=Release --archs=sm_90 "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
-        ./dev gpuyard check-includes cuda-13.2 --build-type=Release --archs=sm_90 "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
-        ./dev gpuyard test cuda-13.2 --build-type=Release --archs=sm_90 --allow-skip --junit=build/ci/cuda-13_2-sm_90-release-host.xml "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
-        ./dev gpuyard bundle cuda-13.2 --build-type=Release --archs=sm_90 --output=build/ci/cuda-13_2-sm_90-release.pyz "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard build cuda-13.2 --build-type=Release --archs=sm_90 --no-runtime "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard check-includes cuda-13.2 --build-type=Release --archs=sm_90 --no-runtime "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard test cuda-13.2 --build-type=Release --archs=sm_90 --no-runtime --allow-skip --junit=build/ci/cuda-13_2-sm_90-release-host.xml "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard bundle cuda-13.2 --build-type=Release --archs=sm_90 --no-runtime --output=build/ci/cuda-13_2-sm_90-release.pyz "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
     - name: Write the summary
       if: always()
       run: |
@@ -608,10 +608,10 @@ jobs:
       with:
         python-version: '3.12'
     - run: ./dev gpuyard --version
-    - uses: actions/cache/restore@v5
+    - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb
+        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb-gpu
     - uses: actions/download-artifact@v7
       with:
         name: build-cuda-13_2-sm_90-release

@@ -1,7 +1,7 @@
 """List everything that a repository takes from the store: SDKs, tools and recipes' sources."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuyard import vendors
 from gpuyard.builder.conan.sources import source_rows
@@ -47,7 +47,9 @@ def default_downloads(
 
 def all_downloads(workspace: Workspace) -> Downloads:
     """List what any build or test of the config's backends needs, and the config's own rows."""
-    return _with_own_rows(workspace, _of_backends(workspace, workspace.backends(), tests=True))
+    downloads = _of_backends(workspace, workspace.backends(), tests=True)
+    downloads.add(_of_backends(replace(workspace, runtime=False), workspace.backends()))
+    return _with_own_rows(workspace, downloads)
 
 
 def named_downloads(

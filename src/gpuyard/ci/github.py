@@ -104,9 +104,9 @@ def _plan_job(settings: CiSettings, jobs: Sequence[CellJob]) -> Yaml:
     }
 
 
-def _sdk_cache(job: CellJob, action: str = "actions/cache@v5") -> Yaml:
-    key = f"gpuyard-sdks-{job.cell.backend.name}-{job.sdk_key}"
-    return {"uses": action, "with": {"path": f"{CI_HOME}/archives", "key": key}}
+def _sdk_cache(job: CellJob, *, on_gpu: bool = False) -> Yaml:
+    key = f"gpuyard-{job.downloads_key(on_gpu=on_gpu)}"
+    return {"uses": "actions/cache@v5", "with": {"path": f"{CI_HOME}/archives", "key": key}}
 
 
 def _build_job(job: CellJob) -> Yaml:
@@ -147,7 +147,7 @@ def _gpu_job(job: CellJob) -> Yaml:
         "runs-on": list(job.gpu_runner),
         "steps": [
             *_prepare(job.settings),
-            _sdk_cache(job, "actions/cache/restore@v5"),
+            _sdk_cache(job, on_gpu=True),
             {
                 "uses": "actions/download-artifact@v7",
                 "with": {"name": f"build-{job.id}", "path": RESULTS},

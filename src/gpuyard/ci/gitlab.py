@@ -78,7 +78,7 @@ def _job(
 
 
 def _cell_jobs(job: CellJob, packages: str, condition: str) -> Yaml:
-    sdks = {"key": f"sdks-{job.cell.backend.name}-{job.sdk_key}", "paths": [f"{CI_HOME}/archives"]}
+    sdks = {"key": job.downloads_key(), "paths": [f"{CI_HOME}/archives"]}
     objects = {
         "key": f"objects-{job.id}-{job.sdk_key}",
         "paths": [f"{CI_HOME}/compiler-cache", f"{CI_HOME}/conan"],
@@ -100,7 +100,7 @@ def _cell_jobs(job: CellJob, packages: str, condition: str) -> Yaml:
             job.gpu_runner,
             needs=[f"build-{job.id}"],
             rules=[{"if": condition}],
-            cache=[sdks | {"policy": "pull"}],
+            cache=[sdks | {"key": job.downloads_key(on_gpu=True)}],
             artifacts=_artifacts(f"{job.id}-gpu.xml", []),
         )
     return jobs

@@ -50,12 +50,23 @@ class CellJob:
     def bundle(self) -> str:
         return f"{RESULTS}/{self.id}.pyz"
 
+    @property
+    def links_stubs(self) -> bool:
+        """Without a GPU job, only the build job can run the host tests that load libraries."""
+        return bool(self.gpu_runner)
+
+    def downloads_key(self, *, on_gpu: bool = False) -> str:
+        """Key the cache of downloads. A job with stubs must not take the place of one without."""
+        suffix = "-gpu" if on_gpu else "-stubs" if self.links_stubs else ""
+        return f"sdks-{self.cell.backend.name}-{self.sdk_key}{suffix}"
+
     def build_commands(self, packages: str) -> list[str]:
         """List the shell commands. `packages` expands to --package flags, or to nothing."""
         cell = self.cell
         flags = [cell.backend.name, f"--build-type={cell.build_type}"]
         flags += [f"--archs={','.join(map(str, cell.archs))}"] if cell.archs else []
         flags += self._platform_flags()
+        flags += ["--no-runtime"] if self.links_stubs else []
         tasks = [["build"]]
         tasks += [["check-includes"]] if self.checks_includes else []
         tasks += [["test", "--allow-skip", f"--junit={RESULTS}/{self.id}-host.xml"]]

@@ -33,9 +33,10 @@ def build(
     verbose: bool = False,
     json: bool = False,
     platform: str = "",
+    no_runtime: bool = False,
 ) -> NoOp | None:
     """Build every package for a backend, and check its architectures."""
-    workspace = open_workspace()
+    workspace = open_workspace(runtime=not no_runtime)
     cells = [
         cell
         for chosen in workspace.named_backends(backend)

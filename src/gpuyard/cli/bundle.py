@@ -5,6 +5,7 @@ from pathlib import Path
 from gpuyard.builder.cells import BuildOptions
 from gpuyard.cli.terminal import format_size, short_path, show_json
 from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.errors import ConfigError
 from gpuyard.testing.bundling import make_bundle
 from gpuyard.testing.planning import prepare
 
@@ -26,10 +27,12 @@ def bundle(
     offline: bool = False,
     json: bool = False,
     platform: str = "",
+    no_runtime: bool = False,
 ) -> None:
     """Pack binaries and tests into one file that runs on a GPU machine with Python alone."""
-
-    workspace = open_workspace()
+    if with_libs and no_runtime:
+        raise ConfigError("--with-libs packs what --no-runtime leaves out", "drop one of them")
+    workspace = open_workspace(runtime=not no_runtime)
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
     building = BuildOptions(package or (), cache=not no_cache)

@@ -16,10 +16,11 @@ def check_includes(
     offline: bool = False,
     json: bool = False,
     platform: str = "",
+    no_runtime: bool = False,
 ) -> None:
     """Build what is stale, and check the headers it opened against the [[include]] rules."""
 
-    workspace = open_workspace()
+    workspace = open_workspace(runtime=not no_runtime)
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
     [built] = build_cells(workspace, [cell], store, BuildOptions(package or ()))

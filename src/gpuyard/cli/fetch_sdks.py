@@ -36,11 +36,16 @@ def fetch_sdks(
     json: bool = False,
     platform: str = "",
     no_compiler: bool = False,
+    no_runtime: bool = False,
 ) -> NoOp | None:
     """Download, verify and unpack what the default backends need."""
     if (version or cuda) and not only:
         raise ConfigError("--version and --cuda choose among an SDK's rows", "add --only NAME")
-    workspace = replace(open_workspace(required=not only), platforms=platform)
+    if tests and no_runtime:
+        raise ConfigError("--tests needs what --no-runtime leaves out", "drop one of them")
+    workspace = replace(
+        open_workspace(required=not only, runtime=not no_runtime), platforms=platform
+    )
     wanted = (
         named_downloads(workspace, only, version, cuda, tests=tests, compiler=not no_compiler)
         if only

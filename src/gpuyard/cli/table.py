@@ -53,6 +53,7 @@ _SHARED_HELP = FLAGS | {
     "build_type": "Release, Debug or RelWithDebInfo",
     "package": "only this package and what it needs; may be repeated",
     "no_cache": "build without the compiler caches",
+    "no_runtime": "fetch headers and link stubs in place of the math libraries",
     "offline": "never use the network",
     "json": "print one JSON document",
 }

@@ -47,10 +47,11 @@ def test(
     filter: str = "",
     verbose: bool = False,
     jobs: str = "",
+    no_runtime: bool = False,
 ) -> None:
     """Build what is stale, and run every package's tests on this machine's GPUs."""
 
-    workspace = open_workspace()
+    workspace = open_workspace(runtime=not no_runtime)
     cells = [
         cell
         for chosen in workspace.named_backends(backend)

@@ -1,6 +1,7 @@
 """Open the workspace and the store for a command."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuyard.cli.terminal import TerminalReporter
 from gpuyard.errors import ConfigError
@@ -19,9 +20,8 @@ def _native_archs(vendor: str) -> Sequence[Arch]:
     )
 
 
-def open_workspace(*, required: bool = True) -> Workspace:
-
-    return load_workspace(find_native=_native_archs, required=required)
+def open_workspace(*, required: bool = True, runtime: bool = True) -> Workspace:
+    return replace(load_workspace(find_native=_native_archs, required=required), runtime=runtime)
 
 
 def open_store(workspace: Workspace, *, offline: bool = False) -> Store:

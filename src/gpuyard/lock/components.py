@@ -17,6 +17,7 @@ class Component(Table, frozen=True):
     needs: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()
     inside: str = ""
+    stubs: str = ""
     platform: str = ""  # the only one that has it
 
 
@@ -132,3 +133,17 @@ def holder(name: str, component: str, rows: Mapping[str, Row]) -> str:
     outer = rows.get(part.inside) if part.inside else None
     # Registries pack apart whatever has `sources`.
     return part.inside if outer and not (outer.registry and part.sources) else component
+
+
+def with_stubs(name: str, rows: Sequence[Row], offered: Sequence[Row]) -> tuple[Row, ...]:
+    """Replace each library by its headers and link stubs, where `offered` has a row of those."""
+    by_component, known = {row.component: row for row in offered}, naming_of(name).component
+
+    def stub(row: Row) -> Row:
+        part = known.get(row.component)
+        found = by_component.get(part.stubs) if part and part.stubs else None
+        # A library's major version is its soname. Of a user's own file, nothing is known.
+        fits = found and found.release.partition(".")[0] == row.release.partition(".")[0]
+        return found if found and fits and not row.path else row
+
+    return tuple(dict.fromkeys(map(stub, rows)))

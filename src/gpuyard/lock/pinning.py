@@ -81,7 +81,31 @@ def complete_rows(
             if found:
                 pins += [pin for pin in found if not matches(pin.package, source.exclude)]
                 break
+    rows = [*rows, *(added := _more_rows(source, platform, pins, rows))]
+    return added + _stub_rows(source, platform, indexes, rows)
+
+
+def _more_rows(
+    source: Source, platform: str, pins: Sequence[Pin], rows: Sequence[Row]
+) -> list[Row]:
     return rows_of(source, platform, pins, [row.component for row in rows]) if pins else []
+
+
+def _stub_rows(source: Source, platform: str, indexes: Indexes, rows: Sequence[Row]) -> list[Row]:
+    """Pin the stubs of the libraries that came without, each under its package's name."""
+    held = {row.component for row in rows}
+    pins = [
+        pin
+        for name, part in naming_of(source.name).component.items()
+        if name in held and part.stubs and part.stubs not in held
+        for pin in pin_one_build(source, platform, indexes, [part.stubs], nearest=False)
+        if not matches(pin.package, source.exclude)
+    ]
+    return [
+        replace(row, component=pin.package, needs=())
+        for pin in pins
+        for row in _more_rows(source, platform, [pin], rows)
+    ]
 
 
 def remarks(before: Sequence[Row], rows: Sequence[Row]) -> Iterator[str]:
@@ -121,6 +145,12 @@ def _kept(source: Source, old: Sequence[Row], new: Sequence[Row]) -> list[Row]:
     replaced = {row.component for row in new}
     known = naming_of(source.name).component
     parts = {n for r in old if known and r.component in replaced for n in r.needs if n not in known}
+    # Headers of the old release must not stand in for a new one.
+    parts |= {
+        known[row.component].stubs
+        for row in new
+        if row.component in known and row.sha256 not in {r.sha256 for r in old}
+    } - {""}
     return [
         row
         for row in old

@@ -54,6 +54,7 @@ class Workspace:
     catalog: Catalog
     find_native: FindNative = _no_gpus
     platforms: str = ""  # if given, in place of every backend's own
+    runtime: bool = True  # False: link stubs stand in for the libraries that have them
 
     def backends(self, *, only_default: bool = False) -> list[Backend]:
         tables = self.config.backend.items()

@@ -109,6 +109,8 @@ def make_bundle(
 ) -> Path:
     built, root, home = planned.built, workspace.root, store.home
     plan = _without_emulator(planned.plan, list(built.toolchain.emulator))
+    if built.toolchain.runtime_root:  # the GPU machine fetches the whole toolkit
+        plan = move_paths(plan, {str(built.toolchain.root): str(built.toolchain.runtime_root)})
     sources = {p.package.source.resolve(): f"sources/{p.package.name}" for p in built.packages}
     places = {folder: name for folder, name in sources.items() if not folder.is_relative_to(root)}
     places |= {root: "repository", built.folder: f"repository/build/{built.cell.name}"}

@@ -1,7 +1,7 @@
 """Follow what binaries link, as the dynamic loader will when the tests run."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -37,8 +37,15 @@ def _find(name: str, folders: Iterable[Path]) -> Path | None:
 
 class Linker:
     def __init__(
-        self, cell_folder: Path, prefix: Path, vendor_folders: Sequence[Path], driver_library: str
+        self,
+        cell_folder: Path,
+        prefix: Path,
+        vendor_folders: Sequence[Path],
+        driver_library: str,
+        stubbed: Mapping[str, Path] = {},
     ) -> None:
+        """`stubbed` has the libraries that may be absent, each with the path it would have."""
+        self._stubbed = stubbed
         self._cell_folder = cell_folder
         self._prefix = prefix
         self._vendor_folders = vendor_folders
@@ -69,7 +76,7 @@ class Linker:
 
     def _vendor_library(self, name: str) -> Path | None:
         system = name.startswith(_SYSTEM) or name == self._driver_library
-        return None if system else _find(name, self._vendor_folders)
+        return None if system else _find(name, self._vendor_folders) or self._stubbed.get(name)
 
     def by_link_name(self, stem: str) -> dict[str, Path]:
         """Find the vendor's library that -l<stem> would take, by its soname."""
@@ -83,11 +90,11 @@ class Linker:
     def indirect(self, files: Iterable[Path], sysroot: Sequence[Path] = ()) -> dict[str, Path]:
         """Find all that `files` load from the vendor's folders, and from an SDK's `sysroot`."""
         found: dict[str, Path] = {}
-        pending = list(files)
+        pending = [file for file in files if file.name not in self._stubbed or file.exists()]
         while pending:
             for name in self._read(pending.pop().resolve()).needed:
                 library = self._vendor_library(name) or _find(name, sysroot)
                 if library and name not in found:
                     found[name] = library
-                    pending.append(library)
+                    pending += [library] if library.exists() else []
         return found

@@ -35,6 +35,7 @@ def run_cells(
         own = replace(
             options,
             junit=junit_file(workspace, [cell]),
+            skips=_without_runtime(planned),
             env=environment(planned.built.toolchain),
             sanitize=options.sanitize and has_sanitizer(cell.backend.vendor),
         )
@@ -44,3 +45,13 @@ def run_cells(
     if options.junit:
         write_junit(outcome, options.junit)
     return outcome
+
+
+def _without_runtime(planned: Planned) -> dict[str, str]:
+    """Give the reason to skip each suite that uses a library which --no-runtime left out."""
+    absent = {name for name, path in planned.built.toolchain.stubbed.items() if not path.exists()}
+    return {
+        suite["name"]: f"--no-runtime left out {', '.join(names)}"
+        for suite in planned.plan["suites"]
+        if (names := [one["name"] for one in suite["libraries"] if one["name"] in absent])
+    }

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuyard.audit.binary import Binary
@@ -68,6 +68,7 @@ def _test_sdks(
     packages = [p.package for p in built.packages if not names or p.package.name in names]
     if not (wanted := {lib.partition("/")[0] for p in packages for lib in p.test_libs}):
         return {}
+    workspace = replace(workspace, runtime=True)  # tests load these, so no stub will do
     for_build = backend_requests(workspace, built.cell.backend)
     requests = {
         name: request
@@ -132,7 +133,13 @@ class _Planner:
         self._test_sdks = test_sdks
         self._env = with_stubs(environment(built.toolchain), built.toolchain, built.folder)
         driver = driver_library(built.cell.backend.vendor)
-        self.linker = Linker(built.folder, built.prefix, built.toolchain.library_dirs, driver)
+        self.linker = Linker(
+            built.folder,
+            built.prefix,
+            built.toolchain.library_dirs,
+            driver,
+            built.toolchain.stubbed,
+        )
         self.binaries: set[Path] = set()
 
     def _list(self, folder: Path) -> tuple[list[CTest], list[Hook]]:

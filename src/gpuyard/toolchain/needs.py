@@ -149,6 +149,9 @@ def sdk_requests(
                 rows = catalog.rows(backend.vendor, backend.version)
                 components += [row.component for row in rows if name in row.aliases][:1]
         toolkit = vendor_of(backend).toolkit(backend, components, catalog)
+        lean = getattr(vendor_of(backend), "without_runtime", None)
+        if toolkit and lean and not workspace.runtime:
+            toolkit = lean(backend, toolkit, catalog)
     return ({backend.vendor: toolkit} if toolkit else {}) | requests
 
 

@@ -9,6 +9,7 @@ from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Cell
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.workspace import Workspace
+from gpuyard.store.request import prefix_name
 from gpuyard.store.store import Store
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.choice import choose_host
@@ -24,6 +25,7 @@ from gpuyard.toolchain.needs import (
     named_libs,
     native_backend,
     planned_host,
+    sdk_requests,
 )
 from gpuyard.toolchain.pinned import PinnedToolchain, emulator_command
 from gpuyard.toolchain.protocol import Toolchain, vendor_of
@@ -90,6 +92,8 @@ def toolchain_at(
     if native := native_backend(workspace, backend):
         tools = toolkit_at(Cell(native, ()), None, workspace.catalog, store)
         toolchain = replace(toolchain, native=tools)
+    if toolchain.stubbed:
+        toolchain = _with_runtime(workspace, toolchain, store)
     libraries = [name for name in named_libs(workspace, backend) if name in known_libraries()]
     for name in libraries:
         library = known_libraries()[name]
@@ -117,6 +121,16 @@ def toolchain_at(
     return replace(
         toolchain, cmake={**toolchain.cmake, **_disable_system_library_search(toolchain)}
     )
+
+
+def _with_runtime(workspace: Workspace, toolchain: Toolchain, store: Store) -> Toolchain:
+    """Put the real libraries on RUNPATH, so that binaries run as soon as those are fetched."""
+    backend = toolchain.cell.backend
+    whole = sdk_requests(replace(workspace, runtime=True), backend)[backend.vendor]
+    later = store.folders.prefixes / prefix_name(whole)
+    stubbed = {name: later / path for name, path in toolchain.stubbed.items()}
+    folders = (*toolchain.library_dirs, *{path.parent: None for path in stubbed.values()})
+    return replace(toolchain, stubbed=stubbed, runtime_root=later, library_dirs=folders)
 
 
 def _disable_system_library_search(toolchain: Toolchain) -> dict[str, str]:

@@ -46,6 +46,10 @@ class Toolchain:
     library_dirs: tuple[Path, ...] = ()
     # Searched by the linker, and never at run time, for the libraries that libraries need.
     link_dirs: tuple[Path, ...] = ()
+    # With --no-runtime: the libraries that are linked as stubs, by soname, and the prefix in which
+    # they lie once it is fetched. A vendor gives their paths below its root.
+    stubbed: Mapping[str, Path] = field(default_factory=dict)
+    runtime_root: Path | None = None
     # Put before a cross-compiled program to run it on this machine.
     emulator: tuple[str, ...] = ()
     # In a cross build with recipes: what compiles the tools that they run.
@@ -67,6 +71,9 @@ class Toolchain:
 
 class Vendor(Protocol):
     """A `toolkit` module.
+
+    For --no-runtime it may have `without_runtime(backend, request, catalog)`, which gives a
+    request with link stubs in place of libraries.
 
     It may also list, in `CXX_DRIVERS`, programs that users put in $CXX; and in `BINUTILS`, those
     that a compiler of its own takes from PATH.

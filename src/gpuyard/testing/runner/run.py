@@ -41,6 +41,7 @@ class RunOptions:
     env: Mapping[str, str] = field(default_factory=os.environ.copy)
     # Where the test processes find gpuyard, if it is not installed.
     runner_path: Sequence[str] = ()
+    skips: Mapping[str, str] = field(default_factory=dict)  # suites, each with the reason
 
 
 def parse_timeout(text: str) -> float | None:
@@ -77,6 +78,8 @@ def clear_junit(path: Path) -> None:
 
 def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
     started = time.monotonic()
+    skipped = [result for suite in plan["suites"] for result in _skipped(suite, options)]
+    plan = {**plan, "suites": [s for s in plan["suites"] if s["name"] not in options.skips]}
     emulated = plan["platform"] != PLATFORM
     if not emulated and any(suite["pytest_folder"] for suite in plan["suites"]):
         _check_pytest()
@@ -119,10 +122,19 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
             ]
         loaded = libraries.loaded_files(plan, traces)
     seconds, checker = time.monotonic() - started, sanitizer.program if sanitizer else ""
-    outcome = RunResult(plan["cell"], results, devices, no_gpu, loaded, checker, seconds)
+    outcome = RunResult(plan["cell"], results + skipped, devices, no_gpu, loaded, checker, seconds)
     if options.junit:
         write_junit(outcome, options.junit)
     return outcome
+
+
+def _skipped(suite: Suite, options: RunOptions) -> list[CaseResult]:
+    if not (reason := options.skips.get(suite["name"])):
+        return []
+    pattern = options.name_filter
+    names = [t["name"] for t in suite["ctests"] if not pattern or pattern.search(t["name"])]
+    names += ["pytest"] if suite["pytest_folder"] else []
+    return [CaseResult(suite["name"], name, "skipped", gpu=True, reason=reason) for name in names]
 
 
 def _find_gpus(plan: Plan) -> tuple[list[Device], str]:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from gpuyard.elf.reader import read_linkage
 from gpuyard.files import remove
 from gpuyard.store.request import Layout
 from gpuyard.vendors.cuda.checks import check_built_in_releases
@@ -70,4 +71,23 @@ def _finish(prefix: Path) -> None:
         _link(libraries / "stubs" / soname, libraries / "stubs" / soname.removesuffix(".1"))
 
 
+def _finish_with_stubs(prefix: Path) -> None:
+    """Let -lNAME find the stub of an absent library. The loader goes by soname, and cannot."""
+    _finish(prefix)
+    libraries = (prefix / "lib64").resolve()
+    for stub in sorted(libraries.glob("stubs/lib*.so")):
+        linkage = read_linkage(stub)
+        soname = linkage.soname if linkage else ""
+        if soname and soname not in DRIVER_SONAMES and not (libraries / soname).exists():
+            remove(libraries / stub.name)  # a symlink to the absent library
+            _link(libraries / stub.name, stub)
+            _link(stub.with_name(soname), stub)
+
+
+def stubbed_libraries(prefix: Path) -> dict[str, Path]:
+    stubs = sorted(path.name for path in prefix.glob("lib64/stubs/lib*.so.*"))
+    return {name: Path("lib64", name) for name in stubs if name not in DRIVER_SONAMES}
+
+
 LAYOUT = Layout("cuda-2", _finish)
+STUBS_LAYOUT = Layout("cuda-2-stubs", _finish_with_stubs)

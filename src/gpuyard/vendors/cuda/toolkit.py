@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpuyard.lock.components import holder
+from gpuyard.lock.components import holder, with_stubs
 from gpuyard.model.archs import Arch
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
@@ -14,7 +14,7 @@ from gpuyard.store.request import PrefixRequest
 from gpuyard.toolchain.host import HostLimits, HostToolchain
 from gpuyard.toolchain.protocol import Toolchain
 from gpuyard.vendors.cuda import checks, hosts
-from gpuyard.vendors.cuda.layout import DRIVER_SONAMES, LAYOUT
+from gpuyard.vendors.cuda.layout import LAYOUT, STUBS_LAYOUT, stubbed_libraries
 from gpuyard.vendors.cuda.searches import SEARCHES
 
 _PROGRAMS = (
@@ -44,6 +44,15 @@ def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> Pr
         row = Row("cuda", backend.version, path=str(backend.root))
         return PrefixRequest(Sdk("cuda", backend.version, (row,)), LAYOUT)
     return None
+
+
+def without_runtime(backend: Backend, request: PrefixRequest, catalog: Catalog) -> PrefixRequest:
+    if backend.root:
+        return request
+    offered = catalog.resolve("cuda", backend.version, platform=backend.platform).rows
+    rows = with_stubs("cuda", request.sdk.rows, offered)
+    lean = PrefixRequest(replace(request.sdk, rows=rows), STUBS_LAYOUT)
+    return request if rows == request.sdk.rows else lean
 
 
 def _fetched(backend: Backend, components: Sequence[str], catalog: Catalog) -> Sdk:
@@ -105,7 +114,8 @@ def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Tool
         bin_dirs=(root / "bin",),
         prefixes=(root,),
         library_dirs=(root / "lib64",),
-        link_dirs=(stubs,) if any((stubs / name).exists() for name in DRIVER_SONAMES) else (),
+        link_dirs=(stubs,) if any(stubs.glob("lib*.so.*")) else (),
+        stubbed={} if backend.root else stubbed_libraries(root),
     )
 
 
