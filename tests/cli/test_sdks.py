@@ -58,6 +58,7 @@ def test_a_fetch_with_nothing_to_do_loads_no_heavy_library(server, repo, cli):
     command = [sys.executable, "-X", "importtime", "-m", "gpuyard", "fetch-sdks"]
     log = subprocess.run(command, cwd=repo.root, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "gpuyard.noop" in loaded
     assert not loaded & {"tomllib", "requests", "rich", "isal", "tarfile", "conan", "jinja2"}
 
 

@@ -33,7 +33,7 @@ def take_checkpoint(
     """`undeclared` lists, by output, the files that it depends on without Ninja's knowledge."""
     folder = context.package_folder(package)
     taken = file_time(folder)
-    graph = _Graph(folder)
+    graph = _NinjaGraph(folder)
     headers = _HeaderSearch(context, package, graph, include_folders, state.installed)
     extra = [path for paths in undeclared.values() for path in paths]
     files = signatures([*graph.inputs, *graph.outputs, *extra])
@@ -73,7 +73,7 @@ def take_checkpoint(
     state.headers, state.checkpoint = sorted(headers.found), taken
 
 
-class _Graph:
+class _NinjaGraph:
     """What Ninja knows of a build directory. Outputs are named as in its log."""
 
     def __init__(self, folder: Path) -> None:
@@ -114,7 +114,7 @@ class _HeaderSearch:
         self,
         context: CellContext,
         package: Package,
-        graph: _Graph,
+        graph: _NinjaGraph,
         include_folders: Iterable[str],
         installed: Iterable[str],
     ) -> None:

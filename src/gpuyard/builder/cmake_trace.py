@@ -20,7 +20,7 @@ _ANY_DEPTH = "**"
 
 
 @dataclass
-class Trace:
+class TracedInputs:
     # Files whose content matters.
     files: set[str] = field(default_factory=set)
     # Globs and plain paths of which only the matching names matter.
@@ -36,11 +36,11 @@ class Matches(NamedTuple):
     paths: list[str]
 
 
-def read_trace(path: Path, ignored: Sequence[Path]) -> Trace:
+def read_trace(path: Path, ignored: Sequence[Path]) -> TracedInputs:
     """Leave out the commands of CMake's modules, and files and commands below `ignored`."""
     skipped = tuple(f"{folder}/" for folder in ignored)
     modules = f'"file":{json.dumps(str(cmake_program().parents[1]))[:-1]}'.encode()
-    trace, current = Trace(), Path()
+    trace, current = TracedInputs(), Path()
     with path.open("rb") as lines:
         for line in lines:
             if modules in line or b'"cmd"' not in line:
@@ -56,7 +56,7 @@ def read_trace(path: Path, ignored: Sequence[Path]) -> Trace:
     return trace
 
 
-def _add_call(trace: Trace, words: list[str], current: Path) -> None:
+def _add_call(trace: TracedInputs, words: list[str], current: Path) -> None:
     match words:
         case ["file", "GLOB" | "GLOB_RECURSE" as kind, _, *arguments]:
             for before, word in pairwise(["", *arguments]):

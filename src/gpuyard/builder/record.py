@@ -1,4 +1,4 @@
-"""What a cell's folder holds, written down for `report` and `sbom`, which build nothing."""
+"""The record of a cell's build, for `report` and `sbom`, which build nothing."""
 
 import os
 from collections.abc import Collection

@@ -1,8 +1,6 @@
 """Recipes, through the real Conan, into a cell's prefix."""
 
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -35,15 +33,10 @@ def test_the_prefix_follows_the_config_and_nothing_is_built_twice(repo, cli, rec
     assert not (prefix / "conaninfo.txt").exists()
     assert not users_home.exists()
 
-    imports = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "gpuyard", *BUILD],
-        cwd=repo.root,
-        capture_output=True,
-        text=True,
-    )
-    imported = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
-    assert "up to date" in imports.stdout
-    assert "conan" not in imported
+    log = prefix.parent / "logs/conan-install.log"
+    log.unlink()
+    assert "up to date" in cli(*BUILD).stdout
+    assert not log.exists(), "Conan may not run"
 
     (prefix / "include/outer.h").write_text("damaged")
     options = '[third_party.inner]\noptions = { flavour = "{{ 1 }} é" }\n'

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuyard import errors
-from gpuyard.builder.conan.messages import Action, Answer, Binary, RecipeFolder, Request
+from gpuyard.builder.conan.messages import Action, Answer, BinaryPackage, RecipeFolder, Request
 from gpuyard.builder.conan.recipes import all_recipes
 from gpuyard.builder.conan.sources import with_own_rows
 from gpuyard.builder.context import CellContext
@@ -47,7 +47,7 @@ def resolve_graph(workspace: Workspace, backend: Backend, roots: Sequence[str]) 
         return _unless_failed(_ask(request, scratch, run))
 
 
-def get_binaries(context: CellContext, roots: Sequence[str], action: Action) -> list[Binary]:
+def get_binaries(context: CellContext, roots: Sequence[str], action: Action) -> list[BinaryPackage]:
     """Build or reuse the packages `roots` and all they require; for "upload", also send them."""
     (context.folder / "third_party").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=context.folder / "third_party") as scratch:
@@ -56,7 +56,7 @@ def get_binaries(context: CellContext, roots: Sequence[str], action: Action) -> 
 
 def _converse(
     context: CellContext, roots: Sequence[str], action: Action, scratch: Path
-) -> list[Binary]:
+) -> list[BinaryPackage]:
     """Sources are fetched only for what Conan turns out to lack a binary of."""
     workspace, backend, store = context.workspace, context.cell.backend, context.store
     # A home for each cell: Conan's cache takes one writer, and cells are to build side by side.

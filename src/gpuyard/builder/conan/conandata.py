@@ -1,4 +1,4 @@
-"""What gpuyard reads in a recipe's conandata.yml: its versions, and its pinned sources."""
+"""Read the versions and the pinned sources in a recipe's conandata.yml."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

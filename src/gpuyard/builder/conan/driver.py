@@ -17,7 +17,7 @@ from conan.errors import ConanException
 
 from gpuyard.builder.conan.conandata import source_rows
 from gpuyard.builder.conan.exports import export_recipes
-from gpuyard.builder.conan.messages import Answer, Binary, Node, Request
+from gpuyard.builder.conan.messages import Answer, BinaryPackage, Node, Request
 from gpuyard.errors import BuildError, ConfigError, GpuyardError
 from gpuyard.model.checks import errors_at
 from gpuyard.model.rows import Row
@@ -211,9 +211,9 @@ def _is_linked(node: Any) -> bool:
     return node.context == "host" and not node.test
 
 
-def _binary(node: Any, downloaded: set[str]) -> Binary:
+def _binary(node: Any, downloaded: set[str]) -> BinaryPackage:
     recipe, name = node.conanfile, node.ref.name
-    return Binary(
+    return BinaryPackage(
         name=name,
         version=str(node.ref.version),
         reference=node.pref.repr_notime(),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import yaml
 from conan.errors import ConanException
 
 from gpuyard.builder.conan.conandata import RecipeData, default_version, parse_data
@@ -53,8 +54,6 @@ def export_recipes(conan: Conan, request: Request) -> Exports:
 
 def _describe(conan: Conan, recipe: RecipeFolder) -> tuple[str, str, RecipeData]:
     """The name and version that the recipe gives itself, if any, and its data."""
-    import yaml
-
     path = Path(recipe.folder) / "conandata.yml"
     with errors_at(recipe.folder):
         attributes = _attempt(conan, "inspect", recipe.folder, "--no-remote")

@@ -1,4 +1,4 @@
-"""What gpuyard asks of the process that runs Conan, and what that process answers."""
+"""The requests to the process that runs Conan, and its answers."""
 
 from typing import Literal
 
@@ -28,7 +28,7 @@ class Request(Struct, frozen=True):
     archives: dict[str, str] = {}  # verified files, by sha256
 
 
-class Binary(Struct, frozen=True):
+class BinaryPackage(Struct, frozen=True):
     """One package of the graph."""
 
     name: str
@@ -53,7 +53,7 @@ class Node(Struct, frozen=True):
 
 class Answer(Struct):
     nodes: list[Node] = []
-    binaries: list[Binary] = []
+    binaries: list[BinaryPackage] = []
     # Archives to fetch. An install that lacks some stops there, and is asked again.
     sources: list[Row] = []
     to_build: list[str] = []

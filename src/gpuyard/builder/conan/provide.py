@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpuyard.builder.auditing import read_archs
 from gpuyard.builder.conan.client import get_binaries
-from gpuyard.builder.conan.messages import Binary
+from gpuyard.builder.conan.messages import BinaryPackage
 from gpuyard.builder.conan.recipes import fingerprint
 from gpuyard.builder.context import CellContext
 from gpuyard.builder.prefix import Prefix, files_below
@@ -75,7 +75,7 @@ def _is_intact(prefix: Prefix, name: str, library: LibraryState) -> bool:
     return signatures(own) == own
 
 
-def _contents(binary: Binary) -> dict[str, Path]:
+def _contents(binary: BinaryPackage) -> dict[str, Path]:
     """List a Conan package's files, by name in the prefix. Each has a `licenses` directory."""
     licenses = f"share/licenses/{binary.name}/"
     return {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpuyard.builder.cells import BuildOptions, build_cells
 from gpuyard.builder.conan.client import OWN_RECIPE, get_binaries
-from gpuyard.builder.conan.messages import Binary
+from gpuyard.builder.conan.messages import BinaryPackage
 from gpuyard.builder.context import CellContext
 from gpuyard.builder.jobs import find_resources, job_limit
 from gpuyard.builder.results import BuiltCell
@@ -24,7 +24,7 @@ from gpuyard.toolchain.files import write_files
 @dataclass(frozen=True)
 class Publication:
     remote: str
-    binaries: dict[Cell, list[Binary]]
+    binaries: dict[Cell, list[BinaryPackage]]
 
 
 def publish_cells(
@@ -56,10 +56,10 @@ def publish_cells(
 
 def _upload(
     workspace: Workspace, built: BuiltCell, store: Store, roots: list[str], use_cache: bool
-) -> list[Binary]:
+) -> list[BinaryPackage]:
     limit = job_limit(find_resources(), workspace.config.build, None)
     toolchain = built.toolchain
-    binaries: list[Binary] = []
+    binaries: list[BinaryPackage] = []
     with (
         closing(Runner(limit, store.reporter)) as runner,
         closing(CompilerCache(workspace, toolchain, built.folder, store, use_cache)) as cache,

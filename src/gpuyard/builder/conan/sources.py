@@ -22,6 +22,7 @@ def source_rows(workspace: Workspace, backend: Backend) -> list[Row]:
     try:
         rows = msgspec.json.decode(record.read_bytes(), type=list[Row])
     except (OSError, msgspec.DecodeError):
+        # The client imports this module, and the builder, which a plain fetch does not need.
         from gpuyard.builder.conan.client import resolve_graph
 
         rows = resolve_graph(workspace, backend, roots).sources

@@ -1,4 +1,4 @@
-"""What the CTest and pytest halves of a run share."""
+"""The settings that CTest and pytest suites share."""
 
 import math
 import os
