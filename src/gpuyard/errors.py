@@ -54,6 +54,16 @@ class RunError(GpuyardError):
     exit_code = 7
 
 
+class CommandNotStarted(GpuyardError):
+    """The command of `run` cannot be started. This code and the next are the shell's."""
+
+    exit_code = 126
+
+
+class CommandNotFound(GpuyardError):
+    exit_code = 127
+
+
 def choices_hint(name: str, valid: Iterable[str], cutoff: float = 0.5) -> str:
     """Name the nearest valid spelling, and the others."""
     from difflib import get_close_matches

@@ -16,10 +16,10 @@ import tempfile
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 Argv = Sequence[str | Path]
 Stream = int | IO[Any] | None
@@ -27,6 +27,7 @@ Stream = int | IO[Any] | None
 _GRACE_SECONDS = 2
 _WATCHDOG = "import sys; sys.path.append(sys.argv[1]); import gpuyard.process as p; p.watch()"
 _watchdog_lock = threading.Lock()
+_watchdog_cleanup = ExitStack()
 
 
 class Stopped(Exception):
@@ -120,6 +121,16 @@ def run(
         return subprocess.CompletedProcess(argv, child.process.returncode, out, err)
 
 
+def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+    """Replace this process, so that the terminal, signals and the exit code are the command's."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    _dismiss_watchdog()  # or the command would have a child that it never started
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and so by what it starts
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execve(argv[0], list(argv), env)
+
+
 @contextmanager
 def temporary_directory(prefix: str = "gpuyard-", parent: str | None = None) -> Iterator[Path]:
     """Make a directory that is removed after the block, or else when gpuyard is killed."""
@@ -159,9 +170,15 @@ def _watchdog_pipe() -> int:
         argv, stdin=reader, stdout=null, stderr=null, start_new_session=True
     )
     os.close(reader)
-    atexit.register(watchdog.wait)
-    atexit.register(os.close, writer)
+    _watchdog_cleanup.callback(watchdog.wait)
+    _watchdog_cleanup.callback(os.close, writer)
+    atexit.register(_dismiss_watchdog)
     return writer
+
+
+def _dismiss_watchdog() -> None:
+    _watchdog_cleanup.close()
+    _watchdog_pipe.cache_clear()
 
 
 def _tell_watchdog(key: str, entry: Mapping[str, object] | None) -> None:

@@ -2,10 +2,12 @@
 
 import shlex
 
+from gpuyard.cli.exports import with_record, without_exports
 from gpuyard.cli.terminal import show_json
 from gpuyard.cli.workspace import open_store, open_workspace
-from gpuyard.toolchain.files import exports, write_files
+from gpuyard.toolchain.files import write_files
 from gpuyard.toolchain.prepare import prepare_toolchains
+from gpuyard.toolchain.shell import shell_exports
 
 
 def env(
@@ -16,20 +18,15 @@ def env(
     json: bool = False,
     platform: str = "",
 ) -> None:
-    """Print the shell exports of a toolchain, for `eval`."""
+    """Print the shell exports of a cell, for `eval`."""
 
     workspace = open_workspace(required=False)
     store = open_store(workspace, offline=offline)
-    [toolchain] = prepare_toolchains(
-        workspace, [workspace.cell(backend, archs, build_type, platform)], store
-    )
-    files = write_files(workspace, toolchain, store.home)
-    changes = exports(toolchain) | {
-        "CMAKE_TOOLCHAIN_FILE": str(files.toolchain_file),
-        "CONAN_DEFAULT_PROFILE": str(files.conan_profile),
-    }
-    if files.conan_build_profile:
-        changes["CONAN_DEFAULT_BUILD_PROFILE"] = str(files.conan_build_profile)
+    cell = workspace.cell(backend, archs, build_type, platform)
+    with without_exports() as undone:
+        [toolchain] = prepare_toolchains(workspace, [cell], store)
+        files = write_files(workspace, toolchain, store.home)
+        changes = {**undone, **with_record(shell_exports(files))}
     values = {name: value for name, value in changes.items() if value is not None}
     unset = [name for name in changes if name not in values]
     if json:

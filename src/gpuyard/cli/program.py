@@ -1,7 +1,9 @@
 """The `gpuyard` program: the Invoke tasks, with usage errors that have a hint and exit with 2."""
 
+import sys
 from collections.abc import Collection
 from importlib.metadata import version
+from itertools import takewhile
 
 from invoke import Exit, ParseError, ParserContext, Program
 
@@ -32,7 +34,7 @@ class _Gpuyard(Program):
         """Keep Invoke from taking the --help in `build --help` for the backend."""
         super().normalize_argv(argv)
         match self.argv:
-            case [name, task, *rest] if task in namespace and {"--help", "-h"} & set(rest):
+            case [name, task, *rest] if task in namespace and _asks_for_help(rest):
                 self.argv = [name, "--help", task]
 
     def parse_core_args(self) -> None:
@@ -58,8 +60,12 @@ class _Gpuyard(Program):
             raise _unknown_flag(self.tasks[-1], flag)
         for task in self.tasks:
             _require_last_value(task, words)  # Invoke would drop a repeatable flag silently
-        if self.core.remainder:
+        if self.core.remainder and [task.name for task in self.tasks][-1:] != ["run"]:
             raise ConfigError(f'no task takes "-- {self.core.remainder}"', 'leave out the "--"')
+
+
+def _asks_for_help(words: list[str]) -> bool:
+    return bool({"--help", "-h"} & set(takewhile(lambda word: word != "--", words)))
 
 
 def _given(context: ParserContext, *, but: Collection[str]) -> list[str]:
@@ -80,6 +86,8 @@ def _require_last_value(task: ParserContext, words: list[str]) -> None:
 
 def _explain(words: list[str], error: ParseError) -> ConfigError:
     task = error.context
+    if words[:1] == ["run"] and words[2:] and "--" not in sys.argv:
+        return ConfigError("run: the command goes after --", "as in: gpuyard run cpu -- make -j8")
     if task is None or task.name is None:
         if words[0].startswith("-"):
             return _unknown_flag(None, words[0])

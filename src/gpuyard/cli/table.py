@@ -10,7 +10,7 @@ import ast
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from invoke import Collection, Context, Task
 
+from gpuyard.cli.exports import without_exports
 from gpuyard.errors import ConfigError, GpuyardError
 from gpuyard.noop import Shortcut
 from gpuyard.testing.runner import FLAGS
@@ -39,6 +40,7 @@ COMMANDS = (
     "presets",
     "publish",
     "report",
+    "run",
     "sbom",
     "schema",
     "sdk-info",
@@ -80,7 +82,10 @@ def _task(command: str) -> Task[Callable[..., None]]:
             if output := shortcut.output():
                 print(output, end="")
             else:
-                shortcut.save(getattr(load(name), name)(*args, **kwargs))
+                # A shell's `env` must not reach another cell. `env` prints the undoing itself.
+                with nullcontext() if command == "env" else without_exports():
+                    no_op = getattr(load(name), name)(*args, **kwargs)
+                shortcut.save(no_op)
 
     function, own_help = _read_definition(name)
     flags = function.args.args

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import msgspec
 
+from gpuyard.editors.clangd import Entry, for_clangd
 from gpuyard.toolchain.files import ToolchainFiles
 from gpuyard.toolchain.programs import ninja_program
+from gpuyard.toolchain.protocol import Toolchain
 
 COMPILE_COMMANDS = "compile_commands.json"
 # Through these links, committed presets reach what lies elsewhere on each machine.
@@ -21,8 +23,10 @@ def serve_editors(folder: Path, files: ToolchainFiles, vendored_hook: Path) -> N
         link(folder / TOOLKIT_LINK, files.toolchain.root)
     link(folder / NINJA_LINK, ninja_program())
     link(folder / VENDORED_LINK, vendored_hook)
+    if (folder / TOOLCHAIN_LINK).resolve() != files.toolchain_file.resolve():
+        (folder / COMPILE_COMMANDS).unlink(missing_ok=True)
     link(folder / TOOLCHAIN_LINK, files.toolchain_file)
-    _merge_compile_commands(folder)
+    _merge_compile_commands(folder, files.toolchain)
 
 
 def link(path: Path, target: Path) -> None:
@@ -31,7 +35,7 @@ def link(path: Path, target: Path) -> None:
         path.symlink_to(target)
 
 
-def _merge_compile_commands(folder: Path) -> None:
+def _merge_compile_commands(folder: Path, toolchain: Toolchain) -> None:
     packages, merged = folder / "packages", folder / COMPILE_COMMANDS
     if not packages.exists():
         return
@@ -41,13 +45,14 @@ def _merge_compile_commands(folder: Path) -> None:
     if merged.exists() and merged.stat().st_mtime_ns == newest:
         return
     draft = merged.with_suffix(".draft")
-    draft.write_bytes(msgspec.json.encode([entry for part in parts for entry in _entries(part)]))
+    entries = [entry for part in parts for entry in _entries(part, toolchain)]
+    draft.write_bytes(msgspec.json.encode(entries))
     os.utime(draft, ns=(newest, newest))
     draft.replace(merged)
 
 
-def _entries(part: Path) -> list[msgspec.Raw]:
+def _entries(part: Path, toolchain: Toolchain) -> list[Entry]:
     try:
-        return msgspec.json.decode(part.read_bytes(), type=list[msgspec.Raw])
-    except msgspec.DecodeError:
+        return for_clangd(msgspec.json.decode(part.read_bytes(), type=list[Entry]), toolchain)
+    except (msgspec.DecodeError, ValueError, KeyError, OSError):
         return []  # an editor's aid must not fail a build

@@ -9,6 +9,7 @@ what it expects of the part, as a protocol:
     binary      audit.binary.BinaryPart
     compat      audit.verdict.CompatPart         in bundles
     devices     testing.runner.devices           in bundles
+    clangd      editors.clangd                   optional
     slicer      cache.launcher                   optional
     slices      cache.launcher                   with a slicer
     server      cache.compiler_cache             optional

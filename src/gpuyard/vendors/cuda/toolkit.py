@@ -1,5 +1,6 @@
 """Choose the files of a CUDA toolkit, and tell CMake how to use it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -117,6 +118,17 @@ def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Tool
         link_dirs=(stubs,) if any(stubs.glob("lib*.so.*")) else (),
         stubbed={} if backend.root else stubbed_libraries(root),
     )
+
+
+def shell_variables(toolchain: Toolchain) -> dict[str, str]:
+    """Give a plain `nvcc` the cell's architectures and host compiler."""
+    launcher = ["env", "-u", "NVCC_APPEND_FLAGS", os.environ.get("CMAKE_CUDA_COMPILER_LAUNCHER")]
+    return {
+        "NVCC_APPEND_FLAGS": " ".join(map(_gencode, toolchain.cell.archs)),
+        "NVCC_CCBIN": toolchain.env["CUDAHOSTCXX"],
+        # CMake names the architectures itself, and a target may have its own.
+        "CMAKE_CUDA_COMPILER_LAUNCHER": ";".join(filter(None, launcher)),
+    }
 
 
 def _gencode(arch: Arch) -> str:

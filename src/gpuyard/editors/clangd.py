@@ -1,0 +1,30 @@
+"""Turn a build's compile commands into ones that clangd and clang-tidy read without errors.
+
+A vendor's optional `clangd` part has `clang_command(words, folder, toolchain)`.
+"""
+
+import shlex
+from pathlib import Path
+
+from gpuyard import vendors
+from gpuyard.toolchain.protocol import Toolchain
+
+Entry = dict[str, str]
+
+
+def for_clangd(entries: list[Entry], toolchain: Toolchain) -> list[Entry]:
+    part = vendors.find(toolchain.cell.backend.vendor, "clangd")
+    # GCC's own warnings would otherwise be errors under -Werror.
+    flags = ["-Wno-unknown-warning-option"]
+    if toolchain.host and (pinned := toolchain.host.pinned):
+        flags += [f"--target={pinned.triple}", *pinned.clang_flags]
+
+    def translate(entry: Entry) -> Entry:
+        command = entry["command"]
+        if part:
+            words = shlex.split(command)
+            words = part.clang_command(words, Path(entry["directory"]), toolchain)
+            command = shlex.join(words if entry["file"] in words else [*words, entry["file"]])
+        return entry | {"command": f"{command} {shlex.join(flags)}"}
+
+    return list(map(translate, entries))
