@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from gpuyard.builder import cmake, runtimes
-from gpuyard.builder.auditing import compare_archs, partial_files, require_all_archs
+from gpuyard.builder.auditing import compare_archs, partial_files, read_archs, require_all_archs
 from gpuyard.builder.conan import provide
 from gpuyard.builder.context import CellContext
 from gpuyard.builder.folders import locked, naming_a_full_disk
@@ -28,12 +28,14 @@ from gpuyard.builder.state import (
     ThirdPartyState,
     read_state,
 )
+from gpuyard.builder.targets import TargetSearch, require_targets
 from gpuyard.builder.trace import write_trace
 from gpuyard.cache.compiler_cache import CompilerCache
 from gpuyard.editors.links import serve_editors
 from gpuyard.errors import BuildError
 from gpuyard.files import remove
 from gpuyard.model.cells import Cell
+from gpuyard.model.config import Options
 from gpuyard.model.workspace import Workspace
 from gpuyard.noop import signatures
 from gpuyard.store.folders import MANIFEST
@@ -54,6 +56,8 @@ class BuildOptions:
     jobs: int | None = None
     trace: Path | None = None
     verbose: bool = False
+    targets: Sequence[str] = ()  # CMake's; empty: the default ones, which are then installed
+    defines: Options = field(default_factory=dict)  # they win over every package's options
 
 
 def build_cells(
@@ -80,7 +84,7 @@ def _build_cells(
     options: BuildOptions,
     locks: ExitStack,
 ) -> list[BuiltCell]:
-    selections = select(workspace, cells, options.packages)
+    selections = select(workspace, cells, options.packages, options.defines)
     toolchains = prepare_toolchains(workspace, list(selections), store)
     limit = job_limit(find_resources(), workspace.config.build, options.jobs)
     with naming_a_full_disk(workspace.root / "build"), ExitStack() as stack:
@@ -96,19 +100,16 @@ def _build_cells(
             context = CellContext(
                 workspace, toolchain, files, store, cache, runner, options.cache, options.verbose
             )
-            builds.append(_CellBuild(context, selections[toolchain.cell]))
-        # A package can take a file from another, or give one up, after the other's turn.
-        for again in (False, True, True):
-            steps = {key: step for build in builds for key, step in build.steps(again).items()}
-            # One more than the limit, so that a step is waiting whenever a slot comes free.
-            failures = run_steps(steps, at_once=limit.jobs + 1, stop=runner.stop)
-            if failures.errors or not runner.timings:
-                break
+            builds.append(_CellBuild(context, selections[toolchain.cell], options))
+        failures = (_run_targets if options.targets else _run_all)(builds, runner, limit.jobs)
         if options.trace:
             write_trace(options.trace, runner.timings)
         for build in builds:  # also after a failure, which is when an editor is wanted
             build.serve_editors()
         _raise_failures(failures)
+        if options.targets:
+            require_targets(options.targets, [build.search for build in builds])
+            return [build.result_of_targets() for build in builds]
         results = [build.result() for build in builds]
         for result in results:
             update_record(result, selections[result.cell].all_names)
@@ -116,6 +117,28 @@ def _build_cells(
     for result in results:
         check_portable(workspace, result, store.home)
     return results
+
+
+def _run_all(builds: Sequence["_CellBuild"], runner: Runner, jobs: int) -> Failures[_Key]:
+    # A package can take a file from another, or give one up, after the other's turn.
+    for again in (False, True, True):
+        failures = _run([build.steps(again) for build in builds], runner, jobs)
+        if failures.errors or not runner.timings:
+            break
+    return failures
+
+
+def _run_targets(builds: Sequence["_CellBuild"], runner: Runner, jobs: int) -> Failures[_Key]:
+    failures = Failures[_Key]({}, [])
+    while not failures.errors and any(steps := [build.next_target_steps() for build in builds]):
+        failures = _run(steps, runner, jobs)
+    return failures
+
+
+def _run(cells: Sequence[dict[_Key, Step[_Key]]], runner: Runner, jobs: int) -> Failures[_Key]:
+    steps = {key: step for steps in cells for key, step in steps.items()}
+    # One more than the limit, so that a step is waiting whenever a slot comes free.
+    return run_steps(steps, at_once=jobs + 1, stop=runner.stop)
 
 
 def no_op_inputs(
@@ -149,7 +172,7 @@ def no_op_inputs(
 
 
 class _CellBuild:
-    def __init__(self, context: CellContext, selection: Selection) -> None:
+    def __init__(self, context: CellContext, selection: Selection, options: BuildOptions) -> None:
         self._context = context
         self._recipes = selection.recipes
         self._third_party: list[ThirdParty] = []
@@ -187,6 +210,8 @@ class _CellBuild:
             )
             for package in selection.packages
         ]
+        self.search = TargetSearch(options.targets, self._packages, options.packages)
+        self._needed_by_targets: set[str] = set()
 
     def _needed_files(self, name: str) -> set[str]:
         libraries = (
@@ -209,6 +234,22 @@ class _CellBuild:
                 ),
             )
         return steps
+
+    def next_target_steps(self) -> dict[_Key, Step[_Key]]:
+        """Plan to try one more package for the targets, after all that it needs."""
+        if not (build := self.search.next_package()):
+            return {}
+        name = build.package.name
+        new = self._needs[name] - self._needed_by_targets
+        self._needed_by_targets |= new
+        steps = self.steps(again=False)
+        key = (self._context.cell.name, name)
+        steps[key] = Step(steps[key].needs, partial(self.search.try_package, build))
+        return {
+            key: replace(step, needs=[need for need in step.needs if need[1] in new])
+            for key, step in steps.items()
+            if key[1] in {name, *new}
+        }
 
     def _provide(self) -> None:
         context = self._context
@@ -247,6 +288,25 @@ class _CellBuild:
             artifacts=tuple(artifacts),
             cache=context.cache.stats() if context.ran_commands else None,
             warnings=(*check_overlaps(self._prefix.owners()), *self._undeclared_needs()),
+        )
+
+    def result_of_targets(self) -> BuiltCell:
+        """List the targets' own files. The audit's demands are for what is installed."""
+        whole, built = self.result(), self.search.built
+        artifacts = [
+            compare_archs(whole.cell, name, held)
+            for name, targets in built.items()
+            for held in read_archs(
+                (file.resolve() for files in targets.values() for file in files), lambda _: False
+            )
+        ]
+        used = {*built, *self._needed_by_targets}
+        return replace(
+            whole,
+            packages=tuple(each for each in whole.packages if each.package.name in used),
+            artifacts=tuple(artifacts),
+            warnings=(),
+            targets={name: tuple(targets) for name, targets in built.items()},
         )
 
     def _undeclared_needs(self) -> Iterator[str]:

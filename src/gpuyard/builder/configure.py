@@ -92,7 +92,10 @@ def _read_configuration(context: CellContext, folder: Path, started: int) -> Con
             if path.stat().st_ctime_ns > started:  # saved while CMake ran
                 files[str(path)] = UNKNOWN
     searches = {pattern: matches(pattern).digest for pattern in trace.patterns}
-    return Configuration(files, searches, sorted(variables), trace.sub_builds, trace.downloads)
+    targets = file_api.read_target_names(folder)
+    return Configuration(
+        files, searches, sorted(variables), trace.sub_builds, trace.downloads, targets
+    )
 
 
 def _has_downloads(folder: Path, state: PackageState) -> bool:

@@ -21,6 +21,8 @@ _INCLUDE_FLAG = re.compile(r"-(I|isystem|iquote|idirafter)[= ]?(.+)")
 class CodeModel:
     # Libraries and programs, in the build directory.
     artifacts: list[Path] = field(default_factory=list)
+    # Every target, with its artifacts.
+    targets: dict[str, list[Path]] = field(default_factory=dict)
     include_folders: set[str] = field(default_factory=set)
     system_include_folders: set[str] = field(default_factory=set)
     # By artifact, as Ninja names it: the files that its link flags name, or make the linker try.
@@ -43,6 +45,11 @@ def read_listfiles(build_folder: Path) -> list[Path]:
     reply = _reply(build_folder, "cmakeFiles-v1")
     source = Path(reply["paths"]["source"])
     return [source / entry["path"] for entry in reply["inputs"] if not entry.get("isCMake")]
+
+
+def read_target_names(build_folder: Path) -> list[str]:
+    configuration = _reply(build_folder, "codemodel-v2")["configurations"][0]
+    return [target["name"] for target in configuration["targets"]]
 
 
 def read_code_model(build_folder: Path) -> CodeModel:
@@ -79,10 +86,12 @@ def _add_target(model: CodeModel, target: dict[str, Any], build_folder: Path) ->
             if flag:
                 folders = model.include_folders if flag[1] == "I" else model.system_include_folders
                 folders.add(str(build_folder / flag[2]))
+    files = (build_folder / artifact["path"] for artifact in target.get("artifacts", []))
+    model.targets[target["name"]] = list(files)
     if target["type"] != "OBJECT_LIBRARY":
         link = _flags(target.get("link", {}).get("commandFragments", []))
-        for artifact in target.get("artifacts", []):
-            model.artifacts.append(path := build_folder / artifact["path"])
+        for path in model.targets[target["name"]]:
+            model.artifacts.append(path)
             # The linker writes the file with the version in its name.
             name = os.path.relpath(path.parent / path.resolve().name, build_folder)
             model.link_inputs[name] = list(_link_inputs(link, build_folder))

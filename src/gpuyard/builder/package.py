@@ -3,7 +3,7 @@
 import hashlib
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -93,22 +93,9 @@ class PackageBuild:
         return BuiltPackage(self.package, self._folder, installed, not self._had_work, self.state)
 
     def run(self) -> None:
-        context, state = self._context, self.state
-        started = time.monotonic()
-        if state.running or state.configuring:  # the killed build's watchdog may not be done yet
-            end_marked(process_mark(self._folder))
-        self._log.unlink(missing_ok=True)
-        context.reporter.note(f"{context.cell.backend.label}: building {self.package.name}")
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if state.environment != self._environment:  # also in a directory of an older gpuyard
-            for stale in [self._folder / ".ninja_log", *self._folder.glob("gpuyard-*")]:
-                remove(stale)
-        state.environment, state.settled = self._environment, False
-        with suggesting_force_archs(context.cell, self.package, self._log):
-            model = self._build()
-        # A clean build would not have found what the package installed last time.
-        if self._uninstall(lambda path: path in state.files or path in state.configuration.files):
-            model = self._build()
+        state, started = self.state, time.monotonic()
+        self._begin()
+        model = self._build_cleanly()
         watched = signatures(model.install_inputs) | state.configuration.files
         for pattern, digest in state.configuration.searches.items():
             watched |= signatures((found := matches(pattern)).paths)
@@ -123,11 +110,45 @@ class PackageBuild:
             state.seconds = time.monotonic() - started
         write_state(self._folder, state)
 
-    def _build(self) -> file_api.CodeModel:
+    def run_targets(self, wanted: Collection[str]) -> dict[str, list[Path]]:
+        """Build those of the targets that the package has, and install nothing."""
+        self._begin()
+        self._configure()
+        names = [name for name in wanted if name in self.state.configuration.targets]
+        targets = self._build_cleanly(names).targets if names else {}
+        write_state(self._folder, self.state)
+        return {name: targets[name] for name in names}
+
+    def _begin(self) -> None:
+        context, state = self._context, self.state
+        if state.running or state.configuring:  # the killed build's watchdog may not be done yet
+            end_marked(process_mark(self._folder))
+        self._log.unlink(missing_ok=True)
+        context.reporter.note(f"{context.cell.backend.label}: building {self.package.name}")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if state.environment != self._environment:  # also in a directory of an older gpuyard
+            for stale in [self._folder / ".ninja_log", *self._folder.glob("gpuyard-*")]:
+                remove(stale)
+        state.environment, state.settled = self._environment, False
+
+    def _configure(self) -> None:
         state = self.state
         if state.settings != self._settings() or not is_current(state.configuration):
             configure(self._context, self.package, self._variables, state)
             state.settings, self._had_work = self._settings(), True
+
+    def _build_cleanly(self, targets: Sequence[str] = ()) -> file_api.CodeModel:
+        """Build again if need be: a clean build would not find what the package last installed."""
+        state = self.state
+        with suggesting_force_archs(self._context.cell, self.package, self._log):
+            model = self._build(targets)
+        if self._uninstall(lambda path: path in state.files or path in state.configuration.files):
+            return self._build(targets)
+        return model
+
+    def _build(self, targets: Sequence[str]) -> file_api.CodeModel:
+        state = self.state
+        self._configure()
         model = file_api.read_code_model(self._folder)
         # With -I, unlike -isystem, an installed header may come before its own source.
         folders = tuple(f"{Path(folder)}/" for folder in model.include_folders)
@@ -136,7 +157,7 @@ class PackageBuild:
         state.running = True
         write_state(self._folder, state)
         try:
-            self._compile()
+            self._compile(targets)
         except BuildError:
             self._finish_run(model)
             if not ninja.can_read_rules(self._folder):
@@ -174,9 +195,9 @@ class PackageBuild:
         prefix.uninstall(self.package.name, names)
         return bool(names)
 
-    def _compile(self) -> None:
+    def _compile(self, targets: Sequence[str]) -> None:
         context, name = self._context, self.package.name
-        argv: Argv = [ninja_program(), "-C", self._folder]
+        argv: Argv = [ninja_program(), "-C", self._folder, *(["--", *targets] if targets else [])]
         timings = partial(ninja.command_timings, self._folder)
         env = {
             process_mark(self._folder): "1",

@@ -1,5 +1,6 @@
 """The results of a build."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -75,6 +76,8 @@ class BuiltCell:
     # None if nothing was compiled.
     cache: CacheStats | None
     warnings: tuple[str, ...] = ()
+    # If only some CMake targets were built: their names, by package.
+    targets: Mapping[str, tuple[str, ...]] | None = None
 
     def when_up_to_date(self) -> "BuiltCell":
         """Return the result of building the cell again."""

@@ -1,12 +1,12 @@
 """Which packages and recipes a build covers in each cell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuyard.errors import ConfigError
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.checks import errors_at, require
-from gpuyard.model.config import FILE_NAME
+from gpuyard.model.config import FILE_NAME, Options
 from gpuyard.model.packages import Package, Recipe, with_dependencies
 from gpuyard.model.workspace import Workspace
 
@@ -20,11 +20,11 @@ class Selection:
 
 
 def select(
-    workspace: Workspace, cells: Sequence[Cell], names: Sequence[str]
+    workspace: Workspace, cells: Sequence[Cell], names: Sequence[str], defines: Options
 ) -> dict[Cell, Selection]:
     """With `names`, cells that have none of them are left out."""
     backends = dict.fromkeys(cell.backend for cell in cells)
-    chosen = {backend: _select(workspace, backend, names) for backend in backends}
+    chosen = {backend: _select(workspace, backend, names, defines) for backend in backends}
     built = {name for selection in chosen.values() for name in selection.all_names}
     for name in names:
         with errors_at("--package"):
@@ -41,7 +41,9 @@ def select(
     }
 
 
-def _select(workspace: Workspace, backend: Backend, names: Sequence[str]) -> Selection:
+def _select(
+    workspace: Workspace, backend: Backend, names: Sequence[str], defines: Options
+) -> Selection:
     everything = workspace.packages(backend)
     packages = with_dependencies(everything, names) if names else everything
     for package in packages:
@@ -63,4 +65,5 @@ def _select(workspace: Workspace, backend: Backend, names: Sequence[str]) -> Sel
         for name in dict.fromkeys(names)
         if name in workspace.recipe_folders and name not in {*needed, *workspace.config.package}
     ]
+    packages = [replace(package, defines=defines) for package in packages] if defines else packages
     return Selection(packages, recipes, tuple(package.name for package in everything))

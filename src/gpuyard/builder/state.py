@@ -56,6 +56,7 @@ class Configuration(msgspec.Struct):
     # The source directory of each ExternalProject, by name.
     sub_builds: dict[str, str] = {}
     downloads: bool = False
+    targets: list[str] = []
 
 
 class PackageState(Installation):

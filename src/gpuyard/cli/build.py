@@ -9,6 +9,7 @@ from gpuyard.builder.results import Artifact, BuiltCell
 from gpuyard.cli.terminal import cell_document, names, short_path, show_json, show_table
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import ConfigError
+from gpuyard.model.defines import parse_defines
 from gpuyard.noop import NoOp
 
 HELP = {
@@ -16,6 +17,8 @@ HELP = {
     "split": "one cell for each architecture",
     "jobs": "how many commands run at once",
     "trace": "write a Chrome trace to this file",
+    "target": "only this CMake target, which is not installed; may be repeated",
+    "D": "KEY=VALUE: set a CMake variable for this run only; may be repeated",
     "verbose": "show the output of every step",
 }
 
@@ -34,6 +37,8 @@ def build(
     json: bool = False,
     platform: str = "",
     no_runtime: bool = False,
+    target: list[str] | None = None,
+    D: list[str] | None = None,
 ) -> NoOp | None:
     """Build every package for a backend, and check its architectures."""
     workspace = open_workspace(runtime=not no_runtime)
@@ -44,7 +49,13 @@ def build(
     ]
     store = open_store(workspace, offline=offline)
     options = BuildOptions(
-        package or (), not no_cache, _count(jobs), Path(trace) if trace else None, verbose
+        packages=package or (),
+        cache=not no_cache,
+        jobs=_count(jobs),
+        trace=Path(trace) if trace else None,
+        verbose=verbose,
+        targets=target or (),
+        defines=parse_defines(D or ()),
     )
     results = build_cells(workspace, cells, store, options)
     warnings = [warning for result in results for warning in build_warnings(result)]
@@ -52,7 +63,7 @@ def build(
         store.reporter.warn(warning)
     _show(results, json)
     asked = f"{archs} {[table.archs for table in workspace.config.backend.values()]}"
-    if warnings or trace or "native" in asked.lower():  # the GPUs may change
+    if warnings or trace or target or "native" in asked.lower():  # the GPUs may change
         return None
     inputs = no_op_inputs(workspace, results, store)
     return inputs and NoOp(*inputs, partial(_show, [each.when_up_to_date() for each in results]))
@@ -111,7 +122,11 @@ def show_build(result: BuiltCell) -> None:
     cell = result.cell
     built = sum(not package.up_to_date for package in result.packages)
     print(" ".join([cell.backend.label, cell.build_type, *names(cell.archs)]))
-    print(f"prefix: {short_path(result.prefix)}")
+    if result.targets is None:
+        print(f"prefix: {short_path(result.prefix)}")
+    else:
+        targets = [f"{name} ({owner})" for owner, each in result.targets.items() for name in each]
+        print(f"targets: {', '.join(targets) or 'none'}; not installed")
     print(f"packages: {built} built, {len(result.packages) - built} up to date")
     for library in result.third_party:
         print(f"{library.name} {library.version}: {library.origin}")
@@ -125,6 +140,8 @@ def show_build(result: BuiltCell) -> None:
 
 
 def _place(artifact: Artifact, result: BuiltCell) -> str:
+    if result.targets:
+        return str(short_path(artifact.path))
     return str(artifact.path).removeprefix(f"{result.prefix}/").removeprefix(f"{result.folder}/")
 
 
@@ -135,6 +152,8 @@ def _contents(artifact: Artifact) -> str:
 
 def build_warnings(result: BuiltCell) -> list[str]:
     """List what is suspicious about a build that passed."""
+    if result.targets is not None:
+        return []
     backend = result.cell.backend.name
     found = list(result.warnings)
     found += [

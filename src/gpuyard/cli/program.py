@@ -1,5 +1,6 @@
 """The `gpuyard` program: the Invoke tasks, with usage errors that have a hint and exit with 2."""
 
+import re
 import sys
 from collections.abc import Collection
 from importlib.metadata import version
@@ -36,6 +37,12 @@ class _Gpuyard(Program):
         match self.argv:
             case [name, task, *rest] if task in namespace and _asks_for_help(rest):
                 self.argv = [name, "--help", task]
+            case [name, "clean", *rest] if "--backend" not in rest:  # Invoke has no optional word
+                words = (word if word.startswith("-") else f"--backend={word}" for word in rest)
+                self.argv = [name, "clean", *words]
+            case [name, "build", *rest]:  # Invoke would cut CMake's -DKEY=VALUE at the "="
+                words = (part for word in rest for part in re.split(r"(?<=^-D)(?=[^=])", word))
+                self.argv = [name, "build", *words]
 
     def parse_core_args(self) -> None:
         super().parse_core_args()

@@ -29,6 +29,7 @@ COMMANDS = (
     "bundle",
     "check-includes",
     "ci",
+    "clean",
     "doctor",
     "env",
     "fetch-sdks",

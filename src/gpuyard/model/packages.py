@@ -1,7 +1,7 @@
 """Resolve the packages of one backend, in dependency order."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TypeVar
@@ -33,6 +33,7 @@ class Package:
     arch_options: tuple[tuple[Arch, Options], ...] = ()  # a later table for one architecture wins
     partial: tuple[str, ...] = ()  # globs
     force_archs: bool = False
+    defines: Options = field(default_factory=dict)  # from the command line
 
     def options_for(self, cell: Cell, toolkit: str | Path | None) -> Options:
         """Add what depends on the cell, and on the path of its toolkit."""
@@ -42,7 +43,7 @@ class Package:
             variables[self.archs_option] = ";".join(arch.cmake for arch in cell.archs)
         if toolkit and self.root_option:
             variables[self.root_option] = str(toolkit)
-        return {**variables, **self.options, **self._options_of_archs(cell)}
+        return {**variables, **self.options, **self._options_of_archs(cell), **self.defines}
 
     def _options_of_archs(self, cell: Cell) -> Options:
         # "gfx90a" also stands for "gfx90a:xnack+", and "90" for its PTX.

@@ -77,7 +77,7 @@ class Workspace:
 
     def per_platform(self, name: str, platforms: str = "") -> list[Backend]:
         """Look up a backend of the config or the catalog, once for each platform, native first."""
-        name, platforms = name.strip().lower(), platforms or self.platforms
+        name, platforms = self._full_name(name), platforms or self.platforms
         if name not in self.config.backend:
             with errors_at(FILE_NAME):
                 require("backend", name, [*self.config.backend, *catalog_backends(self.catalog)])
@@ -166,6 +166,16 @@ class Workspace:
         for package in self.packages(backend) if packages is None else packages:
             names += package.recipes
         return [self.recipe(name, backend) for name in dict.fromkeys(names)]
+
+    def _full_name(self, name: str) -> str:
+        """Let a vendor's name stand for the config's only backend of that vendor."""
+        name = name.strip().lower()
+        own = [each for each in self.config.backend if each.startswith(f"{name}-")]
+        if name in vendors.GPU and len(own) > 1:
+            raise ConfigError(
+                f"{FILE_NAME} has several {name} backends", f"name one: {', '.join(own)}"
+            )
+        return own[0] if name in vendors.GPU and own else name
 
     def _table(self, name: str) -> BackendTable:
         return self.config.backend.get(name, BackendTable())
