@@ -202,6 +202,33 @@ def test_two_builds_of_one_cell_take_turns(repo):
     assert sorted(cell["packages"][0]["up_to_date"] for cell in cells) == [False, True]
 
 
+def test_an_sdk_may_need_the_newer_libstdcxx_that_it_brings(repo, cli):
+    repo.write(
+        {
+            "sdk/lib/runtime.c": "int newer() { return 42; }",
+            "sdk/lib/v.c": "int newer(); int vendor() { return newer(); }",
+            "gpuyard.toml": '[package.a]\npath = "a"\nlibs = ["my-sdk"]\n'
+            '[[sdk]]\nname = "my-sdk"\nversion = "1"\npath = "sdk"',
+            "a/main.cpp": 'extern "C" int vendor();\nint main() { return vendor(); }',
+            "a/CMakeLists.txt": """
+                cmake_minimum_required(VERSION 3.25)
+                project(a CXX)
+                find_library(VENDOR vendor REQUIRED)
+                add_executable(a main.cpp)
+                target_link_libraries(a -Wl,--no-as-needed ${VENDOR})
+                install(TARGETS a)
+            """,
+        }
+    )
+    for name, *inputs in [
+        ("libstdc++.so.6", "runtime.c"),
+        ("libvendor.so", "v.c", "libstdc++.so.6"),
+    ]:
+        argv = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", name, *inputs]
+        subprocess.run(argv, cwd=repo.root / "sdk/lib", check=True)
+    assert subprocess.call([build(cli)[0] / "bin/a"]) == 42
+
+
 @pytest.mark.parametrize(
     "cmake",
     [

@@ -135,6 +135,16 @@ def test_required_host_libraries_are_named_with_the_command_that_pins_them(propo
     ]
 
 
+def test_a_static_host_library_is_pinned_from_debian(propose):
+    text = """
+        project(a)
+        set(Boost_USE_STATIC_LIBS ON)
+        find_package(Boost 1.70 REQUIRED COMPONENTS program_options log OPTIONAL_COMPONENTS mpi)
+    """
+    command = "lock boost 1 --apt libboost-log-dev --apt libboost-program-options-dev --suite "
+    assert command in propose({".": text})[2]
+
+
 def options_in(repo, backend, archs):
     workspace = load_workspace(repo.root)
     [cell] = workspace.cells(backend, archs)

@@ -1,14 +1,13 @@
 """Propose the config that builds a repository's projects."""
 
 import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuyard import vendors
 from gpuyard.errors import ConfigError
-from gpuyard.init import options, usage
+from gpuyard.init import host_libraries, options, usage
 from gpuyard.init.projects import Project
 from gpuyard.model.archs import archs_part
 from gpuyard.model.catalog import Catalog
@@ -16,8 +15,6 @@ from gpuyard.model.config import ArchTable, BackendTable, Config, PackageExtras,
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
 from gpuyard.model.versions import parse_version
-
-_CONDA_NAMES = Path(__file__).with_name("conda_names.toml")
 
 
 @dataclass
@@ -171,10 +168,7 @@ def _table(
                 f"the {vendor} toolkit here lacks {', '.join(missing)}: "
                 "add an [[sdk]] row or a recipe, or give the backend a `root`"
             )
-        required = usage.host_packages(trace).items()
-        draft.notes += [
-            _host_note(text) for name, text in required if name not in {*supplied, *others}
-        ]
+        draft.notes += host_libraries.notes(trace, {*supplied, *others})
         draft.notes += usage.warnings(trace.run)
     return PackageTable(
         path=project.folder.relative_to(root).as_posix(),
@@ -196,15 +190,6 @@ def _unpinned_note(name: str, version: str) -> str:
     except ConfigError as error:
         return f'it uses "{name}", left out of `libs` because {error.message} ({error.hint})'
     return ""
-
-
-def _host_note(written: str) -> str:
-    name = re.sub(r"[^a-z0-9]+", "-", written.lower()).strip("-")
-    package = tomllib.loads(_CONDA_NAMES.read_text(encoding="utf-8")).get(name, name)
-    return (
-        f"it requires {written}, which gpuyard does not supply. Install it on this machine, "
-        f'or run `gpuyard lock {name} 1 --conda {package}` and add "{name}" to its `libs`'
-    )
 
 
 def _backend(drafts: Sequence[_Draft], vendor: str, version: str) -> BackendTable:

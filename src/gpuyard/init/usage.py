@@ -18,10 +18,6 @@ _OTHER_MODELS = {
     "SYCL": ({"sycl", "dpcpp", "oneapi"}, {"intelsycl", "inteldpcpp", "adaptivecpp", "hipsycl"}),
 }
 _MODEL_PACKAGES = {name for _, packages in _OTHER_MODELS.values() for name in packages}
-# These come with the compiler, CMake or gpuyard's Python, or are programs.
-_AT_HAND = re.compile(
-    r"threads|openmp|git|pkgconfig|python.*|perl|doxygen|sphinx|bison|flex|.*\$\{.*", re.IGNORECASE
-)
 
 
 def gpu_vendors(project: Project) -> list[str]:
@@ -154,29 +150,11 @@ def _library(word: str, vendor: str) -> str:
     return next((name for stem, name in _stems(vendor).items() if word.startswith(stem)), "")
 
 
-def host_packages(trace: Trace) -> dict[str, str]:
-    """Map the packages that a build requires, and that no toolkit has, to their written names."""
-    written = []
-    for command in trace.run:
-        if "REQUIRED" in command.arguments and not command.conditional:
-            if command.name == "find_package":
-                written.append(command.first)
-            elif command.name == "pkg_check_modules":
-                modules = (word for word in command.arguments[1:] if not word.isupper())
-                written += [re.split(r"[<>= ]", module)[0] for module in modules]
-    return {
-        name.lower(): name
-        for name in written
-        if name
-        and not _AT_HAND.fullmatch(name)
-        and not any(_is_of_vendor(name.lower(), vendor) for vendor in NAMES)
-    }
-
-
-def _is_of_vendor(package: str, vendor: str) -> bool:
-    names = NAMES[vendor]
-    return package in names.packages or bool(
-        re.fullmatch(names.built_in, package) or _library(package, vendor)
+def is_of_a_vendor(package: str) -> bool:
+    """Say whether a find_package name, in lower case, belongs to some vendor's toolkit."""
+    return any(
+        package in names.packages or re.fullmatch(names.built_in, package) or _library(package, v)
+        for v, names in NAMES.items()
     )
 
 

@@ -88,6 +88,9 @@ def _write(files: ToolchainFiles) -> None:
             _TEMPLATES / "toolchain.cmake.j2",
             toolchain=toolchain,
             folder=files.folder,
+            brings_runtime=any(
+                (sdk / "lib/libstdc++.so.6").exists() for sdk in toolchain.sdks.values()
+            ),
             PLAIN_NAMES=PLAIN_NAMES,
         ),
     )

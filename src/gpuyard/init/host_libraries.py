@@ -1,0 +1,59 @@
+"""Name the libraries that a project requires of the machine, with the command that pins each."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Container, Iterator, Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from gpuyard.init.trace import TRUE, Trace
+from gpuyard.init.usage import is_of_a_vendor
+
+_PACKAGES = Path(__file__).with_name("host_libraries.toml")
+# These come with the compiler, CMake or gpuyard's Python, or are programs.
+_AT_HAND = re.compile(r"threads|openmp|git|pkgconfig|python.*|perl|doxygen|sphinx|bison|flex")
+
+
+def notes(trace: Trace, supplied: Container[str]) -> Iterator[str]:
+    """Yield a note for each required package, except those `supplied` by the repository."""
+    static = {
+        command.first.lower().removesuffix("_use_static_libs")
+        for command in trace.run
+        if command.name in ("set", "option")
+        and command.first.lower().endswith("_use_static_libs")
+        and TRUE & {word.upper() for word in command.arguments}
+    }
+    for written, components in _required(trace):
+        package = written.lower()
+        is_given = package in supplied or _AT_HAND.fullmatch(package) or is_of_a_vendor(package)
+        if re.fullmatch(r"\w[\w.+-]*", package) and not is_given:
+            name = re.sub(r"[^a-z0-9]+", "-", package).strip("-")
+            source = _source(name, components, static=package in static)
+            yield (
+                f"it requires {written}, which gpuyard does not supply. Install it on this machine,"
+                f' or run `gpuyard lock {name} 1 {source}` and add "{name}" to its `libs`'
+            )
+
+
+def _required(trace: Trace) -> Iterator[tuple[str, list[str]]]:
+    """Yield each package that a default build surely asks for, and its components."""
+    for command in trace.run:
+        if "REQUIRED" not in command.arguments or command.conditional:
+            continue
+        words = takewhile("OPTIONAL_COMPONENTS".__ne__, command.arguments[1:])
+        names = [word for word in words if re.match("[a-z]", word)]
+        if command.name == "find_package":
+            yield command.first, names
+        elif command.name == "pkg_check_modules":
+            yield from ((re.split("[<>= ]", module)[0], []) for module in names)
+
+
+def _source(name: str, components: Sequence[str], *, static: bool) -> str:
+    known = tomllib.loads(_PACKAGES.read_text(encoding="utf-8"))
+    pattern = known["static"]["packages"].get(name, "") if static else ""
+    if not pattern or ("{component}" in pattern and not components):
+        return f"--conda {known['conda'].get(name, name)}"
+    packages = {pattern.format(component=each.replace("_", "-")) for each in components or [""]}
+    flags = [f"--apt {shlex.quote(package)}" for package in sorted(packages)]
+    return " ".join([*flags, known["static"]["flags"]])
