@@ -12,7 +12,13 @@ from gpuyard.model.checks import catalog_backends
 from gpuyard.model.rows import HOST_PLATFORM, Row
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
-from gpuyard.toolchain.needs import backend_requests, ctest_request, sanitizer_request, sdk_requests
+from gpuyard.toolchain.needs import (
+    backend_requests,
+    ctest_request,
+    runtime_request,
+    sanitizer_request,
+    sdk_requests,
+)
 
 
 @dataclass
@@ -102,6 +108,8 @@ def _of_backends(
             ).values()
         )
         tools, sources = tool_requests(workspace, backend), source_rows(workspace, backend)
+        if tests and (runtime := runtime_request(workspace, backend)):
+            sdks.append(runtime)
         if tests and (sanitizer := sanitizer_request(workspace, backend)):
             tools = [*tools, sanitizer]
         if tests and (ctest := ctest_request(workspace, backend)):

@@ -98,3 +98,30 @@ def test_an_unknown_suite_or_platform_is_named(site, pin_debs):
         pin_debs("a", suite="stabel")
     with pytest.raises(ConfigError, match="binary-arm64"):
         pin_debs("a", platforms=("linux-aarch64",))
+
+
+def test_an_overlay_gives_what_is_named_and_only_the_dependencies_that_must_be_new(site, pin_debs):
+    site.apt({"a 2": "Depends: b (>= 2), libc", "b 2": "", "libc 2": ""}, "debian/dists/new")
+    site.apt({"a 1": "", "b 1": "", "c 1": "", "libc 1": ""})
+    rows = pin_debs("a", "c", suite="new,stable")
+    releases = {name: row.release for name, row in rows.items()}
+    assert releases == {"a": "2", "b": "2", "c": "1", "libc": "1"}
+
+
+def test_a_rocm_library_is_marked_with_all_that_only_it_needs(site, pin_debs):
+    site.apt(
+        {
+            "hipcc 7": "Depends: libc",
+            "librocblas-dev 7": "Depends: librocblas5",
+            "librocblas5 7": "Depends: libc, libfmt\nX-Rocm-Gpu-Architecture: gfx942 gfx1201",
+            "libfmt 1": "",
+            "libc 1": "",
+        }
+    )
+    rows = pin_debs("hipcc", "librocblas-dev", name="rocm", version="7.2")
+    assert {name: row.when for name, row in rows.items() if row.when} == {
+        "librocblas-dev": "named",
+        "librocblas5": "running",
+        "libfmt": "named",
+    }
+    assert rows["librocblas5"].archs == ("gfx942", "gfx1201")

@@ -34,6 +34,9 @@ def archives(backend, load_workspace, default_downloads):
             (root / "gpuyard.toml").write_text(f'[backend."{backend}"]\n{package}')
             workspace = load_workspace(root)
             for flags in ["", "--tests"] if not lib else [""]:
-                rows = default_downloads(workspace, tests=bool(flags)).rows
+                downloads = default_downloads(workspace, tests=bool(flags))
+                # Offline, the store takes a request's fallback.
+                downloads.sdks = [getattr(one, "fallback", None) or one for one in downloads.sdks]
+                rows = downloads.rows
                 found[f"{lib}{flags}"] = " ".join(sorted({row.sha256[:10] for row in rows}))
     return found

@@ -37,7 +37,7 @@ def bundle(
     store = open_store(workspace, offline=offline)
     building = BuildOptions(package or (), cache=not no_cache)
     target = Path(output) if output else None
-    with prepare(workspace, [cell], store, building) as [planned]:
+    with prepare(workspace, [cell], store, building, elsewhere=with_libs) as [planned]:
         path = make_bundle(planned, workspace, store, target, with_libs=with_libs)
     if json:
         show_json({"path": path, "size": path.stat().st_size})

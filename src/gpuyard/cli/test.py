@@ -76,7 +76,7 @@ def test(
     clear_junit(report)
     store = open_store(workspace, offline=offline)
     building = BuildOptions(package or (), cache=not no_cache)
-    with prepare(workspace, cells, store, building, sanitize=sanitize) as plans:
+    with prepare(workspace, cells, store, building, sanitize=sanitize, elsewhere=slurm) as plans:
         if not slurm:
             outcome = run_cells(workspace, plans, options, store.reporter)
             return conclude(

@@ -4,11 +4,12 @@ import hashlib
 import operator
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from debian.deb822 import Deb822, PkgRelation, Release
 from debian.debian_support import Version
+from msgspec.structs import replace
 
 from gpuyard.errors import ConfigError, FetchError, choices_hint
 from gpuyard.lock.components import is_wanted
@@ -52,9 +53,12 @@ class _Packages:
 
 def pin_debs(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
     addresses = [source.repository] if source.repository else indexes.addresses("debian")
-    packages = _read(source, addresses, PLATFORMS[platform].apt, indexes)
+    suites = [
+        _read(replace(source, suite=suite.strip()), addresses, PLATFORMS[platform].apt, indexes)
+        for suite in source.suite.split(",")
+    ]
     with wrap_parse_errors(addresses[0], "an apt repository"):
-        chosen, needs = _closure(source, packages)
+        chosen, needs = _closure(source, suites)
         return [
             Pin(
                 name,
@@ -63,6 +67,7 @@ def pin_debs(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
                 int(package["Size"]),
                 _location(source, name, package["Filename"].removeprefix("./")),
                 needs=tuple(needs[name]),
+                archs=tuple(package.get("X-ROCm-GPU-Architecture", "").split()),
             )
             for name, package in chosen.items()
         ]
@@ -96,8 +101,11 @@ def _read(source: Source, addresses: list[str], arch: str, indexes: Indexes) -> 
         return _Packages(document.unpacked().decode())
 
 
-def _closure(source: Source, packages: _Packages) -> tuple[dict[str, Deb822], dict[str, list[str]]]:
-    chosen = {package["Package"]: package for package in _roots(source, packages)}
+def _closure(
+    source: Source, suites: Sequence[_Packages]
+) -> tuple[dict[str, Deb822], dict[str, list[str]]]:
+    """Take a named package from the first suite that has it, and a dependency from the last."""
+    chosen = {package["Package"]: package for package in _roots(source, suites)}
     needs: dict[str, list[str]] = defaultdict(list)
     pending = list(chosen.values())
     for package in pending:
@@ -105,7 +113,9 @@ def _closure(source: Source, packages: _Packages) -> tuple[dict[str, Deb822], di
         for options in (*_relations(package, "Pre-Depends"), *_relations(package, "Depends")):
             met = [one for one in chosen.values() if any(_meets(one, need) for need in options)]
             if not met:
-                met = [one for need in options for one in packages.candidates(need)]
+                met = [
+                    one for n in options for suite in suites[::-1] for one in suite.candidates(n)
+                ]
                 # An excluded package is one that the host supplies, or that nothing will use.
                 names = [need[0] for need in options] + [one["Package"] for one in met[:1]]
                 if not all(is_wanted(source, option) for option in names):
@@ -122,9 +132,10 @@ def _closure(source: Source, packages: _Packages) -> tuple[dict[str, Deb822], di
     return chosen, needs
 
 
-def _roots(source: Source, packages: _Packages) -> Iterator[Deb822]:
+def _roots(source: Source, suites: Sequence[_Packages]) -> Iterator[Deb822]:
     for text in source.apt:
         name, _, version = text.lower().partition("=")
+        packages = next((suite for suite in suites if name in suite.real), suites[-1])
         if name not in packages.real:
             raise ConfigError(
                 f'{source.suite} has no package "{name}"', choices_hint(name, packages.real)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuyard.errors import ConfigError, FetchError
 from gpuyard.lock.source import Pin, Source, matches
-from gpuyard.model.rows import RegistryFile, Row, normalized
+from gpuyard.model.rows import RegistryFile, Row, When, normalized
 from gpuyard.model.tomlfile import Table, read_toml
 
 _TABLE = Path(__file__).parents[1] / "data" / "components.toml"
@@ -34,6 +34,8 @@ class Naming(Table, frozen=True):
     conda_extras: tuple[str, ...] = ()
     wheel_prefix: str = ""
     license: str = ""  # for an index that names none
+    when: dict[When, tuple[str, ...]] = {}  # patterns of apt packages
+    archs: dict[str, str] = {}  # by PACKAGE=VERSION pattern, for an index that names none
 
 
 @cache
@@ -72,6 +74,7 @@ def rows_of(
     if unhashed := [pin.package for pin in pins if not pin.sha256.strip()]:
         raise FetchError(f"the index has no sha256 for {unhashed[0]}", "pin that file with --url")
     whole = len(pins) == 1 and not naming.component and not present
+    when = _when(source, pins)
     rows = [
         Row(
             name=source.name,
@@ -86,11 +89,32 @@ def rows_of(
             size=pin.size,
             strip_prefix=source.strip_prefix or pin.strip_prefix,
             needs=tuple(needs[pin.package]),
+            when=when.get(pin.package, ""),
+            archs=_archs(naming, pin) if when.get(pin.package) == "running" else (),
             license=source.license or pin.license or naming.license,
         )
         for pin in pins
     ]
     return sorted(map(normalized, rows), key=lambda row: row.component)
+
+
+def _when(source: Source, pins: Sequence[Pin]) -> dict[str, When]:
+    """Mark what the table lists, and as "named" whatever only such packages need."""
+    table = naming_of(source.name).when if source.apt else {}
+    marked = {p.package: when for when in table for p in pins if matches(p.package, table[when])}
+    if not marked:
+        return {}
+    needs = {pin.package: pin.needs for pin in pins}
+    asked = (text.lower().partition("=")[0] for text in source.apt)
+    always = [package for package in asked if package not in marked]
+    for package in always:
+        always += [n for n in needs.get(package, ()) if n not in always and n not in marked]
+    return {package: marked.get(package, "named") for package in needs if package not in always}
+
+
+def _archs(naming: Naming, pin: Pin) -> tuple[str, ...]:
+    known = (v for k, v in naming.archs.items() if matches(f"{pin.package}={pin.release}", [k]))
+    return pin.archs or tuple(next(known, "").split())
 
 
 def _with_variant(name: str, pin: Pin) -> str:

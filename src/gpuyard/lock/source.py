@@ -75,6 +75,7 @@ class Pin:
     strip_prefix: str = ""
     needs: tuple[str, ...] = ()  # packages
     license: str = ""
+    archs: tuple[str, ...] = ()
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

@@ -18,12 +18,12 @@ from gpuyard.store.store import Store
 from gpuyard.testing.linking import Linker, is_elf
 from gpuyard.testing.listing import list_ctests
 from gpuyard.testing.runner.ctest_file import TEST_FILE
-from gpuyard.testing.runner.devices import driver_library
+from gpuyard.testing.runner.devices import driver_library, find_devices
 from gpuyard.testing.runner.plan import CTest, DeviceCode, Hook, Plan, Suite, VendorLibrary
 from gpuyard.testing.runner.sanitizer import has_sanitizer, vendor_sanitizer
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.files import environment
-from gpuyard.toolchain.needs import backend_requests, sanitizer_request
+from gpuyard.toolchain.needs import backend_requests, runtime_request, sanitizer_request
 from gpuyard.toolchain.programs import cmake_program
 from gpuyard.toolchain.stubs import with_stubs
 
@@ -45,12 +45,18 @@ def prepare(
     options: BuildOptions,
     *,
     sanitize: bool = False,
+    elsewhere: bool = False,
 ) -> Iterator[list[Planned]]:
-    """Build and plan the cells. Other builds of them wait until the block ends."""
+    """Build and plan the cells. Other builds of them wait until the block ends.
+
+    With `elsewhere`, the vendor's libraries are to run on another machine than this.
+    """
     if sanitize and not any(has_sanitizer(cell.backend.vendor) for cell in cells):
         vendor_sanitizer(cells[0].backend.vendor)
     names = options.packages
     with holding_built_cells(workspace, cells, store, options) as results:
+        for backend in dict.fromkeys(cell.backend for cell in cells):
+            fetch_runtime(workspace, backend, store, always=elsewhere)
         yield [
             plan_tests(
                 built,
@@ -60,6 +66,15 @@ def prepare(
             )
             for built in results
         ]
+
+
+def fetch_runtime(
+    workspace: Workspace, backend: Backend, store: Store, *, always: bool = False
+) -> None:
+    """Fetch the libraries that the build linked as stubs, if there is a GPU for their kernels."""
+    request = runtime_request(workspace, backend)
+    if request and (always or store.find(request) or find_devices(backend.vendor)):
+        store.fetch([request])
 
 
 def _test_sdks(
@@ -113,7 +128,7 @@ def plan_tests(
         vendor=built.cell.backend.vendor,
         platform=built.cell.platform,
         prefix=str(built.prefix),
-        library_path=list(map(os.path.normpath, [*built.toolchain.library_dirs, *sdk_folders])),
+        library_path=list(map(os.path.normpath, [*planner.library_path, *sdk_folders])),
         python_path=list(map(os.path.normpath, test_sdks.values())),
         loader=[loader[0], *loader[-1].split(os.pathsep)] if loader else [],
         sanitizer=str(sanitizer or ""),
@@ -133,12 +148,9 @@ class _Planner:
         self._test_sdks = test_sdks
         self._env = with_stubs(environment(built.toolchain), built.toolchain, built.folder)
         driver = driver_library(built.cell.backend.vendor)
+        self.library_path = (*built.toolchain.library_dirs, *built.toolchain.run_dirs)
         self.linker = Linker(
-            built.folder,
-            built.prefix,
-            built.toolchain.library_dirs,
-            driver,
-            built.toolchain.stubbed,
+            built.folder, built.prefix, self.library_path, driver, built.toolchain.stubbed
         )
         self.binaries: set[Path] = set()
 

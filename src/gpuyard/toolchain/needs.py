@@ -79,7 +79,7 @@ def has_library(root: Path, library: Library) -> bool:
 
 def planned_host(workspace: Workspace, backend: Backend) -> HostToolchain | PinnedToolchain | None:
     """Choose the host toolchain by what is known before the toolkit is fetched."""
-    limits = vendor_of(backend).host_limits(backend, backend.root)
+    limits = vendor_of(backend).host_limits(backend, backend.root, workspace.catalog)
     return choose_host(backend, limits, workspace.catalog)
 
 
@@ -153,6 +153,17 @@ def sdk_requests(
         if toolkit and lean and not workspace.runtime:
             toolkit = lean(backend, toolkit, catalog)
     return ({backend.vendor: toolkit} if toolkit else {}) | requests
+
+
+def runtime_request(workspace: Workspace, backend: Backend) -> PrefixRequest | None:
+    """Request the toolkit's libraries that only running needs, since a build links their stubs."""
+    if not (runtime := getattr(vendor_of(backend), "runtime", None)):
+        return None
+    named = (known_libraries().get(name) for name in named_libs(workspace, backend, tests=True))
+    components = [library.component for library in named if library and library.component]
+    with errors_at(backend.name):
+        request: PrefixRequest | None = runtime(backend, components, workspace.catalog)
+    return request
 
 
 def _check_sysroot(

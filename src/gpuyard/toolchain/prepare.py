@@ -25,6 +25,7 @@ from gpuyard.toolchain.needs import (
     named_libs,
     native_backend,
     planned_host,
+    runtime_request,
     sdk_requests,
 )
 from gpuyard.toolchain.pinned import PinnedToolchain, emulator_command
@@ -48,13 +49,15 @@ def prepare_toolchains(
     for note in dict.fromkeys(note for toolchain in toolchains for note in toolchain.notes):
         if note not in planned:
             store.reporter.note(note)
+    for warning in dict.fromkeys(text for toolchain in toolchains for text in toolchain.warnings):
+        store.reporter.warn(warning)
     return toolchains
 
 
 def toolkit_at(cell: Cell, root: Path | None, catalog: Catalog, store: Store) -> Toolchain:
     """Combine the vendor's toolkit at `root` with a host toolchain that it accepts."""
     vendor = vendor_of(cell.backend)
-    host = choose_host(cell.backend, vendor.host_limits(cell.backend, root), catalog)
+    host = choose_host(cell.backend, vendor.host_limits(cell.backend, root, catalog), catalog)
     if isinstance(host, PinnedToolchain):
         # It is there already, unless only the toolkit's own files could tell that it is needed.
         host = host.at(store.fetch([host.request])[0])
@@ -94,6 +97,14 @@ def toolchain_at(
         toolchain = replace(toolchain, native=tools)
     if toolchain.stubbed:
         toolchain = _with_runtime(workspace, toolchain, store)
+    if runtime := runtime_request(workspace, backend):
+        folder = store.folders.prefixes / prefix_name(runtime) / "lib"  # once it is fetched
+        lacking = getattr(vendor_of(backend), "missing_kernels", None)
+        toolchain = replace(
+            toolchain,
+            run_dirs=(folder, *toolchain.run_dirs),
+            warnings=tuple(lacking(cell, runtime.sdk.rows)) if lacking else (),
+        )
     libraries = [name for name in named_libs(workspace, backend) if name in known_libraries()]
     for name in libraries:
         library = known_libraries()[name]

@@ -50,6 +50,8 @@ class Toolchain:
     # they lie once it is fetched. A vendor gives their paths below its root.
     stubbed: Mapping[str, Path] = field(default_factory=dict)
     runtime_root: Path | None = None
+    # Searched when gpuyard runs what was built, and never written into it. Stubs come last.
+    run_dirs: tuple[Path, ...] = ()
     # Put before a cross-compiled program to run it on this machine.
     emulator: tuple[str, ...] = ()
     # In a cross build with recipes: what compiles the tools that they run.
@@ -60,6 +62,7 @@ class Toolchain:
     sdks: Mapping[str, Path] = field(default_factory=dict)
     # Automatic choices to tell the user about.
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def install_rpath(self) -> tuple[str, ...]:
@@ -76,7 +79,8 @@ class Vendor(Protocol):
     request with link stubs in place of libraries.
 
     It may also list, in `CXX_DRIVERS`, programs that users put in $CXX; and in `BINUTILS`, those
-    that a compiler of its own takes from PATH.
+    that a compiler of its own takes from PATH. A toolkit that links some libraries as stubs also
+    has `runtime`, which requests those as `toolkit` does, and `missing_kernels(cell, rows)`.
     """
 
     def toolkit(
@@ -84,7 +88,9 @@ class Vendor(Protocol):
     ) -> PrefixRequest | None:
         """Request the compiler and `components`; None if there is nothing to fetch. No network."""
 
-    def host_limits(self, backend: Backend, root: Path | None) -> HostLimits | None:
+    def host_limits(
+        self, backend: Backend, root: Path | None, catalog: Catalog
+    ) -> HostLimits | None:
         """Say which host toolchains fit; None if the toolkit brings its own.
 
         `root` is None until the toolkit is fetched.

@@ -31,8 +31,9 @@ def test_a_malformed_target_is_named(token):
 @pytest.mark.parametrize(
     ("token", "version", "cause", "way_out"),
     [
-        ("gfx1200", (5, 7), "ROCm 5.7 cannot compile for gfx1200", "rocm-6.4"),
-        ("gfx11-generic", (5, 7), "cannot compile for gfx11-generic", "rocm-6.4"),
+        ("gfx1200", (5, 7), "ROCm 5.7 cannot compile for gfx1200", "rocm-7.2"),
+        ("gfx11-generic", (5, 7), "cannot compile for gfx11-generic", "rocm-7.2"),
+        ("amdgcnspirv", (5, 7), "cannot compile for amdgcnspirv", "rocm-7.2"),
         ("gfx940", (6, 4), "ROCm 6.4 cannot compile for gfx940", "before 6.4"),
         ("gfx90b", (5, 7), "cannot compile for gfx90b", "gfx90a"),
         ("gfx1030:xnack-", (5, 7), "gfx1030 has no xnack", "write gfx1030"),
@@ -65,6 +66,7 @@ def test_auto_is_the_default_and_follows_the_version():
     assert {"gfx803", "gfx90a:xnack+", "gfx90a:xnack-", "gfx942", "gfx1030"} <= old & new
     assert old - new == {"gfx940", "gfx941"}
     assert new - old == {"gfx1151", "gfx1200", "gfx1201"}
+    assert set(resolve("auto", (7, 2))) ^ new == {"gfx950", "gfx803", "gfx900:xnack-"}
 
 
 @pytest.mark.parametrize("version", [(4, 5), (5, 7), (6, 2), (6, 4), (7, 0)])

@@ -19,6 +19,7 @@ from gpuyard.model.workspace import gpuyard_home, load_workspace
 from gpuyard.store.assemble import link_or_copy
 from gpuyard.store.store import Store
 from gpuyard.toolchain.files import environment, write_files
+from gpuyard.toolchain.prepare import toolkit_at
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.vendors.rocm import archs as amdgpu_archs
 from gpuyard.vendors.rocm import toolkit as vendor
@@ -26,6 +27,7 @@ from gpuyard.vendors.rocm import toolkit as vendor
 pytestmark = pytest.mark.sdk
 
 BACKEND = Backend("rocm", os.environ.get("TEST_ROCM_VERSION", "5.7"))
+OWN_LOADER = BACKEND.release < (7,)
 TARGETS = ("gfx90a:xnack+", "gfx90a:xnack-")
 
 SOURCES = {
@@ -69,7 +71,7 @@ def run(*command, env=None, cwd=None):
 
 def describe(prefix, *targets):
     archs = resolve_archs("rocm", BACKEND.release, targets or TARGETS, lambda vendor: ())
-    return vendor.toolchain(Cell(BACKEND, archs), prefix, None)
+    return toolkit_at(Cell(BACKEND, archs), prefix, Catalog(), Store(gpuyard_home()))
 
 
 @pytest.fixture(scope="module")
@@ -120,8 +122,10 @@ def test_both_cmake_ways_build_what_runs_here_despite_a_decoy(way, prefix, store
     assert "no work to do" in run(ninja_program(), "-C", build, env=env)
     assert str(stored) not in run(ninja_program(), "-C", build, "-t", "deps")
     major = str(BACKEND.release[0])
-    assert run(build / "main", env={}) == major
-    loaded = re.findall(r"=> (.*) \(", run(build / "main", env={"LD_TRACE_LOADED_OBJECTS": "1"}))
+    start = [build / "main"] if OWN_LOADER else [*toolchain.loader, build / "main"]
+    assert run(*start, env={}) == major
+    assert (os.fsencode(toolchain.loader[0]) in (build / "main").read_bytes()) == OWN_LOADER
+    loaded = re.findall(r"=> (.*) \(", run(*start, env={"LD_TRACE_LOADED_OBJECTS": "1"}))
     assert {path for path in loaded if not path.startswith(str(prefix))} == {
         str(build / "libkernel.so")
     }
@@ -135,7 +139,7 @@ def test_hipcc_alone_compiles_c_and_hip_and_links_for_the_cells_targets(prefix, 
     env = environment(describe(prefix, "gfx1030"))
     run("hipcc", "-Werror", "my kernel.cpp", "main.c", "-o", "main", "-I", ".", env=env, cwd=source)
     assert offload_targets(source / "main") == {"gfx1030"}
-    assert run(source / "main") == str(BACKEND.release[0])
+    assert run(*describe(prefix).loader, source / "main") == str(BACKEND.release[0])
 
 
 def test_hipcc_takes_the_old_target_flag_over_the_cells_targets(prefix, repo):
@@ -171,7 +175,7 @@ def test_an_installed_trees_flags_make_clang_take_its_bitcode(layout, stored, tm
 
 
 def test_the_library_folder_is_safe_for_the_hosts_programs(prefix):
-    (folder,) = describe(prefix).library_dirs
+    folder = describe(prefix).library_dirs[0] if OWN_LOADER else describe(prefix).run_dirs[0]
     assert (folder / "libamdhip64.so").is_file()
     assert run("sh", "-c", "echo started", env={"LD_LIBRARY_PATH": str(folder)}) == "started\n"
 
@@ -179,8 +183,8 @@ def test_the_library_folder_is_safe_for_the_hosts_programs(prefix):
 def test_a_compiler_cache_sees_the_content_and_not_the_place(prefix, stored):
     here, there = describe(prefix), describe(stored)
     assert here.identity == there.identity
-    script = here.compilers["HIP"].read_text()
-    assert here.identity.split()[-1] in script
+    script = Path(here.cmake["HIP_HIPCC_EXECUTABLE"]).read_text()
+    assert here.identity.partition(",")[0].split()[-1] in script
     assert str(stored.parent) not in script
 
 
@@ -195,7 +199,7 @@ def test_the_table_holds_exactly_what_clang_can_compile(stored):
     clang = describe(stored).compilers["C"]
     listed = run(clang, "--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus")
     processors = set(re.findall(r"^\s+(gfx[\w-]+)", listed, re.MULTILINE))
-    assert processors >= table.keys()
+    assert processors >= table.keys() - {"amdgcnspirv"}
     assert all(clang_refusals(stored, [name]) for name in processors - table.keys())
     assert not clang_refusals(stored, table)
     for feature in ("sramecc", "xnack"):
@@ -222,3 +226,34 @@ def test_conflicts_are_those_that_clang_sees(stored, targets, refused):
             describe(stored, *targets.split())
     else:
         assert ":" not in describe(stored, *targets.split()).cell.name
+
+
+@pytest.mark.skipif(OWN_LOADER, reason="needs TEST_ROCM_VERSION=7.2")
+def test_generic_targets_and_spirv_build_and_pass_the_audit(repo, cli):
+    source = "#include <hip/hip_runtime.h>\n__global__ void k(float* x) { *x = sinf(*x); }"
+    repo.write(
+        {
+            "gpuyard.toml": f"""
+                [backend."{BACKEND.name}"]
+                archs = ["gfx950", "gfx12-generic", "amdgcnspirv"]
+                host_compiler = "gcc/14"
+                [package.k]
+                path = "."
+            """,
+            "k.hip": source,
+            "main.cpp": "int main() {}",
+            "CMakeLists.txt": """
+                cmake_minimum_required(VERSION 3.25)
+                project(k CXX HIP)
+                add_library(k SHARED k.hip)
+                add_executable(main main.cpp)
+                target_link_libraries(main k)
+                install(TARGETS k main)
+            """,
+        }
+    )
+    library = Path(cli("build", BACKEND.name, "--json").json["prefix"], "lib/libk.so")
+    found = set(
+        re.findall(rb"amd-amdhsa--([a-z]+[\w-]*?(?:generic|spirv|950))", library.read_bytes())
+    )
+    assert found == {b"gfx950", b"gfx12-generic", b"amdgcnspirv"}

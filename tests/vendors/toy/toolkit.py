@@ -7,7 +7,7 @@ def toolkit(backend, components, catalog):
     return PrefixRequest(catalog.resolve("toy", backend.version, components=["cc", *components]))
 
 
-def host_limits(backend, root):
+def host_limits(backend, root, catalog):
     return HostLimits()
 
 

@@ -87,7 +87,8 @@ class _Tree:
         if files.pop(name, None):
             path.unlink()
         if member.kind == "symlink":
-            links[name] = member.target
+            if member.target != path.name:  # conda-forge's clang-tools has a link to itself
+                links[name] = member.target
         elif member.kind == "file":
             files[name] = write_member(path, member, self._checkpoint)
         elif (target := self._stripped(member.target)) in files:

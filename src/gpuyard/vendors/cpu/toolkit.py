@@ -13,7 +13,7 @@ def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> No
     return None
 
 
-def host_limits(backend: Backend, root: Path | None) -> HostLimits:
+def host_limits(backend: Backend, root: Path | None, catalog: Catalog) -> HostLimits:
     return HostLimits(can_cross_compile=True)
 
 

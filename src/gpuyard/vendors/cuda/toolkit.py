@@ -71,7 +71,7 @@ def _fetched(backend: Backend, components: Sequence[str], catalog: Catalog) -> S
     return replace(sdk, rows=(*rows, *(row for row in here.rows if row.component in _PROGRAMS)))
 
 
-def host_limits(backend: Backend, root: Path | None) -> HostLimits:
+def host_limits(backend: Backend, root: Path | None, catalog: Catalog) -> HostLimits:
     if root is None:
         limits = hosts.limits_of_release(backend.release)
     else:

@@ -35,18 +35,21 @@ _FAMILIES = {
     "950 9-4-generic": _Support(_BOTH, since=(6, 0)),
     "9-generic 10-1-generic": _Support(_XNACK, since=(6, 0)),
     "1152 1153 1200 1201 10-3-generic 11-generic 12-generic": _Support(since=(6, 0)),
+    "1250 1251": _Support(since=(7, 0)),
 }
 _PROCESSORS = {f"gfx{n}": support for names, support in _FAMILIES.items() for n in names.split()}
-_TABLE_COVERS = (6, 4)
+_PROCESSORS["amdgcnspirv"] = _Support(since=(6, 4))
+_TABLE_COVERS = (7, 2)
 
-# rocRAND's default targets, each list serving from that ROCm version on.
-_GCN = "gfx803 gfx900:xnack- gfx906:xnack- gfx908:xnack- gfx90a:xnack- gfx90a:xnack+"
+# The default targets of AMD's libraries, each list serving from that ROCm version on.
+_CDNA = "gfx906:xnack- gfx908:xnack- gfx90a:xnack- gfx90a:xnack+"
+_GCN = f"gfx803 gfx900:xnack- {_CDNA}"
 _AUTO: dict[Version, str] = {
     (4, 3): f"{_GCN} gfx1030",
     (5, 7): f"{_GCN} gfx940 gfx941 gfx942 gfx1030 gfx1100 gfx1101 gfx1102",
     (6, 4): f"{_GCN} gfx942 gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201",
+    (7, 0): f"{_CDNA} gfx942 gfx950 gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201",
 }
-_AUTO[7, 2] = f"{_AUTO[6, 4]} gfx950"
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,8 @@ class AmdArch:
 # Code that the runtime compiles for whichever GPU it finds.
 SPIRV = AmdArch("amdgcnspirv")
 _TARGET_ID = re.compile(
-    r"(gfx[0-9a-f]{3,4}(?:-strict)?|gfx[0-9-]{1,4}-generic)((?::(?:sramecc|xnack)[+-])*)"
+    r"(gfx[0-9a-f]{3,4}(?:-strict)?|gfx[0-9-]{1,4}-generic|amdgcnspirv)"
+    r"((?::(?:sramecc|xnack)[+-])*)"
 )
 
 

@@ -2,15 +2,44 @@
 
 from gpuyard.model.libraries import CMakeNames, Library
 
-LIBRARIES: dict[str, Library] = {}
+
+def _library(
+    name: str, header: str = "", *, linked: bool = True, targets: tuple[str, ...] = ()
+) -> dict[str, Library]:
+    """Its component is Debian's package of its headers."""
+    header = header or f"{name}/{name}.h"
+    library = Library(
+        *("rocm", header, name if linked else "", f"lib{name}-dev"),
+        paths=(f"include/{header}", f"usr/include/{header}"),
+        targets=(name, *targets),
+        mentions=header.partition("/")[0] + ("" if linked else "/"),
+    )
+    return {name: library}
+
+
+LIBRARIES = {
+    **_library("rocblas"),
+    **_library("hipblas"),
+    **_library("rocfft"),
+    **_library("hipfft", targets=("hipfftw",)),
+    **_library("rocsolver"),
+    **_library("hipsolver"),
+    **_library("rocsparse"),
+    **_library("hipsparse"),
+    **_library("rccl"),
+    **_library("rocprim", "rocprim/rocprim.hpp", linked=False, targets=("rocprim_hip",)),
+    **_library("hipcub", "hipcub/hipcub.hpp", linked=False),
+    **_library("rocthrust", "thrust/rocthrust_version.hpp", linked=False),
+}
 
 CMAKE_NAMES = CMakeNames(
     language="HIP",
     suffixes=(".hip",),
-    packages=("hip",),
-    namespaces=("hip", "roc"),
+    packages=("hip", "hiprtc", *LIBRARIES),
+    namespaces=("hip", "roc", "hiprtc"),
     switch_words="HIP|ROCM",
     usual_root=r"/opt/rocm[\w.-]*(/hip)?/?",
     arch_flag="--offload-arch=|--amdgpu-target=",
-    built_in="host|device|amdhip64",
+    built_in="host|device|amdhip64|hiprtc",
+    aliases={"rocprim_hip": "rocprim"},
 )

@@ -9,14 +9,19 @@ from gpuyard.errors import ToolchainError
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.versions import format_version
-from gpuyard.store.request import PrefixRequest
-from gpuyard.toolchain.host import HostLimits, HostToolchain
+from gpuyard.store.request import Layout, PrefixRequest
+from gpuyard.toolchain.choice import choose_host
+from gpuyard.toolchain.host import PLAIN_NAMES, HostLimits, HostToolchain
+from gpuyard.toolchain.pinned import PinnedToolchain, pin
 from gpuyard.toolchain.protocol import Toolchain
-from gpuyard.vendors.rocm import relocation
+from gpuyard.vendors.rocm import assembly, relocation, selection, stubs
+from gpuyard.vendors.rocm.archs import SPIRV
+from gpuyard.vendors.rocm.editing import link
 from gpuyard.vendors.rocm.installation import Installation, find_installation
+from gpuyard.vendors.rocm.kernels import missing_kernels as missing_kernels
 
 CXX_DRIVERS = ("hipcc",)
-BINUTILS = ("ar", "llvm-objcopy")  # the offload bundler does not start without the second
+BINUTILS = ("ar",)
 # Clang, hipcc, the HIP runtime or their CMake files would take another toolkit's parts from these.
 _LEAKS = (
     "CCC_OVERRIDE_OPTIONS",
@@ -46,17 +51,49 @@ _MARKERS = ("hip/hip_runtime.h", "libamdhip64.so*")
 
 
 def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> PrefixRequest | None:
-    """Request every row: a ROCm toolkit holds only the compiler and the runtime."""
     if backend.root:
         return None
     sdk = catalog.resolve("rocm", backend.version)
-    return PrefixRequest(sdk, relocation.layout(sdk))
+    named = selection.named_rows(sdk, components, catalog)
+    wanted = selection.for_building(sdk, named)
+    if major := selection.missing_clang(sdk):
+        host = choose_host(backend, host_limits(backend, None, catalog), catalog)
+        assert isinstance(host, PinnedToolchain)
+        clang = pin(catalog, "clang", major, format_version(host.glibc), backend.platform)
+        return assembly.request(wanted, clang, catalog.resolve("clang-tools", major))
+    least = selection.for_building(sdk, named, possible=False)
+    layout = relocation.layout(sdk)
+    return PrefixRequest(wanted, layout, PrefixRequest(least, layout) if least != wanted else None)
 
 
-def host_limits(backend: Backend, root: Path | None) -> HostLimits | None:
-    """Accept any compiler, unless the toolkit is made of Debian's packages and so has its own."""
-    if root is None or relocation.fingerprint_of(find_installation(root)):
+def runtime(backend: Backend, components: Sequence[str], catalog: Catalog) -> PrefixRequest | None:
+    """Request the libraries that the toolkit holds only stubs of."""
+    if backend.root or not components:
         return None
+    sdk = catalog.resolve("rocm", backend.version)
+    loaded = selection.for_running(sdk, selection.named_rows(sdk, components, catalog))
+    return PrefixRequest(loaded, _RUNTIME_LAYOUT) if loaded.rows else None
+
+
+def _link_lib(prefix: Path) -> None:
+    link(prefix / "lib", assembly.debian_libraries(prefix))
+
+
+_RUNTIME_LAYOUT = Layout("rocm-runtime-1", _link_lib)
+
+
+def host_limits(backend: Backend, root: Path | None, catalog: Catalog) -> HostLimits | None:
+    """Accept any compiler, unless the toolkit is made of Debian's packages."""
+    if not backend.root and backend.version in catalog.versions("rocm"):
+        sdk = catalog.resolve("rocm", backend.version)
+        if selection.has_debians_compiler(sdk):
+            return None
+        if major := selection.missing_clang(sdk):
+            # By default the same clang: hip::device makes the C++ compiler compile HIP.
+            same = {} if backend.host_compiler else {"clang": range(int(major), int(major) + 1)}
+            return HostLimits(same, pinned_only=True)
+    if root and relocation.fingerprint_of(rocm := find_installation(root)):
+        return HostLimits(pinned_only=True) if assembly.is_assembled(rocm) else None
     return HostLimits()
 
 
@@ -77,6 +114,8 @@ def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Tool
         )
     _check_targets(cell, rocm)
     if fingerprint := relocation.fingerprint_of(rocm):
+        if assembly.is_assembled(rocm):
+            return _assembled(cell, rocm, host, fingerprint)
         return _relocated(cell, rocm, fingerprint)
     return _installed(cell, rocm, host)
 
@@ -86,7 +125,13 @@ def _check_targets(cell: Cell, rocm: Installation) -> None:
     files = rocm.bitcode.glob("oclc_isa_version_*.bc")
     known = sorted(f.stem.replace("oclc_isa_version_", "gfx").replace("_", "-") for f in files)
     for arch in cell.archs:
-        if str(arch).partition(":")[0] not in known:
+        if arch == SPIRV:
+            if not any(rocm.llvm.glob("bin/*llvm-spirv*")):
+                raise ToolchainError(
+                    f"{cell.backend.name} cannot compile for {arch}: {rocm.llvm} has no llvm-spirv",
+                    "remove it, or build it with the fetched rocm-7.2",
+                )
+        elif str(arch).partition(":")[0] not in known:
             raise ToolchainError(
                 f"{cell.backend.name} cannot compile for {arch}: {rocm.bitcode} has nothing for it",
                 f"choose among {', '.join(known)}",
@@ -109,8 +154,36 @@ def _relocated(cell: Cell, rocm: Installation, fingerprint: str) -> Toolchain:
         root=prefix,
         # Not the sysroot's folder: on LD_LIBRARY_PATH, its glibc would break the host's programs.
         library_dirs=(prefix / "lib",),
-        loader=(str(relocation.loader_of(rocm)), "--library-path", str(rocm.libraries)),
+        run_dirs=(prefix / "lib" / stubs.FOLDER,),
+        loader=_loader(rocm.libraries),
     )
+
+
+def _assembled(
+    cell: Cell, rocm: Installation, host: HostToolchain | None, fingerprint: str
+) -> Toolchain:
+    assert host is not None and host.pinned is not None
+    programs = rocm.root / "llvm/bin"
+    shared = _describe(cell, rocm, programs)
+    compilers, cmake = dict(shared.compilers), dict(shared.cmake)
+    if (host.family, host.version[0]) == ("clang", rocm.clang_major):
+        compilers |= {"C": programs / "clang", "CXX": programs / "clang++"}  # these know of HIP
+    else:
+        cmake["CMAKE_HIP_FLAGS_INIT"] = shlex.join(host.pinned.clang_flags)
+    return replace(
+        shared,
+        compilers=compilers,
+        cmake=cmake,
+        identity=f"{shared.identity} {fingerprint[:16]}",
+        bin_dirs=(*shared.bin_dirs, programs.with_name(PLAIN_NAMES)),
+        link_dirs=(rocm.libraries / stubs.FOLDER,),
+        run_dirs=(rocm.root / assembly.RUNTIME, rocm.libraries / stubs.FOLDER),
+        loader=_loader(assembly.debian_libraries(rocm.root)),
+    )
+
+
+def _loader(libraries: Path) -> tuple[str, ...]:
+    return str(relocation.loader_in(libraries)), "--library-path", str(libraries)
 
 
 def _installed(cell: Cell, rocm: Installation, host: HostToolchain | None) -> Toolchain:

@@ -53,4 +53,4 @@ fi
 if [ "$inputs" -gt 0 ] && [ -n "$links" ]; then
     set -- --hip-link --rtlib=compiler-rt --unwindlib=libgcc "$@"
 fi
-exec "$root/usr/bin/clang++" --start-no-unused-arguments -D__HIP_PLATFORM_AMD__=1 $optimize "$@"
+exec "$compilers/clang++" --start-no-unused-arguments -D__HIP_PLATFORM_AMD__=1 $optimize "$@"

@@ -4,8 +4,8 @@ case ${1-} in
 -c | --compiler) printf clang ;;
 -r | --runtime) printf rocclr ;;
 -v | --version) printf @HIP_VERSION@ ;;
--p | --path | -R | --rocmpath) printf %s "$root/usr" ;;
--l | --hipclangpath) printf %s "$root/usr/bin" ;;
+-p | --path | -R | --rocmpath) printf %s "$rocm" ;;
+-l | --hipclangpath) printf %s "$compilers" ;;
 -C | --cpp_config) printf %s -D__HIP_PLATFORM_AMD__=1 ;;
 *)
     echo "usage: hipconfig --platform | --compiler | --runtime | --version | --path |" \

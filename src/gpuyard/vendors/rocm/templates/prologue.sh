@@ -3,6 +3,8 @@
 # That line lets a compiler cache tell toolkits apart by this file's content.
 self=$(readlink -f -- "$0") || exit
 root=${self%/usr/bin/*}
+rocm=$root/usr
+compilers=$rocm/bin
 libraries=$root/@LIBRARIES@
 loader=$libraries/@LOADER@
 

@@ -1,0 +1,59 @@
+"""What the layouts of Debian's ROCm share: their names, and changing a staged prefix."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+from gpuyard.model.rows import Row
+
+TEMPLATES = Path(__file__).with_name("templates")
+# ROCm's own libraries, which unlike Debian's others are safe on LD_LIBRARY_PATH.
+ROCM_LIBRARIES = ("libamd*.so*", "libhip*.so*", "libhsa*.so*", "libroc*.so*", "librccl*.so*")
+FINGERPRINT = "share/gpuyard/fingerprint"
+
+# Increase it when a layout's output changes. The templates are hashed automatically.
+_REVISION = 3
+
+
+@cache
+def layout_name() -> str:
+    digest = hashlib.sha256(str(_REVISION).encode())
+    for template in sorted(TEMPLATES.iterdir()):
+        digest.update(template.read_bytes())
+    return f"rocm-{digest.hexdigest()[:16]}"
+
+
+def fingerprint(rows: Iterable[Row], *more: str) -> str:
+    """Hash what shapes compiled code. Naming one more library must not rebuild every recipe."""
+    files = sorted(row.sha256 or row.path for row in rows if not row.when)
+    return hashlib.sha256(" ".join([layout_name(), *more, *files]).encode()).hexdigest()
+
+
+def fill(values: Mapping[str, str], *templates: str) -> bytes:
+    text = "".join((TEMPLATES / name).read_text(encoding="utf-8") for name in templates)
+    return re.sub(r"@([A-Z_]+)@", lambda match: values[match[1]], text).encode()
+
+
+def write(path: Path, content: bytes, mode: int = 0o644) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # it may be a hard link that other prefixes share
+    path.write_bytes(content)
+    path.chmod(mode)
+
+
+def link(path: Path, target: Path, *, replace: bool = False) -> None:
+    """Make a relative symlink, unless something that is not a dangling link is there."""
+    if replace or not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        path.symlink_to(os.path.relpath(target, path.parent))
+
+
+def link_rocm_libraries(source: Path, folder: Path) -> None:
+    for pattern in ROCM_LIBRARIES:
+        for library in source.glob(pattern):
+            if library.exists():
+                link(folder / library.name, library)
