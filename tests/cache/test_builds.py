@@ -43,7 +43,7 @@ def test_the_cpu_backend_fetches_nothing_unless_a_remote_is_set(cli, repo):
     assert "cache" not in cli("build", "cpu", env={"GPUYARD_OFFLINE": 1}).stderr
     repo.write({"f.h": "#define FACTOR 3\n"})
     env = {"GPUYARD_OFFLINE": 1, "GPUYARD_CACHE_REMOTE": "redis://127.0.0.1:1"}
-    assert "without part of the compiler cache" in cli("build", "cpu", env=env).stderr
+    assert "without the compiler cache" in cli("build", "cpu", env=env).stderr
 
 
 @pytest.mark.slow

@@ -128,6 +128,24 @@ def test_slices_hit_in_another_checkout_with_another_store(user, tmp_path):
     assert other.compile("real.cpp", "-x", "hip", *targets("gfx908")).slices == (1, 0)
 
 
+def test_an_include_folder_counts_only_if_a_header_comes_from_it(user):
+    def slices(folder):
+        return user.compile("k.hip", *LIGHT, *targets("gfx1030"), "-iquote", folder).slices
+
+    user.write({"a/other.h": "", "b/other.h": "", "c/device.h": "#define FACTOR 5\n"})
+    assert [slices(user.root / name) for name in "abc"] == [(0, 1), (1, 0), (0, 1)]
+
+
+def test_plain_hipcc_is_cached_by_the_targets_in_its_environment(user):
+    def counts(names):
+        hipcc, env = user.toolchain.cmake["HIP_HIPCC_EXECUTABLE"], {"HCC_AMDGPU_TARGET": names}
+        result = user.compile("k.hip", "-nogpuinc", compiler=hipcc, env=env)
+        assert set(map(str, read_binary(result.object).archs)) == set(names.split(","))
+        return result.counts
+
+    assert list(map(counts, ["gfx908", "gfx908", "gfx908,gfx1030"])) == [(0, 1), (1, 0), (0, 1)]
+
+
 def test_an_error_in_device_code_is_shown_once_and_not_blamed_on_the_cache(user):
     user.write({"include/device.h": "#define FACTOR nothing\n"})
     result = user.compile("k.hip", *LIGHT, *targets("gfx1030", "gfx908"), code=1)

@@ -1,16 +1,18 @@
 import os
-import select
+import re
 import shutil
-import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from support.caching import CUDA, User, section, write_script
 
+import gpuyard
 from gpuyard.cache.launcher import depfile
 
 pytestmark = pytest.mark.sdk
 
+CATALOG = Path(gpuyard.__file__).parent / "data" / "catalog"
 FILES = {
     "k.cu": """
         #if __CUDA_ARCH__ == 800
@@ -21,7 +23,22 @@ FILES = {
         __global__ void scale(float *p) { p[threadIdx.x] *= FACTOR; }
     """,
     "include/ampere.h": "#define FACTOR 3\n",
+    "private.cu": """
+        #include <cassert>
+        static __device__ int bias;
+        namespace { __global__ void shift(int *p) { assert(p); *p += bias; } }
+        template <class T> __global__ void clear(T *p) { *p = 0; }
+        #ifdef EXTERNAL
+        void run(int *p) { shift<<<1, 1>>>(p); }
+        #else
+        static void *used[] __attribute__((used)) = {(void *)shift, (void *)clear<int>};
+        #endif
+    """,
 }
+# TEST_CUDA=all takes each one in the catalog.
+BACKENDS = os.environ.get("TEST_CUDA", CUDA).split()
+if BACKENDS == ["all"]:
+    BACKENDS = [f"cuda-{path.stem}" for path in sorted(CATALOG.glob("cuda/*.toml"))]
 
 
 def archs(*numbers):
@@ -63,56 +80,111 @@ def test_code_that_uses_the_whole_list_misses_when_the_list_changes(user):
     assert user.compile("k.cu", *archs(80, 90)).slices == (0, 2)
 
 
-def test_a_launcher_that_fails_on_ptx_is_blamed_and_the_compiler_takes_over(user):
-    real = user.tool("sccache").rename(user.tool("sccache").with_name("real"))
-    write_script(
-        real.with_name("sccache"),
-        'case "$*" in *code=*compute*) echo "sccache: error: no cubin" >&2; exit 2;; esac\n'
-        f"""exec bash -c 'exec -a sccache "$0" "$@"' '{real}' "$@" """,
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("flags", "name"),
+    [
+        ([*archs(80), "-gencode=arch=compute_90,code=[sm_90,compute_90]"], ".nv_fatbin"),
+        (["-arch=sm_80", "-rdc=true", "-lineinfo"], "__nv_relfatbin"),
+    ],
+    ids=["whole", "relocatable"],
+)
+def test_device_and_host_code_are_nvccs_byte_for_byte(tmp_path, backend, flags, name):
+    user = User(tmp_path, FILES, backend)
+    sliced = user.compile("private.cu", *flags, "-DEXTERNAL")
+    assert (sliced.stats.uncacheable, sliced.warnings) == (0, [])
+    with user.cache(enabled=False) as off:
+        line = user.command(off, "private.cu", [*flags, "-DEXTERNAL"])
+    if "-lineinfo" not in flags:  # then the source's path is relative, also where nvcc hashes it
+        line[-1] = "../../../../private.cu"
+        line += [f"-X{tool}=--orig_src_path_name={line[-1]}" for tool in ("cudafe", "cicc")]
+    subprocess.run(line, cwd=user.folder("plain"), check=True)
+    for each in (name, ".text", ".rodata"):
+        assert section(sliced.object, each) == section(user.folder("plain") / "a.o", each)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_separate_caches_at_other_paths_give_the_same_object(tmp_path, backend):
+    # nvcc itself would put the time and its process ID into this one.
+    users = [User(tmp_path / name, FILES, backend) for name in ("one", "deeper/second")]
+    first, second = (user.compile("private.cu", *archs(80), "-rdc=true") for user in users)
+    assert (first.slices, second.slices, first.warnings) == ((0, 1), (0, 1), [])
+    assert first.object.read_bytes() == second.object.read_bytes()
+
+
+def logging_host(user):
+    script = f"""echo "$*" >> '{user.home}/calls'; exec g++ "$@" """
+    # The script differs from store to store, but in `prefixes` only its name counts.
+    return ["-ccbin", write_script(user.home / "prefixes/logging/g++", script)]
+
+
+def test_slices_hit_for_another_user_and_other_include_folders_with_no_host_half(user, tmp_path):
+    user.compile("k.cu", *archs(80, 90), *logging_host(user))
+    other = User(tmp_path / "deeper" / "second", FILES, CUDA)
+    shutil.move(user.home / "compiler-cache", other.home)
+    shutil.rmtree(tmp_path / "first")
+    assert other.compile("k.cu", *archs(80), *logging_host(other)).slices == (1, 0)
+    calls = (other.home / "calls").read_text()
+    assert "cudafe1.cpp" not in calls
+    assert "k.cu" not in calls  # nor was it preprocessed
+    assert other.compile("k.cu", *archs(90), f"-I{tmp_path}", *logging_host(other)).slices == (1, 0)
+
+
+def test_architectures_that_disagree_on_the_first_external_name_share_the_hosts(user):
+    only = "#if __CUDA_ARCH__ == 800\nint early() { return 1; }\n#endif\n"
+    user.write({"private.cu": only + FILES["private.cu"]})
+    result = user.compile("private.cu", *archs(80, 90), "-DEXTERNAL")
+    names = set(re.findall(rb"_GLOBAL__N__\w+?5shift", result.object.read_bytes()))
+    assert (len(names), result.warnings) == (1, [])
+
+
+def test_an_options_file_is_read_as_nvcc_reads_it(user):
+    user.write({"k.cu": "__device__ char text[] = TEXT;\n", "flags": '"-DTEXT=\\"a b\\"" -O2'})
+    flags = [*archs(80), "--options-file", user.root / "flags"]
+    sliced = user.compile("k.cu", *flags)
+    plain = user.compile("k.cu", *flags, cell="plain", enabled=False)
+    assert sliced.slices == (0, 1)
+    assert section(sliced.object, ".nv_fatbin") == section(plain.object, ".nv_fatbin")
+
+
+@pytest.mark.parametrize(
+    ("source", "code"),
+    [
+        ("__global__ void k() { int unused; }\n", 0),
+        ("__global__ void k() { nothing(); }\n", None),
+        ("__global__ void k(int *p) { __shared__ int a[99999]; a[*p] = 1; *p = a[1]; }\n", 255),
+    ],
+    ids=["warning", "error", "ptxas"],
+)
+def test_messages_and_the_exit_code_are_nvccs(user, source, code):
+    user.write({"k.cu": source})
+    plain = user.compile("k.cu", *archs(80), enabled=False, code=code)
+    assert plain.messages
+    for _ in range(2):
+        result = user.compile("k.cu", *archs(80), code=plain.code)
+        assert (result.messages, result.warnings) == (plain.messages, [])
+
+
+def test_an_unknown_step_sends_the_command_to_nvcc_untouched(user, tmp_path):
+    nvcc = user.toolchain.compilers["CUDA"]
+    compiler = write_script(
+        tmp_path / "nvcc",
+        f"""case "$*" in *--dryrun) echo '#$ novel a.ptx'; exec '{nvcc}' "$@";; esac\n"""
+        'printf "%s\\n" "$@"',
     )
-    result = user.compile("k.cu", "--generate-code=arch=compute_90,code=[compute_90]")
-    assert result.object.exists()
-    (warning,) = result.warnings
-    assert all(words in warning for words in ("launcher failed", "no cubin", "--no-cache"))
+    result = user.compile("k.cu", *archs(80), compiler=compiler)
+    with user.cache(enabled=False) as off:
+        line = user.command(off, "k.cu", archs(80))
+    assert result.messages.splitlines() == [str(word) for word in line[1:]]
+    assert result.stats.reasons == ("an unknown step of nvcc's: novel",)
 
 
-def test_free_slots_become_threads_and_are_given_back(user, tmp_path):
-    real, calls = (
-        user.tool("sccache").rename(user.tool("sccache").with_name("real")),
-        tmp_path / "c",
-    )
-    write_script(
-        real.with_name("sccache"),
-        f"""echo "$*" >> '{calls}'; exec bash -c 'exec -a sccache "$0" "$@"' '{real}' "$@" """,
-    )
-    os.mkfifo(tmp_path / "fifo")
-    fifo = os.open(tmp_path / "fifo", os.O_RDWR | os.O_NONBLOCK)
-    env = {"MAKEFLAGS": f"--jobserver-auth=fifo:{tmp_path}/fifo"}
-    assert user.compile("k.cu", *archs(80, 90), env=env).slices == (0, 2)
-    assert "--threads" not in calls.read_text()
-    os.write(fifo, b"+++")
-    assert user.compile("k.cu", *archs(90, 80), env=env).slices == (2, 0)
-    assert "--threads 2\n" in calls.read_text()
-    assert os.read(fifo, 10) == b"+++"
-    os.close(fifo)
-
-
-def test_closing_the_cache_ends_the_compilers_that_the_server_runs(user, tmp_path):
-    os.mkfifo(tmp_path / "alive")
-    alive = os.open(tmp_path / "alive", os.O_RDONLY | os.O_NONBLOCK)
-    cicc = user.toolchain.root / "nvvm/bin/cicc"
-    write_script(cicc, f'[ $# -lt 5 ] && exit\nexec > "{tmp_path}/alive"\necho $MARK\nsleep 60')
-    with user.cache() as cache:
-        launcher = subprocess.Popen(
-            user.command(cache, "k.cu", archs(90)),
-            cwd=user.folder(),
-            env={**os.environ, **cache.env, "MARK": "the launcher's"},
-            start_new_session=True,
-        )
-        assert select.select([alive], [], [], 60)[0]
-        assert os.read(alive, 100) == b"the launcher's\n"
-        os.killpg(launcher.pid, signal.SIGTERM)  # a background job would ignore SIGINT
-        assert launcher.wait() != 0
-    assert select.select([alive], [], [], 20)[0]
-    assert os.read(alive, 100) == b""
-    os.close(alive)
+def test_a_launcher_that_is_killed_leaves_nothing_that_is_trusted(user):
+    ptxas = user.toolchain.root / "bin/ptxas"
+    real = ptxas.rename(ptxas.with_name("real"))
+    write_script(ptxas, 'for last; do :; done; echo half > "$last"; kill -KILL $PPID')
+    user.compile("k.cu", *archs(80), code=-9)
+    real.replace(ptxas)
+    result = user.compile("k.cu", *archs(80))
+    assert result.slices == (0, 1)
+    assert b"half" not in section(result.object, ".nv_fatbin")

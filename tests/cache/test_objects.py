@@ -93,6 +93,69 @@ def test_errors_and_cached_warnings_name_the_whole_path(user):
     assert not failed.warnings
 
 
+@pytest.mark.parametrize(
+    ("source", "appears"),
+    [
+        ('#include "f.h"', "f.h"),
+        ("#include <f.h>", "include/f.h"),
+        ("#include <sub/g.h>", "include/sub/g.h"),
+        ('#include "sub/g.h"', "later/sub/f.h"),
+        ("#include <limits.h>", "include/limits.h"),
+        ("#if __has_include(<new.h>)\n#error found\n#endif", "later/new.h"),
+        ('#define NEW "new.h"\n#if __has_include(NEW)\n#error found\n#endif', "new.h"),
+    ],
+)
+def test_a_header_that_appears_is_never_missed(user, source, appears):
+    (user.root / "include/f.h").unlink()
+    user.write({"a.cpp": f"{source}\n", "later/f.h": "", "later/sub/g.h": '#include "f.h"\n'})
+    flag = f"-I{user.root}/later"
+    user.compile("a.cpp", flag)
+    user.write({appears: "#error found\n"})
+    assert "#error found" in user.compile("a.cpp", flag, code=1).messages
+    (user.root / appears).unlink()
+    assert user.compile("a.cpp", flag).counts == HIT
+
+
+def test_both_sides_of_a_hiding_header_are_kept_and_one_that_hides_nothing_costs_nothing(user):
+    flag = f"-I{user.root}/later"
+    before = user.compile("a.cpp", flag).object.read_bytes()
+    user.write({"later/f.h": "#error never read\n", "include/other.h": ""})
+    assert user.compile("a.cpp", flag).counts == HIT
+    user.write({"f.h": "#define FACTOR 3\n"})
+    for counts in (MISS, HIT):
+        result = user.compile("a.cpp", flag)
+        assert result.counts == counts
+        assert result.object.read_bytes() != before
+
+
+def test_what_the_cache_cannot_see_is_not_cached_and_the_report_says_why(user):
+    user.write({"a.cpp": 'asm(".incbin \\"/dev/null\\"");\n', "b.cpp": "auto t = __TIME__;\n"})
+    assert "1 not cacheable (.incbin)" in str(user.compile("a.cpp").stats)
+    assert [user.compile("b.cpp").counts for _ in range(2)] == [MISS, MISS]
+
+
+def test_a_cached_warning_names_this_users_files_and_quotes_the_source_unchanged(user, tmp_path):
+    other = User(tmp_path / "deeper" / "second", FILES)
+    for who in (user, other):
+        text = "#warning new // from ../../../../x\n"
+        who.write({"a.cpp": "#include <sdk.h>\n#include <made.h>\n", "build/cell/made.h": text})
+        (who.home / "sdk.h").write_text("#warning old\n")
+        flags = [f"-I{who.home}/", f"-I{who.root}/build/cell"]
+        cached = who.compile("a.cpp", *flags)
+        assert cached.messages == who.compile("a.cpp", *flags, enabled=False).messages
+        if who is user:
+            shutil.copytree(user.home / "compiler-cache", other.home / "compiler-cache")
+    assert cached.counts == HIT
+
+
+def test_a_response_file_counts_by_its_content(user):
+    def counts(text):
+        user.write({"flags": text})
+        return user.compile("a.cpp", f"@{user.root}/flags").counts
+
+    assert [counts(f"-DFACTOR={n}") for n in (3, 4, 3)] == [MISS, MISS, HIT]
+
+
 def test_the_users_own_ccache_settings_change_nothing(user):
     env = {"CCACHE_DISABLE": "1", "CCACHE_PREFIX": "false", "CCACHE_DIR": str(user.root / "x")}
     assert user.compile("a.cpp", env=env).counts == MISS

@@ -60,7 +60,7 @@ class User:
         for prefix in Store(gpuyard_home()).fetch(requests):
             copy = self.home / prefix.relative_to(gpuyard_home())
             shutil.copytree(prefix, copy, symlinks=True, copy_function=_link_or_copy)
-        cell = workspace.cell(backend, {CUDA: "90", ROCM: "gfx1030"}.get(backend, ""))
+        cell = workspace.cell(backend, {"cuda": "90", "rocm": "gfx1030"}.get(backend[:4], ""))
         (self.toolchain,) = prepare_toolchains(workspace, [cell], Store(self.home))
 
     def write(self, files):
@@ -107,7 +107,7 @@ class User:
                 text=True,
             )
             stats = cache.stats()
-        assert done.returncode == code, done.stderr
+        assert code in (None, done.returncode), done.stderr
         messages = done.stdout + done.stderr
         return Compiled(done.returncode, messages, stats, warnings.seen, self.folder(cell) / "a.o")
 

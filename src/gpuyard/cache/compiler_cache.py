@@ -10,12 +10,10 @@ from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from gpuyard import vendors
 from gpuyard.cache.launcher.build import EVENTS, PREFIX, SIGNATURE
 from gpuyard.cache.launcher.ccache import ON_MISS
-from gpuyard.cache.tools import CCACHE, find_tools
+from gpuyard.cache.tools import CCACHE, find_ccache
 from gpuyard.errors import GpuyardError
 from gpuyard.model.cache import Remote, chosen_remote
 from gpuyard.model.workspace import Workspace
@@ -25,7 +23,7 @@ from gpuyard.toolchain.protocol import Toolchain
 # Every virtual environment of one Python gives the same command.
 LAUNCHER = (os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).parent / "launch.py"))
 # Part of every key. Raise it when the launcher makes other output from the same command.
-_KEY_FORMAT = 1
+_KEY_FORMAT = 2
 # In milliseconds. A helper program on PATH would outlive the build.
 _REMOTE_OPTIONS = "helper=_builtin_ @connect-timeout=2000 @operation-timeout=4000"
 
@@ -39,11 +37,15 @@ class CacheStats:
     uncacheable: int = 0
     slice_hits: int = 0
     slice_misses: int = 0
+    # Why objects were not cacheable, the commonest first.
+    reasons: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         text = f"{self.hits} hits, {self.misses} misses"
         if self.uncacheable:
             text += f", {self.uncacheable} not cacheable"
+            if self.reasons:
+                text += f" ({'; '.join(self.reasons[:3])}{'; ...' * (len(self.reasons) > 3)})"
         if self.slice_hits or self.slice_misses:
             text += f"; device slices: {self.slice_hits} hits, {self.slice_misses} misses"
         return text
@@ -69,7 +71,6 @@ class CompilerCache:
         self._lock = threading.Lock()
         self._stack = ExitStack()
         self._event_file: Path | None = None
-        self._server: Any = None
 
     def start(self) -> None:
         """Call before anything is compiled, from any thread, any number of times."""
@@ -77,9 +78,9 @@ class CompilerCache:
             if not self._to_start:
                 return
             self._to_start = False
-            tools = find_tools(self._workspace, self._toolchain.cell.backend, self._store)
+            ccache = find_ccache(self._workspace, self._toolchain.cell.backend, self._store)
             try:
-                settings = self._start(tools) if CCACHE in tools else {}
+                settings = self._start(ccache) if ccache else {}
             except (OSError, GpuyardError) as error:
                 self._store.reporter.warn(f"building without the compiler cache: {error}")
             else:
@@ -89,12 +90,16 @@ class CompilerCache:
         """Return None if the cache was not used. Call before `close`."""
         if not self._event_file:
             return None
-        counts = Counter(event for event, _ in self._events())
-        slices = counts["slice-hit"], counts["slice-miss"]
-        if self._server and counts["object-miss"]:
-            slices = self._server.slices()
+        events = self._events()
+        counts = Counter(event for event, _ in events)
+        reasons = Counter(reason[:80] for event, reason in events if event == "uncacheable")
         return CacheStats(
-            counts["object-hit"], counts["object-miss"], counts["uncacheable"], *slices
+            counts["object-hit"],
+            counts["object-miss"],
+            counts["uncacheable"],
+            counts["slice-hit"],
+            counts["slice-miss"],
+            tuple(reason for reason, _ in reasons.most_common()),
         )
 
     def blame(self, log: str) -> str:
@@ -108,33 +113,29 @@ class CompilerCache:
         with self._lock:
             self._stack.close()
 
-    def _start(self, tools: dict[str, Path]) -> dict[str, str | Path]:
+    def _start(self, ccache: Path) -> dict[str, str | Path]:
         self._storage.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=self._storage).close()
-        # ccache splits a command at spaces, and a socket's path is short.
-        parent = None if re.fullmatch(r"[\w/.-]{1,60}", tempfile.gettempdir(), re.A) else "/tmp"
+        # ccache splits a command at spaces.
+        parent = None if re.fullmatch(r"[\w/.-]+", tempfile.gettempdir(), re.A) else "/tmp"
         scratch = tempfile.TemporaryDirectory("", "gpuyard-", parent, ignore_cleanup_errors=True)
         folder = Path(self._stack.enter_context(scratch))
         (folder / "on-miss").write_text(ON_MISS)
         self._event_file = folder / EVENTS
         self._event_file.touch()
         self._stack.callback(self._warn)
-        vendor = self._toolchain.cell.backend.vendor
-        part = vendors.find(vendor, "server")
-        if server := part and tools.get(part.TOOL):
-            self._server = part.Server(server, self._storage / part.TOOL, folder)
-            self._stack.callback(self._server.stop)
+        host = self._toolchain.host
         return {
             "FOLDER": folder,
             "HOME": self._store.home,
             "CHECKOUT": self._workspace.root,
             "CELL": self._cell_folder.resolve(),
-            "VENDOR": vendor,
+            "VENDOR": self._toolchain.cell.backend.vendor,
             "TOOLCHAIN": self._toolchain_digest(),
             "STORAGE": self._storage / CCACHE,
-            "CCACHE": tools[CCACHE],
+            "CCACHE": ccache,
             "REMOTE": f"{self._ccache_url(self._remote)} {_REMOTE_OPTIONS}" if self._remote else "",
-            "SERVER": server or "",
+            "MAPS_MACROS": "" if host and host.family == "gcc" and host.version < (8,) else "yes",
         }
 
     def _ccache_url(self, remote: Remote) -> str:

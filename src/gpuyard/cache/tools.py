@@ -1,8 +1,7 @@
-"""Fetch the cache programs, which are SDKs like any other."""
+"""Fetch ccache, which is an SDK like any other."""
 
 from pathlib import Path
 
-from gpuyard import vendors
 from gpuyard.errors import GpuyardError
 from gpuyard.model.cache import chosen_remote
 from gpuyard.model.cells import Backend
@@ -18,27 +17,21 @@ def tool_requests(workspace: Workspace, backend: Backend) -> list[PrefixRequest]
     """List what a backend's cache needs. One without a toolkit downloads only for a remote."""
     if not backend.version and not chosen_remote(workspace.config.cache):
         return []
-    return _requests(workspace, backend)
+    return _requests(workspace)
 
 
-def find_tools(workspace: Workspace, backend: Backend, store: Store) -> dict[str, Path]:
-    """Return the available programs, by name. Warn of one that cannot be fetched."""
+def find_ccache(workspace: Workspace, backend: Backend, store: Store) -> Path | None:
+    """Return None if it is not available. Warn if it cannot be fetched."""
     try:
         store.fetch(tool_requests(workspace, backend))
     except GpuyardError as error:
-        store.reporter.warn(f"building without part of the compiler cache: {error.message}")
-    prefixes = {request.sdk.name: store.find(request) for request in _requests(workspace, backend)}
-    return {name: prefix / "bin" / name for name, prefix in prefixes.items() if prefix}
+        store.reporter.warn(f"building without the compiler cache: {error.message}")
+    prefixes = filter(None, map(store.find, _requests(workspace)))
+    return next((prefix / "bin" / CCACHE for prefix in prefixes), None)
 
 
-def _requests(workspace: Workspace, backend: Backend) -> list[PrefixRequest]:
+def _requests(workspace: Workspace) -> list[PrefixRequest]:
     catalog = workspace.catalog
-    server = vendors.find(backend.vendor, "server")
-    return [
-        PrefixRequest(catalog.resolve(name))
-        for name in ([CCACHE, server.TOOL] if server else [CCACHE])
-        if any(
-            row.platform in ("", HOST_PLATFORM)
-            for row in catalog.rows(name, catalog.default_version(name))
-        )
-    ]
+    rows = catalog.rows(CCACHE, catalog.default_version(CCACHE))
+    runs_here = any(row.platform in ("", HOST_PLATFORM) for row in rows)
+    return [PrefixRequest(catalog.resolve(CCACHE))] if runs_here else []

@@ -12,7 +12,6 @@ what it expects of the part, as a protocol:
     clangd      editors.clangd                   optional
     slicer      cache.launcher                   optional
     slices      cache.launcher                   with a slicer
-    server      cache.compiler_cache             optional
 
 `HOST` builds no device code, so it has only a toolkit.
 """

@@ -23,18 +23,24 @@ class Build:
         self.storage = settings["STORAGE"]
         self.ccache = settings["CCACHE"]
         self.remote = settings["REMOTE"]
-        self.server = settings["SERVER"]
+        self.maps_macros = bool(settings["MAPS_MACROS"])  # the compiler has -fmacro-prefix-map
 
     def record(self, event: str, detail: str = "") -> None:
-        with open(f"{self.folder}/{EVENTS}", "ab") as events:
-            events.write(os.fsencode(f"{event} {' '.join(detail.split())}\n"))
+        self._append(EVENTS, f"{event} {' '.join(detail.split())}\n")
 
     def give_up(self, service: str) -> None:
         """Tell the other launchers of this build not to wait for a service."""
-        open(f"{self.folder}/{service}.down", "w").close()
+        self._append(f"{service}.down", "")
 
     def gave_up(self, service: str) -> bool:
         return os.path.exists(f"{self.folder}/{service}.down")
+
+    def _append(self, name: str, text: str) -> None:
+        try:
+            with open(f"{self.folder}/{name}", "ab") as file:
+                file.write(os.fsencode(text))
+        except OSError:
+            return  # A full disk costs a figure in the report, and must not cost the object.
 
 
 def current_build() -> Build | None:

@@ -2,7 +2,8 @@
 
 ccache runs in depend mode, where the key is the command line, the source and the files that the
 depfile lists. It never runs a compiler. On a miss it runs `ON_MISS`, which wakes the launcher
-through a pipe, and waits to be told the compiler's exit code and messages.
+through a pipe, and waits to be told the compiler's messages. Before them go two notes,
+which `search` needs to tell whether the entry still holds.
 """
 
 import os
@@ -15,31 +16,89 @@ from gpuyard.cache.launcher.command import (
     Command,
     Result,
     environment_without,
+    split_folders,
     start,
     wait,
 )
-from gpuyard.cache.launcher.paths import Paths
+from gpuyard.cache.launcher.paths import PREFIXES, Paths
+from gpuyard.cache.launcher.search import Search
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-ON_MISS = 'echo >&3 && read -r code && /bin/cat >&2 && exit "$code"\n'
+_MESSAGES = "_GPUYARD_MESSAGES"
+# Without an answer it fails, so nothing is stored for a launcher that fails or is killed.
+ON_MISS = f'echo >&3 && read -r _ && exec /bin/cat "${_MESSAGES}" >&2\n'
 
 # Seconds that one object may spend in ccache itself before the remote counts as slow.
 _PATIENCE = 5
 _DAMAGE = (b"Error reading manifest", b"Failed to look up result key", b"Failed to get result from")
 
 
-def cached(build: Build, command: Command, make: "Callable[[], Result]", counted_as: str) -> Result:
-    """`make` must write the command's output and depfile. The depfile ends up portable."""
+def cached(
+    build: Build,
+    command: Command,
+    make: "Callable[[], Result]",
+    *,
+    any_folders: bool = False,
+    macros: dict[str, str] | None = None,
+) -> Result:
+    """`make` must write the command's output and depfile. The depfile ends up portable.
+
+    With `any_folders`, an include folder counts only if it holds a header that the source reads.
+    `macros` are defined by `make` alone, and count only if the source or a header names them.
+    """
     paths = Paths(build, command)
-    log, output = Capture(), Capture()
-    env = _settings(build, paths.portable(command.compiler)) | {"CCACHE_LOGFILE": log.path}
+    key = paths.to_look_up(command)
+    search = Search(key.flags, macros or {})
+    if any_folders:
+        key = Command(key.compiler, split_folders(key.flags)[1], key.files)
+
+    def make_and_note() -> Result:
+        made = make()
+        if made.code:
+            return made
+        headers = [paths.portable(name) for name in depfile.read(command.depfile)]
+        depfile.write(command.depfile, command.target, headers)
+        probes = search.probes(headers)
+        notes = [probes, search.outcome(headers, probes), paths.portable_messages(made.messages)]
+        return Result(0, b"\0".join(notes))
+
+    compiler = paths.portable(command.compiler)
+    # A prefix in the store is named after its content.
+    check = f"string:{compiler}" if compiler.startswith(PREFIXES) else "content"
+    variant = ""
+    while True:
+        result = ask(build, key, make_and_note, check, variant)
+        if result.code:
+            return result
+        if result.messages.count(b"\0") < 2:
+            raise LauncherError("an entry lacks its notes")
+        probes, then, result.messages = result.messages.split(b"\0", 2)
+        if not result.hit or then == (now := search.outcome(depfile.read(key.depfile), probes)):
+            return result
+        # No header changed, but the compiler would now find others: that is another entry.
+        from hashlib import sha256  # slow to import, and seldom needed
+
+        variant = sha256(variant.encode() + now).hexdigest()
+
+
+def ask(
+    build: Build, key: Command, make: "Callable[[], Result]", compiler_check: str, variant: str
+) -> Result:
+    """Run ccache once. An exception in `make` passes through, and nothing is stored."""
+    log, output, messages = Capture(), Capture(), Capture()
+    env = _settings(build) | {
+        "CCACHE_LOGFILE": log.path,
+        "CCACHE_COMPILERCHECK": compiler_check,
+        "CCACHE_NAMESPACE": build.toolchain + variant,
+    }
     (missed, their_missed), (their_answer, answer) = os.pipe(), os.pipe()
     streams = {0: their_answer, 1: output.descriptor, 2: output.descriptor, 3: their_missed}
+    env[_MESSAGES] = messages.path
     began = time.monotonic()
-    child = start([build.ccache, *paths.to_look_up(command).argv()], env, streams)
+    child = start([build.ccache, *key.argv()], env, streams)
     os.close(their_missed)
     os.close(their_answer)
     made = None
@@ -48,20 +107,21 @@ def cached(build: Build, command: Command, make: "Callable[[], Result]", counted
             if wake.read(1):
                 began -= time.monotonic()
                 made = make()
-                if not made.code:
-                    depfile.respell(command.depfile, command.target, paths.portable)
                 began += time.monotonic()
-                reply.write(b"%d\n%b" % (made.code, made.messages))
+                if not made.code:
+                    os.write(messages.descriptor, made.messages)
+                    reply.write(b"\n")
     finally:
-        found = Result(wait(child), output.take())
+        found = Result(wait(child), output.take(), hit=True)
+        os.close(messages.descriptor)
     _report_trouble(build, log.take(), "CCACHE_REMOTE_STORAGE" in env, time.monotonic() - began)
     if found.code and not (made and made.code):
-        raise LauncherError(os.fsdecode(found.messages) or f"ccache: exit code {found.code}")
-    build.record(f"{counted_as}-{'miss' if made else 'hit'}")
+        reason = os.fsdecode(found.messages.rpartition(b"\0")[2])
+        raise LauncherError(reason or f"ccache: exit code {found.code}")
     return made or found
 
 
-def _settings(build: Build, compiler: str) -> dict[str, str]:
+def _settings(build: Build) -> dict[str, str]:
     env = environment_without("CCACHE_") | {
         "CCACHE_CONFIGPATH": os.devnull,
         "CCACHE_DIR": build.storage,
@@ -70,10 +130,9 @@ def _settings(build: Build, compiler: str) -> dict[str, str]:
         "CCACHE_DEPEND": "1",
         "CCACHE_NOHASHDIR": "1",
         "CCACHE_SLOPPINESS": "locale",
-        "CCACHE_NAMESPACE": build.toolchain,
-        # A prefix in the store is named after its content.
-        "CCACHE_COMPILERCHECK": f"string:{compiler}" if compiler[:6] == "/proc/" else "content",
         "CCACHE_PREFIX": f"/bin/sh {build.folder}/on-miss",
+        # Where it cannot use depend mode, as with __TIME__, it must not cache by other means.
+        "CCACHE_PREFIX_CPP": "/bin/false",
     }
     if build.remote and not build.gave_up("remote"):
         env |= {"CCACHE_REMOTE_STORAGE": build.remote, "CCACHE_RESHARE": "1"}

@@ -6,7 +6,8 @@ import os
 # With these, the compiler reads or writes more than the depfile and the object account for.
 _UNTRACKED = (
     "@", "--config", "-specs", "--specs", "-fplugin", "-fpass-plugin",
-    "-MMD", "-MJ", "-Wp,-M", "-Winvalid-pch", "-include-pch", "-fmodule", "-fdeps-",
+    "-MMD", "-MJ", "-MP", "-MQ", "-I-", "-Wp,-M", "-Winvalid-pch",
+    "-include-pch", "-fmodule", "-fdeps-", "-fdump-", "--serialize-diagnostics",
     "--coverage", "-fprofile", "-fauto-profile", "-ftest-coverage", "-gsplit-dwarf",
     "-save-temps", "--save-temps", "-ftime-trace", "-fsave-optimization-record",
     "-fstack-usage", "-fcallgraph-info",
@@ -15,6 +16,11 @@ _UNTRACKED = (
 _NO_OBJECT = ("-E", "-S", "-M", "-MM", "-###", "--", "-fsyntax-only")
 _DEBUG = ("-g", "-G", "--debug", "--device-debug", "-lineinfo", "--generate-line-info")
 _FILE_FLAGS = ("-c", "-o", "-MF", "-MT")
+_OTHER_FILE_FLAGS = ("-o", "--output", "-MF", "-MT", "--write-", "--include-dir", "-iwithprefix")
+_SOURCES = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
+_TAKE_A_VALUE = ("-D", "-U", "-I", "-include", "-imacros", "--pre-include", "-main-file-name")
+# In the order in which compilers search.
+FOLDER_FLAGS = ("-iquote", "-I", "-isystem", "-idirafter")
 
 
 class UncacheableError(Exception):
@@ -22,7 +28,7 @@ class UncacheableError(Exception):
 
 
 class Command:
-    """One compilation of one source, with a depfile, in the form that CMake writes."""
+    """One compilation of one source. Unless it asked for a depfile, that goes to a scratch file."""
 
     def __init__(self, compiler: str, flags: list[str], files: dict[str, str]) -> None:
         self.compiler = compiler
@@ -47,25 +53,80 @@ class Command:
         )
 
 
-def parse(argv: list[str]) -> Command:
-    flags, files = [], {}
-    words = iter(argv[1:])
+def parse(argv: list[str], scratch: str) -> Command:
+    flags: list[str] = []
+    files: dict[str, str] = {}
+    sources = []
+    words = iter(expand_response_files(argv[1:]))
+    before = ""
     for word in words:
-        if word not in _FILE_FLAGS:
+        if before in _TAKE_A_VALUE or (before.startswith("-X") and "=" not in before):
             flags.append(word)
+            word = ""
         elif word in files:
             raise UncacheableError(f"{word} is given twice")
+        elif word in _FILE_FLAGS:
+            files[word] = word if word == "-c" else next(words, "")
+        elif word[:1] != "-" and (word.endswith(_SOURCES) or before == "-c"):
+            sources.append(word)
+        elif sources and word.startswith("-x"):
+            raise UncacheableError("-x follows the source")
         else:
-            files[word] = next(words, "")
-    if "-MD" not in flags or any(files.get(flag, "")[:1] in ("", "-") for flag in _FILE_FLAGS):
-        raise UncacheableError("no -MD depfile")
-    flags = [flag for flag in flags if flag != "-MD"]
+            flags.append(word)
+        before = word
     for flag in flags:
         untracked = any(part.startswith(_UNTRACKED) or part == "native" for part in parts(flag))
-        if untracked or flag in _NO_OBJECT:
+        if untracked or flag in _NO_OBJECT or flag.startswith(_OTHER_FILE_FLAGS):
             raise UncacheableError(flag)
+    if "-c" not in files or len(sources) != 1:
+        raise UncacheableError("not -c with one source")
+    files["-c"] = sources[0]
+    output = files.setdefault("-o", os.path.splitext(os.path.basename(sources[0]))[0] + ".o")
+    if "-MD" in flags:
+        files.setdefault("-MF", os.path.splitext(output)[0] + ".d")
+        files.setdefault("-MT", output)
+    elif "-MF" in files or "-MT" in files:
+        raise UncacheableError("-MF or -MT without -MD")
+    else:
+        files |= {"-MF": f"{scratch}/{os.getpid()}.d", "-MT": os.path.basename(output)}
+    if any(name[:1] in ("", "-") or name.startswith("/dev/std") for name in files.values()):
+        raise UncacheableError("output to a stream")
     reject_variables("CCC_OVERRIDE_OPTIONS")
-    return Command(argv[0], flags, files)
+    return Command(argv[0], [flag for flag in flags if flag != "-MD"], files)
+
+
+def expand_response_files(words: list[str]) -> list[str]:
+    return [each for w in words for each in (read_response_file(w[1:]) if w[:1] == "@" else [w])]
+
+
+def read_response_file(path: str) -> list[str]:
+    """Split it into words. Compilers agree only on spaces, double quotes and escaped ones."""
+    try:
+        with open(path, "rb") as file:
+            text = os.fsdecode(file.read())
+    except OSError:
+        raise UncacheableError("a response file that cannot be read") from None
+    pieces = text.replace('\\"', "\0").split('"')
+    if len(pieces) % 2 == 0 or any(sign in piece for piece in pieces for sign in "'\\\ufeff"):
+        raise UncacheableError("a response file with single quotes or backslashes")
+    outside = str.maketrans(dict.fromkeys(" \t\r\n", "\1"))
+    pieces[::2] = [piece.translate(outside) for piece in pieces[::2]]
+    words = [word.replace("\0", '"') for word in "".join(pieces).split("\1") if word]
+    if any(word.startswith("@") for word in words):
+        raise UncacheableError("a response file within a response file")
+    return words
+
+
+def split_folders(flags: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Separate the include folders, each with its flag, from the other flags."""
+    folders, others = [], []
+    words = iter(flags)
+    for word in words:
+        if flag := next(filter(word.startswith, FOLDER_FLAGS), None):
+            folders.append((flag, word.removeprefix(flag) or next(words, "")))
+        else:
+            others.append(word)
+    return folders, others
 
 
 def parts(flag: str) -> list[str]:
@@ -85,9 +146,10 @@ def reject_variables(*names: str) -> None:
 class Result:
     """An exit code, and both output streams."""
 
-    def __init__(self, code: int, messages: bytes = b"") -> None:
+    def __init__(self, code: int, messages: bytes = b"", *, hit: bool = False) -> None:
         self.code = code
         self.messages = messages
+        self.hit = hit
 
 
 class Capture:
@@ -106,7 +168,10 @@ class Capture:
 def start(argv: list[str], env: dict[str, str] | None, streams: dict[int, int]) -> int:
     """Start a child. `env` is its whole environment; `streams` maps its descriptors to ours."""
     actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in streams.items()]
-    return os.posix_spawnp(argv[0], argv, env or os.environ, file_actions=actions)
+    # Python ignores SIGPIPE and SIGXFSZ, and a child would inherit that.
+    return os.posix_spawnp(
+        argv[0], argv, env or os.environ, file_actions=actions, setsigdef=(13, 25)
+    )
 
 
 def wait(child: int) -> int:

@@ -11,11 +11,14 @@ from gpuyard.cache.launcher.command import Command, Result, UncacheableError, pa
 from gpuyard.cache.launcher.paths import Paths, open_home_alias
 
 _HOST_LANGUAGES = ("c", "c++", "cc", "cpp", "cxx", "cp")
+_OTHER_CACHES = ("ccache", "sccache")
 
 
 def main(argv: list[str]) -> int:
     try:
         if build := current_build():
+            if os.path.basename(argv[0]) in _OTHER_CACHES:  # a project added its own to ours
+                argv = argv[1:]
             try:
                 result = _compile(build, argv)
             except UncacheableError as reason:
@@ -31,35 +34,35 @@ def main(argv: list[str]) -> int:
         return 1
 
 
-def is_device_code(vendor: str, command: Command) -> bool:
-    """Ask the vendor's slicer. Raises `UncacheableError` for what nobody can cache."""
+def understand(vendor: str, argv: list[str], scratch: str) -> tuple[Command, bool]:
+    """Parse a command, and say whether it is device code. May raise `UncacheableError`."""
     slicer = vendors.find(vendor, "slicer")
+    command = parse(slicer.normalize(argv) if slicer else argv, scratch)
     if slicer and slicer.claims(command):
         slicer.check(command)
-        return True
+        return command, True
     named = [flag[2:] for flag in command.flags if flag.startswith("-x")]
     named += [b for a, b in zip(command.flags, command.flags[1:], strict=False) if a == "-x"]
     language = next(filter(None, reversed(named)), command.source.rpartition(".")[2].lower())
     if language not in _HOST_LANGUAGES or any("offload" in f for f in command.flags if "--" in f):
         raise UncacheableError("neither C nor C++ for the host")
-    return False
+    return command, False
 
 
 def _compile(build: Build, argv: list[str]) -> Result:
     """Whatever goes wrong in the cache, the compiler gets the last word."""
-    command = parse(argv)
-    sliced = is_device_code(build.vendor, command)
+    command, sliced = understand(build.vendor, argv, build.folder)
     paths = Paths(build, command)
 
     def make() -> Result:
         if sliced:
             result: Result = vendors.load(build.vendor, "slices").compile_sliced(build, command)
             return result
-        return run(paths.to_compile(command).argv())
+        return run([*paths.to_compile(command).argv(), *paths.macro_maps()])
 
     try:
         open_home_alias(build)
-        result = cached(build, command, make, "object")
+        result = cached(build, command, make)
         if not result.code:
             depfile.respell(command.depfile, command.target, paths.real)
         elif not _blames_the_source(result.messages):
@@ -70,6 +73,7 @@ def _compile(build: Build, argv: list[str]) -> Result:
             build.record("uncacheable", "the launcher failed")
             build.record("failed", f"{command.source}: {str(error).strip()[-300:]}")
         return result
+    build.record("object-hit" if result.hit else "object-miss")
     return Result(result.code, paths.real_messages(result.messages))
 
 

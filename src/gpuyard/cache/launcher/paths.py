@@ -8,8 +8,14 @@ from gpuyard.cache.launcher.command import Command
 # ccache is shown GPUYARD_HOME through an open descriptor, whose path is the same for everyone.
 HOME_DESCRIPTOR = 61
 HOME_ALIAS = f"/proc/self/fd/{HOME_DESCRIPTOR}"
+PREFIXES = f"{HOME_ALIAS}/prefixes/"
 
-_INCLUDE_FLAGS = ("-I", "-isystem=", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
+_INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
+_PATH_IN_MESSAGE = r"""(?mx)
+    ^\ *\d*\ \|\ .*                                   # a quoted source line
+  | (?P<lead> ^ | \x1b\[[\d;]*[mK] | \b(?:from|at|of)\ "? )
+    (?P<name> (?:\.\./)+ | \./ | [^\s/:("\x1b][^\s:("\x1b]* (?=:\d|\(\d|:\ In\ |:\x1b|") )
+"""
 
 
 class Paths:
@@ -21,6 +27,7 @@ class Paths:
     def __init__(self, build: Build, command: Command) -> None:
         self._cwd = os.getcwd()
         self._home = build.home + "/"
+        self._maps_macros = build.maps_macros
         # A debugger must find this checkout's sources, so their paths stay whole, and in the key.
         roots = [build.cell] if command.has_debug_info else [build.checkout, build.cell]
         if self._cwd.startswith(self._home):  # Conan builds there
@@ -50,10 +57,32 @@ class Paths:
             folder, path = folder.rpartition("/")[0], path[3:]
         return path if folder == self._cwd else f"{folder}/{path}"
 
+    def portable_messages(self, text: bytes) -> bytes:
+        return text.replace(os.fsencode(self._home), f"{HOME_ALIAS}/".encode())
+
     def real_messages(self, text: bytes) -> bytes:
-        """Give diagnostics paths that an editor can open."""
-        up = os.path.relpath(self._root or ".", self._cwd) + "/"
-        return text if up == "./" else text.replace(os.fsencode(up), os.fsencode(self._root))
+        """Give diagnostics paths that an editor can open. Quoted source lines stay as they are."""
+        if not text:
+            return text
+        import re  # slow to import, and most compiles print nothing
+
+        def whole(match: re.Match[str]) -> str:
+            lead, name = match["lead"], match["name"]
+            if lead is None or not (name.endswith("/") or os.path.isfile(name)):
+                return match[0]
+            return lead + os.path.join(self._cwd, self.real(name.removeprefix("./")))
+
+        real = os.fsdecode(text).replace(f"{HOME_ALIAS}/", self._home)
+        return os.fsencode(re.sub(_PATH_IN_MESSAGE, whole, real))
+
+    def macro_maps(self) -> list[str]:
+        """Keep the store and the checkout out of `__FILE__`, however the compiler spells them."""
+        names = {self._home: "GPUYARD_HOME/"}
+        if self._root:
+            names[self._root] = os.path.relpath(self._root, self._cwd) + "/"
+        # The last that fits wins.
+        folders = sorted(names, key=len) if self._maps_macros else []
+        return [f"-fmacro-prefix-map={old}={names[old]}" for old in folders if "=" not in old]
 
     def to_compile(self, command: Command) -> Command:
         return self._respelled(command, for_key=False)
@@ -69,10 +98,8 @@ class Paths:
             if slash and (lead in _INCLUDE_FLAGS or (not lead and before in _INCLUDE_FLAGS)):
                 flag = lead + respell(slash + rest)
             # Such as --sysroot=; but the path in a macro is data.
-            elif (
-                for_key and (slash + rest).startswith(self._home) and "-D" not in lead + before[:2]
-            ):
-                flag = lead + self.portable(slash + rest)
+            elif for_key and "-D" not in lead + before[:2]:
+                flag = flag.replace(self._home, f"{HOME_ALIAS}/")
             flags.append(flag)
         files = command.files | {"-c": respell(command.source)}
         return Command(command.compiler, flags, files)

@@ -1,92 +1,293 @@
-"""Compile CUDA through sccache, which caches nvcc's work on each architecture by itself."""
+"""Compile CUDA by running nvcc's own steps, each through the cache, and join the results.
 
+    for each architecture:  preprocess -> cicc -> ptxas -> fatbinary --+
+                                            | the stub                 +-> the object
+    for the host:           preprocess -> cudafe++ -> host compiler ---+
+
+A step's key is its command line and the content of its inputs. The host compiler is given an empty
+fat binary, so it need not wait for ptxas, and its key does not change with the architectures.
+"""
+
+import os
 import re
-import socket
-import time
-from os import fsdecode
+import tempfile
+import threading
+from array import array
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from gpuyard.cache.launcher import depfile
-from gpuyard.cache.launcher.build import Build
-from gpuyard.cache.launcher.command import Command, Result, environment_without, run
-from gpuyard.cache.launcher.parallel import JobSlots
+from gpuyard.cache.launcher.build import Build, LauncherError
+from gpuyard.cache.launcher.ccache import cached
+from gpuyard.cache.launcher.command import Command, Result, run, split_folders
+from gpuyard.cache.launcher.embed import with_fatbin
+from gpuyard.cache.launcher.parallel import side_by_side
 from gpuyard.cache.launcher.paths import Paths
+from gpuyard.cache.launcher.steps import digest, portable_text, require_space, stored
+from gpuyard.vendors.cuda.dryrun import (
+    FATBIN,
+    HOST_SOURCE,
+    STUB,
+    Plan,
+    Slice,
+    read_plan,
+    value,
+)
 
-_STARTUP_SECONDS = 5
-_TARGET = "gpuyard-dependencies"
-_RULE = re.compile(rb"^%b:(?:.*\\\n)*.*\n" % _TARGET.encode(), re.MULTILINE)
+_ARCH_LIST = "__CUDA_ARCH_LIST__"
+_FIRST_WITH_SEED = (12, 9)
+# The module ID goes into the names of all that is private to a source. It is made of the source's
+# path and its first external name; or if there is none, of the time and the process ID.
+_RANDOM_ID = re.compile(r"(?<=_)[0-9a-f]{8}_\d+$")
+
+
+class _StepError(Exception):
+    def __init__(self, result: Result) -> None:
+        self.result = result
 
 
 def compile_sliced(build: Build, command: Command) -> Result:
-    command = Paths(build, command).to_compile(command)
-    if not _server_answers(build):
-        return run(command.argv())
-    env = environment_without("SCCACHE_") | {
-        "SCCACHE_SERVER_UDS": f"{build.folder}/sccache.socket",
-        "SCCACHE_CONF": f"{build.folder}/sccache.toml",
-        # If the server has just died, the client starts another, which must not linger.
-        "SCCACHE_DIR": f"{build.folder}/sccache",
-        "SCCACHE_IDLE_TIMEOUT": "5",
-        # Given -MD, sccache preprocesses every architecture twice. Given this, GCC lists the
-        # headers of each pass that runs anyway.
-        "SUNPRO_DEPENDENCIES": f"/dev/stderr {_TARGET}",
-    }
-    with JobSlots() as slots:
-        argv = command.argv(depfile=False)
-        result = run([build.server, *argv, *_threads(command, slots)], env)
-    rules = fsdecode(b"".join(_RULE.findall(result.messages)))
-    result.messages = _RULE.sub(b"", result.messages)
-    if result.code:
-        return result
-    if not rules:  # The host compiler is not GCC.
-        listing = ["-M", "-MT", command.target, "-MF", command.depfile, command.source]
-        listed = run([command.compiler, *command.flags, *listing])
-        return listed if listed.code else result
-    # nvcc's own intermediate files are gone by now.
-    headers = [name for name in _in_this_toolkit(depfile.parse(rules)) if Path(name).exists()]
-    depfile.write(command.depfile, command.target, [command.source, *headers])
-    return result
+    paths = Paths(build, command)
+    command = paths.to_compile(command)
+    with tempfile.TemporaryDirectory(dir=build.folder) as folder:
+        dry_run = run([*command.argv(depfile=False), "--dryrun"], os.environ | {"TMPDIR": folder})
+        if dry_run.code:
+            return dry_run
+        output = os.fsdecode(dry_run.messages)
+        plan = read_plan(output, command, Path(folder))
+        if not plan:
+            return run(command.argv())
+        result = _Unit(build, paths, command, plan, Path(folder)).compile()
+    warnings = os.fsencode(re.sub(r"(?m)^#\$ .*\n", "", output))
+    return Result(result.code, warnings + result.messages)
 
 
-def _in_this_toolkit(headers: list[str]) -> list[str]:
-    """A cached host pass replays its list, which may name another copy of the same toolkit.
+class _Unit:
+    """The compilation of one source."""
 
-    Only that pass opens host_runtime.h. Preprocessing always runs, and opens cuda_runtime.h first.
-    """
+    def __init__(
+        self, build: Build, paths: Paths, command: Command, plan: Plan, folder: Path
+    ) -> None:
+        self._build, self._paths, self._command = build, paths, command
+        self._plan, self._folder = plan, folder
+        self._seed = digest(paths.portable(command.source), command.target)[:8]
+        self._has_seed = plan.release >= _FIRST_WITH_SEED
+        self._given_id = ""
+        self._results: dict[str, Result] = {}  # by the step's command line
+        self._texts: dict[str, str] = {}  # the digest of each preprocessed file
+        # What the host compiler waits for.
+        self._translated, self._has_stub = threading.Event(), threading.Event()
 
-    def folder_of(header: str) -> Path | None:
-        folders = (name.removesuffix(header) for name in headers if name.endswith(header))
-        return next((Path(folder).resolve() for folder in folders), None)
+    def compile(self) -> Result:
+        plan = self._plan
+        try:
+            # With a seed, each front end can work out the module ID, and none waits for another.
+            if self._has_seed:
+                self._compile_parts()
+            if not self._has_seed or len({p.read_text() for p in self._folder.glob("*.id")}) > 1:
+                self._settle_module_id()
+                self._compile_parts()
+            for each in plan.slices:
+                hit = all(self._result(step).hit for step in [each.cicc, *each.ptxas])
+                self._build.record("slice-hit" if hit else "slice-miss")
+            self._join()
+        except _StepError as error:
+            return error.result
+        steps = [plan.preprocess, plan.cudafe]
+        steps += [step for s in plan.slices for step in (s.preprocess, s.cicc, *s.ptxas)]
+        steps += [plan.fatbinary, plan.compile]
+        return Result(0, b"".join(self._result(step).messages for step in steps))
 
-    then, now = folder_of("/crt/host_runtime.h"), folder_of("/cuda_runtime.h")
-    if not then or not now or then == now:
-        return headers
-    # Resolved, since nvcc and CMake spell one folder in several ways.
-    real = {name: Path(name).resolve() for name in headers}
-    return [
-        str(now / path.relative_to(then)) if path.is_relative_to(then) else name
-        for name, path in real.items()
-    ]
+    def _settle_module_id(self) -> None:
+        """Have cudafe++ choose it for all, as nvcc does."""
+        self._translate_host()
+        chosen = (self._folder / "host.id").read_text()
+        self._given_id = _RANDOM_ID.sub(self._seed, chosen)
+        if self._given_id == chosen:
+            return
+        self._translate_host()
+
+    def _compile_parts(self) -> None:
+        leading = self._plan.leading
+        self._has_stub.clear()
+        # What the host compiler waits for starts before it, however few job slots there are.
+        jobs = [partial(self._slice, leading)]
+        jobs += [] if self._translated.is_set() else [partial(self._translate_host)]
+        jobs += [partial(self._slice, s) for s in reversed(self._plan.slices) if s is not leading]
+        results = side_by_side([partial(_outcome, job) for job in [*jobs, self._compile_host]])
+        if failed := [result for result in results if result.code]:
+            raise _StepError(failed[0])
+
+    def _slice(self, each: Slice) -> None:
+        try:
+            outputs = [
+                value(each.cicc, f) for f in ("-o", "-olto", "--stub_file_name") if f in each.cicc
+            ]
+            self._front_end(each.cicc, each.preprocess, outputs)
+        finally:
+            if each is self._plan.leading:
+                self._has_stub.set()
+        ptx = Path(value(each.cicc, "-o"))
+        for ptxas in each.ptxas:
+            # A step that only checks the PTX still needs a file to be stored by.
+            cubin = Path(value(ptxas, "-o")) if "-o" in ptxas else ptx.with_suffix(".checked")
+            cubin.touch()
+            self._step(ptxas, ptxas, [ptx.read_bytes()], [cubin])
+
+    def _translate_host(self) -> None:
+        try:
+            plan = self._plan
+            self._front_end(plan.cudafe, plan.preprocess, [f"{self._folder}/{HOST_SOURCE}"])
+        finally:
+            self._translated.set()
+
+    def _front_end(self, step: list[str], preprocess: list[str], outputs: list[str]) -> None:
+        """Run cicc or cudafe++."""
+        argv, files = list(step), [*map(Path, outputs), Path(value(step, "--module_id_file_name"))]
+        if not self._command.has_debug_info:
+            argv[argv.index("--orig_src_path_name") + 1] = self._paths.portable(
+                self._command.source
+            )
+        if self._has_seed and "--frandom-seed" not in argv:
+            argv[1:1] = ["--frandom-seed", str(int(self._seed, 16) >> 1)]
+        if self._given_id:
+            files[-1].write_text(self._given_id)
+        else:
+            argv.insert(1, "--gen_module_id_file")
+        text = self._text_digest(preprocess)
+
+        def make() -> Result:
+            # The digest may have come from the cache, and the text is needed after all.
+            if not Path(preprocess[-1]).exists() and self._preprocess(preprocess)[1] != text:
+                raise LauncherError("a header changed during the build")
+            result = self._run(argv)
+            if not result.code and (stub := Path(value(step, "--stub_file_name"))) in files:
+                stub.write_bytes(stub.read_bytes().replace(bytes(stub), STUB.encode()))
+            return result
+
+        self._step(step, argv, [text, self._given_id], files, make)
+
+    def _text_digest(self, step: list[str]) -> str:
+        """Get the digest of the preprocessed text; if no file has changed, without making it."""
+        text = step[-1]
+        if text in self._texts:
+            return self._texts[text]
+        defined = f"-D{_ARCH_LIST}="
+        macros = {_ARCH_LIST: " ".join(word for word in step if word.startswith(defined))}
+        flags = [word for word in step[1:-3] if word != "-E" and not word.startswith(defined)]
+        files = {"-c": step[-3], "-o": f"{text}.digest", "-MF": f"{text}.d", "-MT": "part"}
+        # With debug information the text names the store, so the digest holds only for this one.
+        if self._command.has_debug_info:
+            flags += ["-g", f"-DSTORE={self._build.home}"]
+
+        def make() -> Result:
+            result, made = self._preprocess(step)
+            Path(files["-o"]).write_text(made)
+            return result
+
+        self._keep(step, cached(self._build, Command(step[0], flags, files), make, macros=macros))
+        return self._texts.setdefault(text, Path(files["-o"]).read_text())
+
+    def _preprocess(self, step: list[str]) -> tuple[Result, str]:
+        text = Path(step[-1])
+        listing = ["-MD", "-MT", "part", "-MF", f"{text}.d"]
+        result = self._run([*step, *listing, *self._paths.macro_maps()])
+        if result.code:
+            return result, ""
+        require_space(self._folder)
+        content = text.read_bytes()
+        if self._command.has_debug_info:
+            # GCC names the build folder in the second line, and nothing depends on it.
+            content = re.sub(rb'\n# \d+ "[^\n]*//"(?=\n)', b"", content, count=1)
+        else:
+            content = portable_text(self._paths, content)
+        text.write_bytes(content)
+        return result, digest(content)
+
+    def _compile_host(self) -> None:
+        self._translated.wait()
+        self._has_stub.wait()
+        plan, folder = self._plan, self._folder
+        needed = [self._results.get(str(step)) for step in (plan.cudafe, plan.leading.cicc)]
+        if not all(result and not result.code for result in needed):
+            return  # The step that failed says why.
+        (folder / STUB).write_bytes(Path(value(plan.leading.cicc, "--stub_file_name")).read_bytes())
+        (folder / FATBIN).write_bytes(self._empty_fatbin())
+        # The rest is preprocessed already, so macros and include folders reach only the stub.
+        flags = [*plan.compile[1:-3], *self._paths.macro_maps()]
+        stub = self._run([plan.compile[0], *flags, "-E", "-P", "-w", f"{folder}/{STUB}"])
+        self._keep(plan.compile, stub)
+        key = [w for w in split_folders(plan.compile[:-3])[1] if not w.startswith("-D__CUDA_ARCH")]
+        inputs = [stub.messages, (folder / STUB).read_bytes(), (folder / HOST_SOURCE).read_bytes()]
+        argv = [plan.compile[0], *flags, plan.compile[-3], "-o", f"{folder}/host.o"]
+        self._step(plan.compile, key, inputs, [folder / "host.o"], partial(self._run, argv))
+
+    def _empty_fatbin(self) -> bytes:
+        """Have fatbinary write its C source for no images, and take out what data there is."""
+        path = self._folder / "empty.fatbin.c"
+        flags = [w for w in self._plan.fatbinary if not w.startswith(("--image", "--embedded"))]
+        self._keep(self._plan.fatbinary, self._run([*flags, f"--embedded-fatbin={path}"]))
+        return _split_fatbin(path.read_bytes())[0]
+
+    def _join(self) -> None:
+        plan, folder, command = self._plan, self._folder, self._command
+        assumed = (folder / FATBIN).read_bytes()
+        self._keep(plan.fatbinary, self._run(plan.fatbinary))
+        require_space(folder)
+        empty, section, data = _split_fatbin((folder / FATBIN).read_bytes())
+        joined = with_fatbin(folder / "host.o", section, data)
+        if empty != assumed or not joined:
+            raise LauncherError("the fat binary does not fit the host's object")
+        Path(command.output).write_bytes(joined)
+        lists = [depfile.read(f"{text}.d") for text in sorted(self._texts)]
+        headers = [self._paths.portable(name) for names in lists for name in names]
+        depfile.write(command.depfile, command.target, headers)
+
+    def _step(
+        self,
+        step: list[str],
+        key: list[str],
+        inputs: list[str | bytes] | list[bytes],
+        outputs: list[Path],
+        make: Callable[[], Result] | None = None,
+    ) -> None:
+        words = [word.replace(str(self._folder), "") for word in key]
+        named = digest(*(self._paths.portable_messages(os.fsencode(w)) for w in words), *inputs)
+        self._keep(step, stored(self._build, named, outputs, make or partial(self._run, step)))
+
+    def _run(self, argv: list[str]) -> Result:
+        result = run(argv, self._plan.env)
+        messages = result.messages.replace(os.fsencode(f"{self._folder}/"), b"")
+        return Result(result.code, self._paths.portable_messages(messages))
+
+    def _keep(self, step: list[str], result: Result) -> None:
+        self._results[str(step)] = result
+        if result.code:
+            raise _StepError(result)
+
+    def _result(self, step: list[str]) -> Result:
+        return self._results[str(step)]
 
 
-def _threads(command: Command, slots: JobSlots) -> list[str]:
-    """nvcc cannot take up a slot once it runs, so it gets those that nobody wants at its start."""
-    if any(re.match(r"-t$|-t=?\d|--threads", flag) for flag in command.flags):
-        return []
-    archs = sum("arch=compute_" in flag for flag in command.flags)
-    while len(slots.tokens) < archs - 1 and slots.borrow():
-        pass
-    return ["--threads", str(1 + len(slots.tokens))] if slots.tokens else []
+def _outcome(job: Callable[[], None]) -> Result:
+    try:
+        job()
+    except _StepError as error:
+        return error.result
+    return Result(0)
 
 
-def _server_answers(build: Build) -> bool:
-    deadline = time.monotonic() + _STARTUP_SECONDS
-    while build.server and not build.gave_up("sccache"):
-        with socket.socket(socket.AF_UNIX) as connection:
-            if connection.connect_ex(f"{build.folder}/sccache.socket") == 0:
-                return True
-        if time.monotonic() > deadline:
-            build.record("failed", f"{build.server}: its server does not answer")
-            build.give_up("sccache")
-        time.sleep(0.02)
-    return False
+def _split_fatbin(source: bytes) -> tuple[bytes, str, bytes]:
+    """Return fatbinary's C source without the data, the section that holds them, and the data."""
+    head, label, rest = source.partition(b'"fatbinData:\\n"\n')
+    quads, text, tail = rest.partition(b'".text')
+    section = re.search(rb"\.section (\S+),", head)
+    count = re.search(rb"fatbinData\[(\d+)\]", tail)
+    digits = quads.replace(b".quad", b"").replace(b"0x", b"").translate(None, b'",\\n')
+    if not (section and count and len(digits.translate(None, b" \n")) == 16 * int(count[1])):
+        raise LauncherError("fatbinary's output is not the usual")
+    data = array("Q", bytes.fromhex(digits.decode()))
+    data.byteswap()
+    empty = head + label + text + tail.replace(count[0], b"fatbinData[]")
+    return empty, section[1].decode(), data.tobytes()

@@ -1,6 +1,13 @@
 """Recognize the HIP commands that the compiler cache can slice."""
 
-from gpuyard.cache.launcher.command import Command, UncacheableError, reject_variables
+import os
+
+from gpuyard.cache.launcher.command import (
+    Command,
+    UncacheableError,
+    expand_response_files,
+    reject_variables,
+)
 
 TARGET_FLAGS = ("--offload-arch=", "--amdgpu-target=", "--cuda-gpu-arch=")
 # fmt: off
@@ -12,6 +19,17 @@ _NOT_SLICED = (
     "-mlink-", "--hip-device-lib=", "-fsanitize", "-fembed-bitcode",
 )
 # fmt: on
+
+
+def normalize(argv: list[str]) -> list[str]:
+    """Spell out the targets that hipcc takes from the environment, so that they are in the key."""
+    targets = os.environ.get("HCC_AMDGPU_TARGET")
+    if not targets or argv[0].rpartition("/")[2] != "hipcc":
+        return argv
+    words = expand_response_files(argv[1:])
+    if any(word.startswith(TARGET_FLAGS) for word in words):
+        return argv
+    return [argv[0], *(f"--offload-arch={target}" for target in targets.split(",")), *words]
 
 
 def claims(command: Command) -> bool:

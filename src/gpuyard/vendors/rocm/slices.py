@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuyard.cache.launcher import depfile
 from gpuyard.cache.launcher.build import Build, LauncherError
 from gpuyard.cache.launcher.ccache import cached
-from gpuyard.cache.launcher.command import Command, Result, run
+from gpuyard.cache.launcher.command import Command, Result, run, split_folders
 from gpuyard.cache.launcher.embed import with_fatbin
 from gpuyard.cache.launcher.parallel import side_by_side
 from gpuyard.cache.launcher.paths import Paths
@@ -27,9 +27,10 @@ def compile_sliced(build: Build, command: Command) -> Result:
 
 
 def _compile(build: Build, command: Command, portable: Command, folder: Path) -> Result:
+    maps = Paths(build, command).macro_maps()
     plan = run([*command.argv(depfile=False), "-###"])
     if b'"-fcuda-is-device"' not in plan.messages:  # hipcc also compiles plain C
-        return run(command.argv())
+        return run([*command.argv(), *maps])
     bundler, targets = _bundler_step(plan)
     # Each pass leaves some flags to the other.
     flags = [*_without_targets(command.flags), "-Qunused-arguments", *_unit_id(portable)]
@@ -38,11 +39,15 @@ def _compile(build: Build, command: Command, portable: Command, folder: Path) ->
         for number, target in enumerate(targets)
     ]
     host = command.part([*flags, *_HOST_ONLY], f"{folder}/host.o")
+
+    def compile_part(part: Command) -> Result:
+        result = cached(build, part, partial(_compile_part, part, maps), any_folders=True)
+        if part is not host:
+            build.record("slice-hit" if result.hit else "slice-miss")
+        return result
+
     # The host's pass is the shortest, so it goes last.
-    parts = [*((part, "slice") for part in slices), (host, "host")]
-    results = side_by_side(
-        [partial(cached, build, part, partial(_compile_part, part), kind) for part, kind in parts]
-    )
+    results = side_by_side([partial(compile_part, part) for part in [*slices, host]])
     if failed := [result for result in results if result.code]:
         return failed[0]
 
@@ -52,7 +57,9 @@ def _compile(build: Build, command: Command, portable: Command, folder: Path) ->
     if results[-1].code:
         return results[-1]
 
-    Path(command.output).write_bytes(with_fatbin(Path(host.output), ".hip_fatbin", fatbin))
+    # A source with no kernel and no device variable has no such section, also in a plain build.
+    joined = with_fatbin(Path(host.output), ".hip_fatbin", fatbin.read_bytes())
+    Path(command.output).write_bytes(joined or Path(host.output).read_bytes())
     # clang's own depfile would lack the headers that only device code includes.
     names = [name for part in [host, *slices] for name in depfile.read(part.depfile)]
     depfile.write(command.depfile, command.target, names)
@@ -75,7 +82,7 @@ def _unit_id(portable: Command) -> list[str]:
     """clang would derive it from the whole command line, and so from the list of targets."""
     if any(flag.startswith(("-cuid=", "-fuse-cuid=")) for flag in portable.flags):
         return []
-    words = [portable.source, portable.target, *_without_targets(portable.flags)]
+    words = [portable.source, portable.target, *_without_targets(split_folders(portable.flags)[1])]
     return [f"-cuid={hashlib.sha256(os.fsencode(chr(0).join(words))).hexdigest()[:16]}"]
 
 
@@ -83,7 +90,8 @@ def _without_targets(flags: list[str]) -> list[str]:
     return [flag for flag in flags if not flag.startswith(TARGET_FLAGS)]
 
 
-def _compile_part(part: Command) -> Result:
+def _compile_part(part: Command, maps: list[str]) -> Result:
     """Ask the front end itself for a depfile: newer drivers keep -MD from device passes."""
     asked = ["-dependency-file", part.depfile, "-MT", part.target, "-sys-header-deps"]
-    return run([*part.argv(depfile=False), *(word for flag in asked for word in ("-Xclang", flag))])
+    passed = [word for flag in asked for word in ("-Xclang", flag)]
+    return run([*part.argv(depfile=False), *maps, *passed])

@@ -1,0 +1,130 @@
+"""Notice that the compiler would find other headers than when an entry was made.
+
+ccache checks the headers that were read. It cannot see a new one that hides one of them, or that
+`__has_include` asked for in vain. So an entry also records which folders hold each such name.
+"""
+
+import os
+import time
+
+from gpuyard.cache.launcher.command import FOLDER_FLAGS, UncacheableError, split_folders
+from gpuyard.cache.launcher.paths import PREFIXES
+
+_PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+_SYSTEM_FOLDERS = ("/usr/local/include", "/usr/include")
+# Nobody adds a header beside these.
+_SETTLED = (PREFIXES, "/usr/include/", "/usr/lib/")
+_COMPUTED = b"#"  # stands for the name in __has_include(MACRO)
+_scans: dict[tuple[str, ...], tuple[set[bytes], bytes]] = {}
+
+
+class Search:
+    """The include path of one command. All paths are portable."""
+
+    def __init__(self, flags: list[str], macros: dict[str, str]) -> None:
+        self._flags = flags
+        self._macros = macros
+        self._began = time.time()
+        passed_on = [
+            word
+            for flag in flags
+            if flag.startswith(("-X", "-Wp,"))
+            for word in flag.replace("=", ",", 1).replace(" ", ",").split(",")[1:]
+        ]
+        folders = split_folders([*flags, *passed_on])[0]
+        for name in _PATH_VARIABLES:
+            folders += [("-isystem", path) for path in os.environ.get(name, "").split(":") if path]
+        self._folders = sorted(folders, key=lambda folder: FOLDER_FLAGS.index(folder[0]))
+
+    def probes(self, headers: list[str]) -> bytes:
+        """List what the source and its headers depend on beyond those files themselves."""
+        scans = [_scan(header, self._macros) for header in headers]
+        names = {name for found, _ in scans for name in found}
+        flags = os.fsencode(" ".join(self._flags))
+        names.update(b"#" + macro for macro in map(os.fsencode, self._macros) if macro in flags)
+        if _COMPUTED in names:  # take every name that the macro may stand for
+            lines = [line for _, text in scans for line in text.splitlines() if b"define" in line]
+            words = b" ".join([flags, *lines]).replace(b"=", b" ").split()
+            names.update(map(_quoted, words))
+        return b"\n".join(sorted(names - {b"", _COMPUTED}))
+
+    def outcome(self, headers: list[str], probes: bytes) -> bytes:
+        """Say which folders hold each name by which a header may have been included, or probed."""
+        probed = set(os.fsdecode(probes).split("\n"))
+        folders = self._search_order(headers)
+        holding: dict[str, list[tuple[str, str]]] = {"..": folders, ".": folders, "": [("", "")]}
+        for folder in folders:
+            for entry in _entries(folder[1]):
+                holding.setdefault(entry, []).append(folder)
+        # Any tail of a header's path may be the name in its #include.
+        ends: dict[str, set[str]] = {name: set() for name in probed if name}
+        for header in headers:
+            parts = header.split("/")
+            for at, part in enumerate(parts):
+                if part in holding and part.strip("."):
+                    ends.setdefault("/".join(parts[at:]), set()).add(header)
+        lines = [f"{name}={value}" for name, value in self._macros.items() if f"#{name}" in probed]
+        for name, read in sorted(ends.items()):
+            tried = holding.get(name.partition("/")[0], [])
+            paths = [(flag, name if at == "." else f"{at}/{name}") for flag, at in tried]
+            found = [(flag, path) for flag, path in paths if path in read or os.path.isfile(path)]
+            # The search ended at the last one that was read.
+            if name not in probed and read <= {path for _, path in found}:
+                while found[-1][1] not in read:
+                    found.pop()
+            lines += [f"{name} {flag} {path}" for flag, path in found]
+            # One that came during the compile may have come too late, so this must never match.
+            unread = (
+                path for _, path in found if path not in read and not path.startswith(PREFIXES)
+            )
+            if any(os.stat(path).st_mtime > self._began for path in unread):
+                lines.append(str(self._began))
+        return os.fsencode("\n".join(lines))
+
+    def _search_order(self, headers: list[str]) -> list[tuple[str, str]]:
+        # A name in quotes is first looked for beside the file that includes it.
+        beside = {os.path.dirname(name) or "." for name in headers if not name.startswith(_SETTLED)}
+        if any(flag.startswith(("-include", "-imacros")) for flag in self._flags):
+            beside.add(".")
+        uses_system = any(name.startswith("/usr/include/") for name in headers)
+        return [
+            *(("", folder) for folder in sorted(beside)),
+            *((flag, folder.rstrip("/")) for flag, folder in self._folders),
+            *(("", folder) for folder in _SYSTEM_FOLDERS if uses_system),
+        ]
+
+
+def _scan(header: str, macros: dict[str, str]) -> tuple[set[bytes], bytes]:
+    """Return what a file probes for, and its text unless it is a library's."""
+    if scan := _scans.get(key := (header, *macros)):
+        return scan
+    with open(header, "rb") as file:
+        text = file.read()
+    if b".incbin" in text:
+        raise UncacheableError(".incbin")
+    # Libraries wrap it in macros such as _CCCL_HAS_INCLUDE.
+    asked = text.split(b"has_include")[1:] + text.split(b"HAS_INCLUDE")[1:]
+    asked = [rest[:300].removeprefix(b"_next").lstrip(b"_ ") for rest in asked]
+    names = {_quoted(rest[1:].lstrip()) for rest in asked if rest.startswith(b"(")}
+    is_own = not header.startswith(_SETTLED)
+    if is_own:
+        names = {name or _COMPUTED for name in names}
+        # The depfile does not show that such a name began outside the include folder.
+        for opening in (b'"../', b"<../"):
+            names.update(_quoted(opening + rest[:300]) for rest in text.split(opening)[1:])
+    names.update(b"#" + macro for macro in map(os.fsencode, macros) if macro in text)
+    return _scans.setdefault(key, (names, text if is_own else b""))
+
+
+def _quoted(text: bytes) -> bytes:
+    """Return the name that `text` begins with, in quotes or angle brackets, or nothing."""
+    closing = {b'"': b'"', b"<": b">"}.get(text[:1])
+    name, closed, _ = text[1:].partition(closing or b"\0")
+    return name if closing and closed and b"\n" not in name and b"\0" not in name else b""
+
+
+def _entries(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
