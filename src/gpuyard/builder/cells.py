@@ -85,6 +85,8 @@ def _build_cells(
     locks: ExitStack,
 ) -> list[BuiltCell]:
     selections = select(workspace, cells, options.packages, options.defines)
+    for name in dict.fromkeys(name for it in selections.values() for name in it.wheels_only):
+        store.reporter.note(f"{name} has no CMakeLists.txt: `gpuyard wheel` builds it")
     toolchains = prepare_toolchains(workspace, list(selections), store)
     limit = job_limit(find_resources(), workspace.config.build, options.jobs)
     with naming_a_full_disk(workspace.root / "build"), ExitStack() as stack:

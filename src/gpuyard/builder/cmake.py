@@ -1,7 +1,6 @@
 """Compute every CMake command line, and the cache variables that a package is configured with."""
 
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,14 +10,16 @@ from gpuyard.model.libraries import libraries_parts
 from gpuyard.model.packages import HOOKS, Package
 from gpuyard.process import Argv
 from gpuyard.toolchain.programs import cmake_program, ninja_program
+from gpuyard.toolchain.python import active_python, describe
 from gpuyard.toolchain.templating import render
+from gpuyard.toolchain.torch import fitting_torch, uses_torch
 
 Value = str | bool | int | Path | tuple[str, ...]
 
 TEMPLATES = Path(__file__).with_name("templates")
 TRACE = "gpuyard-trace.json"
 VENDORED_FIRST = TEMPLATES / "vendored-first.cmake"
-_PYTHON_VARIABLES = ("Python_EXECUTABLE", "Python3_EXECUTABLE", "PYTHON_EXECUTABLE")
+_PYTHON_MODULES = ("Python", "Python3", "PYTHON")
 
 
 def flag_variables() -> dict[str, str]:
@@ -29,17 +30,26 @@ def flag_variables() -> dict[str, str]:
 
 
 def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:
+    python = active_python()
+    return {
+        "CMAKE_EXPORT_COMPILE_COMMANDS": True,
+        # Left to search, CMake may take any Python on PATH.
+        **{f"{name}_EXECUTABLE": python for name in _PYTHON_MODULES},
+        **project_variables(context, package, python),
+        "CMAKE_BUILD_TYPE": context.cell.build_type,
+        "CMAKE_INSTALL_PREFIX": context.prefix,
+    }
+
+
+def project_variables(context: CellContext, package: Package, python: Path) -> dict[str, Value]:
+    """Return those that also hold when a wheel's back end runs CMake."""
     launchers = context.cache.launchers
     options = package.options_for(context.cell, context.toolchain.root)
     lib64 = context.prefix / "lib64"  # on Debian, CMake does not look there by itself
     variables: dict[str, Value] = {
-        "CMAKE_EXPORT_COMPILE_COMMANDS": True,
         **{f"CMAKE_{language}_COMPILER_LAUNCHER": argv for language, argv in launchers.items()},
-        # Tests load extension modules in this Python; left to search, CMake may take any on PATH.
-        **dict.fromkeys(_PYTHON_VARIABLES, sys.executable),
+        **_python_variables(context, package, python),
         **options,
-        "CMAKE_BUILD_TYPE": context.cell.build_type,
-        "CMAKE_INSTALL_PREFIX": context.prefix,
         "CMAKE_PREFIX_PATH": _list(
             context.prefix, options.get("CMAKE_PREFIX_PATH"), lib64 / "cmake"
         ),
@@ -50,6 +60,16 @@ def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:
     if package.vendored:
         variables[HOOKS] = _list(options.get(HOOKS), VENDORED_FIRST)
         variables["GPUYARD_VENDORED"] = tuple(map(str, package.vendored))
+    return variables
+
+
+def _python_variables(context: CellContext, package: Package, python: Path) -> dict[str, Value]:
+    variables: dict[str, Value] = {}
+    if headers := context.python_headers(python):
+        variables |= {f"{name}_INCLUDE_DIR": headers for name in _PYTHON_MODULES}
+    if uses_torch(package.source):
+        torch = fitting_torch(package, context.cell.backend, describe(python))
+        variables["Torch_DIR"] = Path(torch.folder, "share", "cmake", "Torch")
     return variables
 
 
@@ -64,14 +84,21 @@ def configure(
     variables: Mapping[str, Value],
     typed: Mapping[str, tuple[str, str]] | None = None,
 ) -> Argv:
-    """Write the values to an initial cache, where they stay text, and return the command."""
+    initial = write_initial_cache(build, variables, typed)
+    return [cmake_program(), "-S", source, "-B", build, "-G", "Ninja", "-C", initial]
+
+
+def write_initial_cache(
+    build: Path, variables: Mapping[str, Value], typed: Mapping[str, tuple[str, str]] | None = None
+) -> Path:
+    """Write the values to a file for `cmake -C`, where they stay text."""
     entries: dict[str, tuple[str, Value]] = dict(typed or {})
     for name, value in variables.items():
         entries[name] = ("BOOL" if isinstance(value, bool) else "STRING", value)
     initial = build / "gpuyard-initial-cache.cmake"
     build.mkdir(parents=True, exist_ok=True)
     initial.write_text(render(TEMPLATES / "initial-cache.cmake.j2", entries=entries), "utf-8")
-    return [cmake_program(), "-S", source, "-B", build, "-G", "Ninja", "-C", initial]
+    return initial
 
 
 def trace(build: Path) -> Argv:

@@ -18,6 +18,7 @@ from gpuyard.toolchain import isolation
 from gpuyard.toolchain.files import ToolchainFiles, environment
 from gpuyard.toolchain.needs import libs_hint
 from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.toolchain.python import joined_headers
 from gpuyard.toolchain.stubs import with_stubs
 
 # CMake reads these, and with them the same config would build differently from shell to shell.
@@ -65,6 +66,11 @@ class CellContext:
     def package_folder(self, package: Package) -> Path:
         return self.folder / "packages" / package.name
 
+    def python_headers(self, python: Path) -> Path | None:
+        """Return None if the compiler can take them from where they are."""
+        host = self.toolchain.host
+        return None if host and not host.pinned else joined_headers(python, self.folder)
+
     def log(self, name: str) -> Path:
         return self.folder / "logs" / f"{name}.log"
 
@@ -80,6 +86,7 @@ class CellContext:
         log: Path,
         timings: ReadTimings = None,
         env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
     ) -> str:
         """Run a command in the toolchain's environment plus `env`, and return its output."""
         self.ran_commands = True
@@ -90,7 +97,7 @@ class CellContext:
                 argv,
                 env={**self._env_with_stubs, **self.cache.env, **(env or {})},
                 log=log,
-                cwd=self.folder,
+                cwd=cwd or self.folder,
                 timings=timings,
             )
         except BuildError as error:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.toolchain.isolation import NAME_IT
 from gpuyard.toolchain.libstdcxx import runtime_versions
 from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.toolchain.python import active_python, describe, multiarch_headers
 
 _MACHINE_FILE = re.compile(r"/(usr/(.*/)?include/.*|(usr/|lib\w*/).*\.(a|so(\.\d+)*))")
 
@@ -80,9 +80,10 @@ def _check_inputs(
     suspects = [path for path in map(os.path.normpath, inputs) if _MACHINE_FILE.fullmatch(path)]
     if not suspects:
         return
-    # The Python that runs gpuyard is given to every package, with what is installed in it.
-    python = [sysconfig.get_path(name) for name in ("include", "platinclude", "platlib", "purelib")]
-    roots = [*python, *toolchain.prefixes, *filter(None, [toolchain.root])]
+    # The active Python is given to every package, with what is installed in it.
+    python = describe(active_python())
+    roots = [python.include, *python.site_packages, *multiarch_headers(active_python())]
+    roots += [*toolchain.prefixes, *filter(None, [toolchain.root])]
     for value in map(str, named):
         roots += [*value.split(";"), *re.findall(r"(?:^|[\s;=,]|-[IL])(/[^\s;,]+)", value)]
     folders = [Path(root) for root in map(str, roots) if root.startswith("/")]

@@ -1,7 +1,9 @@
 """Which packages and recipes a build covers in each cell."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gpuyard.errors import ConfigError
 from gpuyard.model.cells import Backend, Cell
@@ -10,6 +12,8 @@ from gpuyard.model.config import FILE_NAME, Options
 from gpuyard.model.packages import Package, Recipe, with_dependencies
 from gpuyard.model.workspace import Workspace
 
+_PYTHON_TABLES = re.compile(rb"\[\s*(build-system|project)\s*\]")
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -17,6 +21,8 @@ class Selection:
     recipes: list[Recipe]
     # Every package of the backend, selected or not, in dependency order.
     all_names: tuple[str, ...]
+    # Python projects without a CMakeLists.txt, which a build leaves out.
+    wheels_only: tuple[str, ...]
 
 
 def select(
@@ -25,15 +31,7 @@ def select(
     """With `names`, cells that have none of them are left out."""
     backends = dict.fromkeys(cell.backend for cell in cells)
     chosen = {backend: _select(workspace, backend, names, defines) for backend in backends}
-    built = {name for selection in chosen.values() for name in selection.all_names}
-    for name in names:
-        with errors_at("--package"):
-            require("package", name, [*workspace.config.package, *workspace.recipe_folders])
-        if name in workspace.config.package and name not in built:
-            raise ConfigError(
-                f'package "{name}" is not built for {", ".join(b.name for b in backends)}',
-                f"see its `vendors` in {FILE_NAME}",
-            )
+    check_names(workspace, backends, names)
     return {
         cell: selection
         for cell in cells
@@ -41,16 +39,42 @@ def select(
     }
 
 
+def check_names(workspace: Workspace, backends: Collection[Backend], names: Sequence[str]) -> None:
+    for name in names:
+        with errors_at("--package"):
+            require("package", name, [*workspace.config.package, *workspace.recipe_folders])
+        table = workspace.config.package.get(name)
+        if table and not any(backend.is_among(table.vendors) for backend in backends):
+            raise ConfigError(
+                f'package "{name}" is not built for {", ".join(b.name for b in backends)}',
+                f"see its `vendors` in {FILE_NAME}",
+            )
+
+
+def is_python_project(source: Path) -> bool:
+    """A pyproject.toml that only configures tools does not count."""
+    file = source / "pyproject.toml"
+    text = file.read_bytes() if file.is_file() else b""
+    return (source / "setup.py").is_file() or bool(_PYTHON_TABLES.search(text))
+
+
 def _select(
     workspace: Workspace, backend: Backend, names: Sequence[str], defines: Options
 ) -> Selection:
     everything = workspace.packages(backend)
     packages = with_dependencies(everything, names) if names else everything
+    needed = {*names, *(name for package in everything for name in package.needs)}
+    wheels_only = []
     for package in packages:
         if not (package.source / "CMakeLists.txt").is_file():
+            if is_python_project(package.source) and package.name not in needed:
+                wheels_only.append(package.name)
+                continue
             raise ConfigError(
                 f'{FILE_NAME}: package "{package.name}": no CMakeLists.txt in {package.source}',
-                f"set `path` to the project's folder, relative to {FILE_NAME}",
+                "only `gpuyard wheel` builds a Python project, and no package can need it"
+                if is_python_project(package.source)
+                else f"set `path` to the project's folder, relative to {FILE_NAME}",
             )
         for folder in package.vendored:
             if not folder.is_dir():
@@ -65,5 +89,7 @@ def _select(
         for name in dict.fromkeys(names)
         if name in workspace.recipe_folders and name not in {*needed, *workspace.config.package}
     ]
+    packages = [package for package in packages if package.name not in wheels_only]
     packages = [replace(package, defines=defines) for package in packages] if defines else packages
-    return Selection(packages, recipes, tuple(package.name for package in everything))
+    all_names = tuple(package.name for package in everything if package.name not in wheels_only)
+    return Selection(packages, recipes, all_names, tuple(wheels_only))

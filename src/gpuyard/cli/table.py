@@ -30,6 +30,7 @@ COMMANDS = (
     "check-includes",
     "ci",
     "clean",
+    "dist",
     "doctor",
     "env",
     "fetch-sdks",
@@ -47,6 +48,7 @@ COMMANDS = (
     "sdk-info",
     "test",
     "verify-sdks",
+    "wheel",
 )
 
 _SHARED_HELP = FLAGS | {

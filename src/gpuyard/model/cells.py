@@ -14,6 +14,7 @@ from gpuyard.model.versions import Version, parse_version
 
 BUILD_TYPES = ("Release", "Debug", "RelWithDebInfo")
 PLATFORMS = ("linux-x86_64", "linux-aarch64")
+RELOCATABLE_SUFFIX = "-relocatable"
 _LONGEST_ARCH_PART = 60
 
 
@@ -62,6 +63,8 @@ class Cell:
     backend: Backend
     archs: tuple[Arch, ...]
     build_type: str = BUILD_TYPES[0]
+    # Linked with no path of this machine, to be shipped. It has a build directory of its own.
+    relocatable: bool = False
 
     @property
     def platform(self) -> str:

@@ -14,7 +14,14 @@ from gpuyard import vendors
 from gpuyard.errors import ConfigError
 from gpuyard.model.archs import Arch, FindNative, resolve_archs, split_tokens
 from gpuyard.model.catalog import Catalog, read_rows
-from gpuyard.model.cells import Backend, Cell, parse_build_type, parse_platform, split_backend_name
+from gpuyard.model.cells import (
+    RELOCATABLE_SUFFIX,
+    Backend,
+    Cell,
+    parse_build_type,
+    parse_platform,
+    split_backend_name,
+)
 from gpuyard.model.checks import catalog_backends, check_config, errors_at, require
 from gpuyard.model.config import (
     FILE_NAME,
@@ -129,7 +136,7 @@ class Workspace:
         ]
 
     def cell_folder(self, cell: Cell) -> Path:
-        return self.root / "build" / cell.name
+        return self.root / "build" / f"{cell.name}{RELOCATABLE_SUFFIX if cell.relocatable else ''}"
 
     def packages(self, backend: Backend) -> list[Package]:
         """List the packages built for a backend, in dependency order."""

@@ -10,7 +10,7 @@ from gpuyard.builder.record import Part, Record, read_record
 from gpuyard.errors import AuditError, ConfigError, RunError
 from gpuyard.events import Reporter
 from gpuyard.files import listing
-from gpuyard.model.cells import Backend
+from gpuyard.model.cells import RELOCATABLE_SUFFIX, Backend
 from gpuyard.model.workspace import Workspace, gpuyard_home
 from gpuyard.report.gpus import GpuSupport, ptx_needs, supported_gpus
 from gpuyard.report.junit import JunitReport, read_junit
@@ -60,7 +60,7 @@ def collect_cells(workspace: Workspace, reporter: Reporter) -> list[CellReport]:
     backends = {backend.name: backend for backend in workspace.backends()}
     cells = {cell.name: cell for each in backends.values() for cell in _configured(workspace, each)}
     for folder in filter(Path.is_dir, listing(workspace.root / "build")):
-        if record := read_record(folder):
+        if not folder.name.endswith(RELOCATABLE_SUFFIX) and (record := read_record(folder)):
             if folder.name not in cells:
                 backend = backends.get(record.backend)
                 packages = _expected(workspace, backend) if backend else {}

@@ -1,6 +1,8 @@
 """Assemble a cell's CycloneDX document: its components and their dependencies."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -8,12 +10,14 @@ from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentScope, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 
+from gpuyard.audit.binary import is_binary
 from gpuyard.builder.conan.client import resolve_graph
 from gpuyard.builder.conan.messages import Node
 from gpuyard.builder.conan.sources import with_own_rows
 from gpuyard.builder.record import Part, read_record
 from gpuyard.model.cells import Cell
 from gpuyard.model.libraries import known_libraries
+from gpuyard.model.packages import Package
 from gpuyard.model.rows import Row
 from gpuyard.model.workspace import Workspace
 from gpuyard.sbom.components import NOT_FETCHED, file_component, note, row_component, set_licences
@@ -21,9 +25,27 @@ from gpuyard.store.store import Store
 from gpuyard.toolchain.needs import BINUTILS, EMULATOR, HOST, NATIVE, backend_requests
 
 
-def cyclonedx_json(workspace: Workspace, cell: Cell, store: Store) -> str:
+@dataclass(frozen=True)
+class Shipment:
+    """The part of a cell that an archive or a wheel holds."""
+
+    name: str
+    packages: Sequence[Package]
+    recipes: Sequence[str]
+    folder: Path
+    files: Mapping[str, Sequence[str]]  # by package or recipe, relative to `folder`
+
+
+def linked_recipes(workspace: Workspace, cell: Cell, roots: Sequence[str]) -> list[str]:
+    nodes = resolve_graph(workspace, cell.backend, roots).nodes if roots else []
+    return [node.name for node in nodes if node.is_linked]
+
+
+def cyclonedx_json(
+    workspace: Workspace, cell: Cell, store: Store, shipment: Shipment | None = None
+) -> str:
     """Return the document, without fetching or building anything."""
-    graph = _Graph(workspace, cell, store)
+    graph = _Graph(workspace, cell, store, shipment)
     graph.add_sdks()
     graph.add_recipes()
     graph.add_packages()
@@ -33,12 +55,24 @@ def cyclonedx_json(workspace: Workspace, cell: Cell, store: Store) -> str:
             f"the licences of {unread} Debian packages are left out, since they are not in the "
             f"store: run `gpuyard fetch-sdks --only {cell.backend.name}` first"
         )
-    return JsonV1Dot6(bom).output_as_string(indent=2)
+    text = JsonV1Dot6(bom).output_as_string(indent=2)
+    if shipment:  # the same bytes every time
+        document = json.loads(text)
+        del document["serialNumber"], document["metadata"]["timestamp"]
+        return json.dumps(document, indent=2)
+    return text
 
 
 class _Graph:
-    def __init__(self, workspace: Workspace, cell: Cell, store: Store) -> None:
+    def __init__(
+        self, workspace: Workspace, cell: Cell, store: Store, shipment: Shipment | None
+    ) -> None:
         self._workspace, self._cell, self._store = workspace, cell, store
+        self._shipment = shipment
+        self._roots = [recipe.name for recipe in workspace.recipes(cell.backend)]
+        self._packages: Sequence[Package] = workspace.packages(cell.backend)
+        if shipment:
+            self._roots, self._packages = list(shipment.recipes), shipment.packages
         self._backend = cell.backend
         self._toolkit = f"sdk:{cell.backend.vendor}"
         self._folder = workspace.cell_folder(cell)
@@ -69,30 +103,29 @@ class _Graph:
             self._add(ref, name, sdk.version, needs).type = ComponentType.FRAMEWORK
 
     def add_recipes(self) -> None:
-        roots = [recipe.name for recipe in self._workspace.recipes(self._backend)]
-        if not roots:
+        if not self._roots:
             return
-        answer = resolve_graph(self._workspace, self._backend, roots)
+        answer = resolve_graph(self._workspace, self._backend, self._roots)
         sources = with_own_rows(self._workspace, answer.sources)
         # A recipe is there twice if it is both linked and used as a tool. The linked one wins.
         for node in sorted(answer.nodes, key=lambda node: node.is_linked):
             self._add_recipe(node, [row for row in sources if row.name == node.name])
 
     def add_packages(self) -> None:
-        for package in self._workspace.packages(self._backend):
+        for package in self._packages:
             ref = f"package:{package.name}"
             needs = [self._toolkit, *self._library_refs(package.libs)]
             needs += [f"package:{name}" for name in package.needs]
             needs += [f"recipe:{name}" for name in package.recipes]
             component = self._add(ref, package.name, None, needs)
             set_licences(component, [], "")
-            if self._record:
-                self._add_binaries(component, self._record.packages.get(package.name))
+            built = self._record.packages.get(package.name) if self._record else None
+            self._add_binaries(component, built)
 
     def bom(self) -> Bom:
         cell = self._cell
         root = Component(
-            name=self._workspace.root.name or cell.name,
+            name=self._shipment.name if self._shipment else self._workspace.root.name or cell.name,
             type=ComponentType.APPLICATION,
             bom_ref=f"cell:{cell.name}",
         )
@@ -115,7 +148,7 @@ class _Graph:
         )
         direct = [ref for ref in self._components if ref.startswith(("package:", "sdk:"))]
         direct = [ref for ref in direct if "/" not in ref]
-        direct += [f"recipe:{recipe.name}" for recipe in self._workspace.recipes(self._backend)]
+        direct += [f"recipe:{name}" for name in self._roots]
         bom.register_dependency(root, self._known(direct))
         for ref, component in self._components.items():
             bom.register_dependency(component, self._known(self._needs[ref]))
@@ -150,8 +183,14 @@ class _Graph:
             self._add_binaries(component, built)
 
     def _add_binaries(self, owner: Component, built: Part | None) -> None:
-        for name in built.binaries if built else ():
-            if (path := self._folder / name).is_file():
+        folder, names = self._folder, list(built.binaries if built else ())
+        if self._shipment:
+            folder = self._shipment.folder
+            names = [
+                it for it in self._shipment.files.get(owner.name, ()) if is_binary(folder / it)
+            ]
+        for name in names:
+            if (path := folder / name).is_file() and not path.is_symlink():
                 shown = name.removeprefix("prefix/")
                 owner.components.add(file_component(path, shown, f"{owner.bom_ref}#{name}"))
 

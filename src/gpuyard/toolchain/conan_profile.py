@@ -24,9 +24,10 @@ def conan_profile(workspace: Workspace, toolchain: Toolchain, toolchain_file: Pa
     # What is linked against this machine's C library may not load with an older one.
     is_machines = toolchain.host and not toolchain.host.pinned
     libc = [os.confstr("CS_GNU_LIBC_VERSION")] if is_machines else []
+    linking = ["relocatable"] if toolchain.cell.relocatable else []
     sections["conf"] += conf_lines(
         {
-            "user.gpuyard:identity": [toolchain.identity, *libc],
+            "user.gpuyard:identity": [toolchain.identity, *libc, *linking],
             "user.gpuyard:archives": str(Folders(gpuyard_home()).archives),
             "user.gpuyard:trees": str(gpuyard_home() / "conan"),
             "tools.cmake.cmaketoolchain:generator": "Ninja",

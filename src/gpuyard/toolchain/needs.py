@@ -22,6 +22,7 @@ from gpuyard.toolchain.choice import choose_host, is_pinned
 from gpuyard.toolchain.host import HostToolchain, machine_path
 from gpuyard.toolchain.pinned import SYSROOT, PinnedToolchain, binutils_request, emulator_request
 from gpuyard.toolchain.protocol import vendor_of
+from gpuyard.toolchain.torch import implied_libs
 
 # No SDK can have these names.
 HOST, EMULATOR, NATIVE, BINUTILS = TOOLS = (
@@ -37,6 +38,7 @@ def named_libs(workspace: Workspace, backend: Backend, *, tests: bool = False) -
     written = [lib for recipe in workspace.recipes(backend) for lib in recipe.libs]
     for package in workspace.packages(backend):
         written += package.libs + (package.test_libs if tests else ())
+        written += implied_libs(package, backend)
     return _versions(written, backend)
 
 

@@ -30,6 +30,7 @@ from gpuyard.toolchain.needs import (
 )
 from gpuyard.toolchain.pinned import PinnedToolchain, emulator_command
 from gpuyard.toolchain.protocol import Toolchain, vendor_of
+from gpuyard.toolchain.torch import archs_variables
 
 
 def prepare_toolchains(
@@ -124,6 +125,7 @@ def toolchain_at(
     toolchain = replace(
         toolchain,
         sdks=sdks,
+        env={**toolchain.env, **archs_variables(cell)},
         prefixes=tuple(dict.fromkeys([*toolchain.prefixes, *sdks.values()])),
         library_dirs=tuple(dict.fromkeys([*toolchain.library_dirs, *folders])),
     )

@@ -69,7 +69,8 @@ class Toolchain:
         """A pinned compiler's runtimes are left out: the prefix gets those that it needs."""
         runtimes = self.host.pinned.runtime_dir if self.host and self.host.pinned else None
         folders = (str(folder) for folder in self.library_dirs if folder != runtimes)
-        return "$ORIGIN", "$ORIGIN/../lib", "$ORIGIN/../lib64", *folders
+        relative = "$ORIGIN", "$ORIGIN/../lib", "$ORIGIN/../lib64"
+        return relative if self.cell.relocatable else (*relative, *folders)
 
 
 class Vendor(Protocol):

@@ -11,6 +11,8 @@ what it expects of the part, as a protocol:
     devices     testing.runner.devices           in bundles
     clangd      editors.clangd                   optional
     slicer      cache.launcher                   optional
+    torch       toolchain.torch.TorchPart        optional
+    wheels      shipping.libraries.WheelsPart    optional
     slices      cache.launcher                   with a slicer
 
 `HOST` builds no device code, so it has only a toolkit.

@@ -50,8 +50,10 @@ class _Transform(ctypes.Structure):
     )
 
 
-# This package is installed in lib/python, below the library.
-_library = ctypes.CDLL(str(Path(__file__).parents[2] / "libcufft_plugin.so.1"))
+# A wheel has the library inside this package. A prefix has the package in lib/python, below it.
+_inside = Path(__file__).parent / "lib"
+_folder = _inside if _inside.is_dir() else Path(__file__).parents[2]
+_library = ctypes.CDLL(str(_folder / "libcufft_plugin.so.1"))
 _library.cufft_plugin_last_error.restype = c_char_p
 _library.cufft_plugin_plan_destroy.restype = None
 _library.cufft_plugin_library_path.argtypes = (POINTER(c_char_p),)

@@ -1,0 +1,1 @@
+"""Archives and wheels: what a cell built, made fit to leave the machine."""

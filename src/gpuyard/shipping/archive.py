@@ -1,0 +1,160 @@
+"""Pack a cell's prefix as an archive that works from any directory, the same bytes every time."""
+
+import os
+import shutil
+import tarfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from isal.igzip import IGzipFile
+
+from gpuyard import process
+from gpuyard.builder.cells import BuildOptions, holding_built_cells
+from gpuyard.builder.results import BuiltCell
+from gpuyard.errors import AuditError, BuildError
+from gpuyard.files import replacing, write_atomically
+from gpuyard.model.cells import Cell
+from gpuyard.model.workspace import Workspace
+from gpuyard.sbom.document import Shipment, cyclonedx_json, linked_recipes
+from gpuyard.shipping import libraries, relocation
+from gpuyard.shipping.epoch import source_date_epoch
+from gpuyard.shipping.leaks import machine_folders, refuse_leaks
+from gpuyard.shipping.licenses import copy_package_licenses, copy_sdk_licenses
+from gpuyard.store.manifest import walk
+from gpuyard.store.store import Store
+
+_LICENSES = "share/licenses"
+_SBOM = "share/sbom.cdx.json"
+
+
+def make_archive(
+    workspace: Workspace,
+    cell: Cell,
+    store: Store,
+    options: BuildOptions,
+    output: Path | None,
+    *,
+    with_libs: bool,
+) -> Path:
+    cell, mtime = replace(cell, relocatable=True), source_date_epoch()
+    top = "-".join([*sorted(set(options.packages)), cell.name])
+    output = (output or workspace.root / "dist" / f"{top}.tar.gz").absolute()
+    if output.is_dir():
+        output /= f"{top}.tar.gz"
+    with (
+        holding_built_cells(workspace, [cell], store, options) as (built,),
+        process.temporary_directory(parent=str(built.folder)) as tree,
+    ):
+        packages = [each.package for each in built.packages]
+        roots = workspace.recipes(cell.backend, packages if options.packages else None)
+        named = [name for name in options.packages if name not in workspace.config.package]
+        recipes = [*(recipe.name for recipe in roots), *named]
+        owned = _installed(built, linked_recipes(workspace, cell, recipes))
+        _copy(built.prefix, [name for names in owned.values() for name in names], tree)
+        _add_libraries(built, tree, store, with_libs=with_libs)
+        _relocate(built, tree, store)
+        for package in packages:
+            copy_package_licenses(package, workspace.root, tree / _LICENSES)
+        folders = machine_folders(workspace.root, store.home, packages)
+        refuse_leaks(tree, folders, built.prefix, store.reporter)
+        shipment = Shipment(top, packages, recipes, tree, owned)
+        write_atomically(tree / _SBOM, cyclonedx_json(workspace, cell, store, shipment) + "\n")
+        _write(tree, top, output, mtime)
+    return output
+
+
+def _installed(built: BuiltCell, recipes: Sequence[str]) -> dict[str, Sequence[str]]:
+    """Map each package and recipe to its files. The prefix may hold other packages' too."""
+    owned: dict[str, Sequence[str]] = {
+        library.name: library.state.installed
+        for library in built.third_party
+        if library.name in recipes
+    }
+    owned |= {each.package.name: each.state.installed for each in built.packages}
+    if not any(owned.values()):
+        raise BuildError(
+            f"{built.cell.name} installs no file, so there is nothing to pack",
+            "add install() rules to the package's CMakeLists.txt",
+        )
+    return owned
+
+
+def _copy(prefix: Path, names: Sequence[str], tree: Path) -> None:
+    for name in dict.fromkeys(names):
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(prefix / name, tree / name, follow_symlinks=False)
+        if not (tree / name).is_symlink():
+            (tree / name).chmod((tree / name).stat().st_mode | 0o200)
+
+
+def _add_libraries(built: BuiltCell, tree: Path, store: Store, *, with_libs: bool) -> None:
+    """The pinned compiler's runtime always goes in, since a machine's own may be older."""
+    toolchain, binaries = built.toolchain, libraries.host_binaries(tree)
+    own = {Path(name).name for name, _ in walk(tree)}
+    names = [Path(name).name for linkage in binaries.values() for name in linkage.needed]
+    names += libraries.opened_libraries(binaries, (it.package for it in built.packages), toolchain)
+    loaded = libraries.with_dependencies(set(names) - own, toolchain)
+    packed = {name: it.path for name, it in loaded.items() if with_libs or not it.sdk}
+    for name, path in packed.items():
+        if name not in own:
+            (tree / "lib").mkdir(exist_ok=True)
+            shutil.copyfile(path, tree / "lib" / name)
+            # Such as rocblas/, which holds the kernels of librocblas.
+            if (data := path.resolve().with_name(name[3:].partition(".")[0])).is_dir():
+                shutil.copytree(data, tree / "lib" / data.name, dirs_exist_ok=True)
+    copy_sdk_licenses(packed.values(), store, tree / _LICENSES)
+    if left_out := sorted((set(names) & loaded.keys()) - packed.keys()):
+        store.reporter.note(f"the machine must have {', '.join(left_out)}; --with-libs packs them")
+
+
+def _relocate(built: BuiltCell, tree: Path, store: Store) -> None:
+    relocation.relocate_text_and_links(tree, built.prefix)
+    places = {Path(name).name: (tree / name).parent for name, _ in walk(tree) if ".so" in name}
+    absent: dict[str, Path] = {}
+    for binary, linkage in libraries.host_binaries(tree).items():
+        runpath = relocation.relative_runpath(binary, linkage, built.prefix, tree)
+        for name in relocation.unpin_needed(binary, linkage):
+            searched = relocation.searched_folders(binary, runpath)
+            if name not in places:
+                absent[name] = binary.relative_to(tree)
+            elif not any((folder / name).exists() for folder in searched):
+                runpath.append(relocation.origin_path(binary, places[name]))
+        relocation.set_runpath(binary, linkage, runpath)
+        relocation.use_standard_loader(binary, linkage, store.home)
+    _refuse_uninstalled(built, absent)
+
+
+def _refuse_uninstalled(built: BuiltCell, absent: Mapping[str, Path]) -> None:
+    """A library that is not in the archive must be the machine's, and not one that was built."""
+    for name, binary in absent.items():
+        if libraries.is_system(name, built.toolchain):
+            continue
+        read = (Path(path) for each in built.packages for path in each.state.files)
+        folders = [built.folder, *(each.package.source for each in built.packages)]
+        found = [
+            path for path in read if path.name == name and any(map(path.is_relative_to, folders))
+        ]
+        found += built.folder.glob(f"packages/**/{name}")
+        if found and not libraries.find_library(name, built.toolchain):
+            raise AuditError(
+                f"{binary} needs {name}, which is not installed: it is only at {found[0]}",
+                "add an install() rule for it, or its package to `needs`",
+            )
+
+
+def _write(tree: Path, top: str, output: Path, mtime: int) -> None:
+    def normalized(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
+        member.mtime, member.mode = mtime, mode
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        return member
+
+    # Not zlib, whose output differs from one distribution to the next.
+    with (
+        replacing(output) as draft,
+        draft.open("wb") as file,
+        IGzipFile("", "wb", 2, file, mtime=0) as stream,  # type: ignore[no-untyped-call]
+        tarfile.open(fileobj=stream, mode="w|") as archive,
+    ):
+        archive.add(os.fspath(tree), top, filter=normalized)

@@ -1,0 +1,58 @@
+"""Collect the licence files of what is shipped."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path, PurePosixPath
+
+from gpuyard.files import listing, write_atomically
+from gpuyard.model.packages import Package
+from gpuyard.model.rows import Row
+from gpuyard.store.manifest import read_manifest
+from gpuyard.store.store import Store
+from gpuyard.store.unpack.formats import archive_members
+
+_LICENSE = re.compile(r"(licen[cs]e|copying|copyright|notice|eula)([-_.].*)?", re.IGNORECASE)
+
+
+def copy_package_licenses(package: Package, root: Path, folder: Path) -> None:
+    """Take those beside the package's sources, or else the nearest ones above it."""
+    above = [parent for parent in package.source.parents if parent.is_relative_to(root)]
+    found = (list(_license_files(each)) for each in [package.source, *above])
+    for file in next(filter(None, found), []):
+        write_atomically(folder / package.name / file.name, file.read_bytes())
+
+
+def copy_sdk_licenses(libraries: Iterable[Path], store: Store, folder: Path) -> None:
+    """Take them from the archives that the libraries came in: unpacking leaves most of them out."""
+    for row in dict.fromkeys(filter(None, (row_of(library, store) for library in libraries))):
+        if not store.has_archive(row):
+            store.reporter.warn(f"{row.label}: no licence file, since its archive is not stored")
+            continue
+        with closing(archive_members(store.archives([row])[0])) as members:
+            for member in members:
+                name = PurePosixPath(member.name).name
+                if member.kind == "file" and _LICENSE.fullmatch(name):
+                    owner = "-".join(filter(None, [row.name, row.component]))
+                    write_atomically(folder / owner / name, b"".join(member.chunks))
+
+
+def row_of(file: Path, store: Store) -> Row | None:
+    """Find the row that a file of a prefix came from: prefixes are hard links to rows' trees."""
+    real, prefixes = file.resolve(), store.folders.prefixes.resolve()
+    if not real.is_relative_to(prefixes):
+        return None
+    manifest = read_manifest(prefixes / real.relative_to(prefixes).parts[0])
+    for name, row in manifest.trees.items() if manifest else ():
+        tree = read_manifest(store.folders.trees / name)
+        if tree and any(path.rpartition("/")[2] == real.name for path in tree.files):
+            return row
+    return None
+
+
+def _license_files(folder: Path) -> Iterator[Path]:
+    for path in listing(folder):
+        if path.is_file() and _LICENSE.fullmatch(path.name):
+            yield path
+        elif path.name.lower() == "licenses":
+            yield from filter(Path.is_file, listing(path))

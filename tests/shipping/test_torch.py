@@ -1,0 +1,109 @@
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from gpuyard.audit.binary import read_binary
+from gpuyard.model.archs import parse_arch
+from gpuyard.toolchain.torch import uses_torch
+from gpuyard.vendors.cuda.torch import archs_value
+
+EXAMPLE = Path(__file__).with_name("torch_example")
+CONFIG = """
+    [backend."cuda-13.2"]
+    archs = ["80", "90+PTX"]
+    glibc = "2.28"
+    [package.square]
+    path = "square"
+"""
+CMAKE = """
+    cmake_minimum_required(VERSION 3.25)
+    project(square CXX CUDA)
+    find_package(Torch REQUIRED)
+    add_library(square SHARED square.cu)
+    target_link_libraries(square PRIVATE ${TORCH_LIBRARIES})
+    install(TARGETS square)
+"""
+ENVIRONMENT = os.environ.get("TEST_TORCH_ENVIRONMENT", "")
+needs_torch = pytest.mark.skipif(
+    not ENVIRONMENT, reason="TEST_TORCH_ENVIRONMENT names no environment with torch for CUDA 13"
+)
+
+
+@pytest.fixture
+def example(repo):
+    shutil.copytree(EXAMPLE, repo.root / "square")
+    repo.write({"gpuyard.toml": CONFIG})
+    return repo
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("setup.py", "from torch.utils.cpp_extension import CUDAExtension", True),
+        ("setup.py", "from torch.utils import cpp_extension", True),
+        ("setup.py", 'setup(install_requires=["torch"])', False),
+        ("CMakeLists.txt", "FIND_PACKAGE (Torch)", True),
+        ("csrc/CMakeLists.txt", "find_package(Torch\r\n  REQUIRED)", True),
+        ("CMakeLists.txt", "# find_package(Torch REQUIRED)", False),
+        ("CMakeLists.txt", "find_package(TorchVision)", False),
+    ],
+)
+def test_an_extension_is_recognised_by_its_build_files(repo, name, text, expected):
+    assert uses_torch(repo.write({name: text})) == expected
+
+
+def test_architectures_are_spelled_as_torch_does():
+    names = ["sm_80", "sm_90a", "sm_120", "compute_120"]
+    assert archs_value(list(map(parse_arch, names))) == "8.0;9.0a;12.0+PTX"
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [
+        (
+            "__version__ = '2.8.0'\ncuda = '12.8'\nhip = None",
+            "torch 2.8.0 in {} was built for cuda-12.8",
+        ),
+        ("__version__ = '2.9.0'\ncuda = None\nhip = '6.4.43484'", "was built for rocm-6.4"),
+        ("__version__ = '2.9.0+cpu'\ncuda = None", "was built for cpu"),
+        (None, "{} has no torch"),
+    ],
+)
+def test_a_torch_that_does_not_fit_is_refused_by_name(example, cli, tmp_path, version, message):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    if version:
+        (torch := next(tmp_path.glob("env/lib/*/site-packages")) / "torch").mkdir()
+        (torch / "__init__.py").write_text("raise SystemExit('too slow to import')")
+        (torch / "version.py").write_text(version)
+    done = cli("wheel", "cuda-13.2", "--offline", env={"VIRTUAL_ENV": tmp_path / "env"}, code=4)
+    assert message.format(tmp_path / "env/bin/python") in done.stderr
+
+
+@pytest.mark.sdk
+@needs_torch
+def test_the_example_becomes_a_wheel_for_the_users_torch(example, cli, tmp_path):
+    made = cli("wheel", "cuda-13.2", "--json", env={"VIRTUAL_ENV": ENVIRONMENT}).json
+    with zipfile.ZipFile(made["wheels"][0]["path"]) as wheel:
+        wheel.extractall(site := tmp_path / "site")
+    (module,) = site.rglob("*.so*")
+    assert list(map(str, read_binary(module).archs)) == ["sm_80", "sm_90", "compute_90"]
+    assert "Requires-Dist: torch==" in (site / "square-1.0.dist-info/METADATA").read_text()
+    program = "import torch, square; square.square(torch.ones(2, 3))"
+    done = subprocess.run(
+        [f"{ENVIRONMENT}/bin/python", "-c", program], cwd=site, capture_output=True
+    )
+    assert b"RuntimeError: a tensor of shape [2, 3] is on cpu" in done.stderr
+
+
+@pytest.mark.sdk
+@needs_torch
+def test_cmake_finds_the_users_torch(example, cli):
+    example.write({"square/CMakeLists.txt": CMAKE})
+    cli("build", "cuda-13.2", env={"VIRTUAL_ENV": ENVIRONMENT})
+    (library,) = example.root.glob("build/*/prefix/lib/libsquare.so")
+    assert list(map(str, read_binary(library).archs)) == ["sm_80", "sm_90", "compute_90"]
