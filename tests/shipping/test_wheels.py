@@ -102,7 +102,7 @@ def test_setuptools_makes_a_wheel_that_holds_our_own_libraries(core, cli, tmp_pa
 def test_a_wheel_is_cross_built_for_aarch64(core, cli, tmp_path):
     core.write({"gpuyard.toml": CPU + EXTENSION, **SETUPTOOLS})
     (wheel,) = wheels(cli("wheel", "cpu", "--platform", "linux-aarch64", "--json"))
-    assert "manylinux_2_28_aarch64" in wheel.name
+    assert "manylinux_2_17_aarch64" in wheel.name
     shutil.unpack_archive(wheel, tmp_path / "site", "zip")
     (module,) = tmp_path.glob("site/ext.cpython-3*-aarch64-linux-gnu.so")
     (library,) = tmp_path.glob("site/ext.libs/libcore*")
@@ -115,6 +115,9 @@ def test_nvidia_libraries_come_from_its_wheels(core, cli, tmp_path):
     core.write({"ext/kernel.cu": SCIKIT["ext/kernel.cu"] + f"\nint x{os.urandom(8).hex()};"})
     (wheel,) = wheels(cli("wheel", "cuda-13.2", "--json"))
     second = cli("wheel", "cuda-13.2", "--python", OTHER_PYTHON, "--json")
+    (stubbed,) = wheels(cli("wheel", "cuda-13.2", "--no-runtime", "--output", tmp_path, "--json"))
+    assert requirements(stubbed) == requirements(wheel)
+    assert stubbed.stat().st_size < 2 * wheel.stat().st_size
 
     assert f"-cp{OTHER_PYTHON.replace('.', '')}-" in wheels(second)[0].name
     assert "device slices: 2 hits, 0 misses" in second.stderr

@@ -296,10 +296,11 @@ class _CellBuild:
         """List the targets' own files. The audit's demands are for what is installed."""
         whole, built = self.result(), self.search.built
         artifacts = [
-            compare_archs(whole.cell, name, held)
+            artifact
             for name, targets in built.items()
-            for held in read_archs(
-                (file.resolve() for files in targets.values() for file in files), lambda _: False
+            for files in targets.values()
+            for artifact in compare_archs(
+                whole.cell, name, read_archs(map(Path.resolve, files), lambda _: False)
             )
         ]
         used = {*built, *self._needed_by_targets}

@@ -5,7 +5,6 @@ from pathlib import Path
 from gpuyard.builder.cells import BuildOptions
 from gpuyard.cli.terminal import format_size, short_path, show_json
 from gpuyard.cli.workspace import open_store, open_workspace
-from gpuyard.errors import ConfigError
 from gpuyard.testing.bundling import make_bundle
 from gpuyard.testing.planning import prepare
 
@@ -30,9 +29,7 @@ def bundle(
     no_runtime: bool = False,
 ) -> None:
     """Pack binaries and tests into one file that runs on a GPU machine with Python alone."""
-    if with_libs and no_runtime:
-        raise ConfigError("--with-libs packs what --no-runtime leaves out", "drop one of them")
-    workspace = open_workspace(runtime=not no_runtime)
+    workspace = open_workspace(runtime=not no_runtime, with_libs=with_libs)
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
     building = BuildOptions(package or (), cache=not no_cache)

@@ -24,10 +24,10 @@ def dist(
     no_cache: bool = False,
     offline: bool = False,
     json: bool = False,
+    no_runtime: bool = False,
 ) -> None:
     """Pack what a cell installs as a relocatable, reproducible .tar.gz."""
-
-    workspace = open_workspace()
+    workspace = open_workspace(runtime=not no_runtime, with_libs=with_libs)
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
     options = BuildOptions(package or (), cache=not no_cache)

@@ -25,10 +25,10 @@ def wheel(
     no_cache: bool = False,
     offline: bool = False,
     json: bool = False,
+    no_runtime: bool = False,
 ) -> None:
     """Build manylinux wheels of the packages that have a pyproject.toml or a setup.py."""
-
-    workspace = open_workspace()
+    workspace = open_workspace(runtime=not no_runtime)
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
     options = BuildOptions(package or (), cache=not no_cache)

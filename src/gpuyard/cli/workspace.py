@@ -20,7 +20,11 @@ def _native_archs(vendor: str) -> Sequence[Arch]:
     )
 
 
-def open_workspace(*, required: bool = True, runtime: bool = True) -> Workspace:
+def open_workspace(
+    *, required: bool = True, runtime: bool = True, with_libs: bool = False
+) -> Workspace:
+    if with_libs and not runtime:
+        raise ConfigError("--with-libs packs what --no-runtime leaves out", "drop one of them")
     return replace(load_workspace(find_native=_native_archs, required=required), runtime=runtime)
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from gpuyard.errors import ConfigError
+from gpuyard.model.config import Options
 
 _DEFINE = re.compile(r"([\w./+][\w./+-]*)(?::[A-Za-z]+)?=(.*)", re.DOTALL)
 # The cell decides these, and its directory is named after some of them.
@@ -16,9 +17,9 @@ _OF_THE_CELL = {
 }
 
 
-def parse_defines(words: Iterable[str]) -> dict[str, str]:
+def parse_defines(words: Iterable[str]) -> Options:
     """Take KEY=VALUE, or CMake's KEY:TYPE=VALUE. The last value of a key wins."""
-    defines = {}
+    defines: Options = {}
     for word in words:
         if not (match := _DEFINE.fullmatch(word)):
             raise ConfigError(f'-D: "{word}" is not KEY=VALUE', "write it as -D USE_FOO=ON")

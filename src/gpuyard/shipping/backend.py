@@ -137,11 +137,12 @@ def _script(context: CellContext, language: str, folder: Path, *, cached: bool) 
     compiler = str(context.toolchain.compilers[language])
     launcher = context.cache.launchers.get(language, ()) if cached else ()
     script = folder / f"gpuyard-{Path(compiler).name}"
-    write_atomically(
-        script,
-        f'#!/bin/sh\ncase " $* " in *" -c "*) exec {shlex.join([*launcher, compiler])} "$@" ;; esac\n'
+    lines = [
+        "#!/bin/sh",
+        f'case " $* " in *" -c "*) exec {shlex.join([*launcher, compiler])} "$@" ;; esac',
         f'exec {shlex.quote(compiler)} "$@"\n',
-    )
+    ]
+    write_atomically(script, "\n".join(lines))
     script.chmod(0o755)
     return script.name
 

@@ -30,7 +30,7 @@ class WheelsPart(Protocol):
 
 @dataclass(frozen=True)
 class SdkLibrary:
-    path: Path  # under the name that the loader asks for
+    path: Path  # under the name that the loader asks for; with --no-runtime, it may not be there
     sdk: str  # the vendor's name for its toolkit; empty for the host compiler's runtime
 
 
@@ -55,6 +55,8 @@ def is_system(name: str, toolchain: Toolchain) -> bool:
 
 
 def find_library(name: str, toolchain: Toolchain) -> SdkLibrary | None:
+    if name in toolchain.stubbed:
+        return SdkLibrary(toolchain.stubbed[name], toolchain.cell.backend.vendor)
     paths = (folder / name for folder in toolchain.library_dirs)
     if is_system(name, toolchain) or not (path := next(filter(Path.is_file, paths), None)):
         return None
@@ -74,8 +76,11 @@ def opened_libraries(
         content = binary.read_bytes()
         for name in [name for name in files if name.encode() in content]:
             files.remove(name)
-            library = find_library(name, toolchain)
-            if library and (linkage := read_linkage(library.path)):
+            if stubbed := [soname for soname in toolchain.stubbed if soname.startswith(name)]:
+                yield stubbed[0]
+            elif (library := find_library(name, toolchain)) and (
+                linkage := read_linkage(library.path)
+            ):
                 yield linkage.soname or name
 
 
@@ -88,6 +93,8 @@ def with_dependencies(names: Iterable[str], toolchain: Toolchain) -> dict[str, S
         if name in found or not (library := find_library(name, toolchain)):
             continue
         found[name] = library
+        if name in toolchain.stubbed:
+            continue
         # Such as libnvrtc-builtins, which libnvrtc opens itself.
         parts = library.path.parent.glob(f"{name.partition('.so')[0]}[-_]*.so.*")
         pending += [it.soname for it in map(read_linkage, parts) if it and it.soname]

@@ -39,6 +39,7 @@ class Externals:
     def names(self) -> list[str]:
         """List every library that stays out."""
         files = {path.name for it in self._toolchain.library_dirs for path in it.glob("lib*.so*")}
+        files |= self._toolchain.stubbed.keys()
         found = filter(None, (find_library(name, self._toolchain) for name in files))
         vendor_files = [library.path.name for library in found if self._is_vendors(library)]
         return sorted({*vendor_files, *driver_libraries(self._toolchain), *self._suppliers})

@@ -22,7 +22,7 @@ from gpuyard.errors import AuditError, BuildError, ConfigError
 from gpuyard.files import replacing, write_atomically
 from gpuyard.model.cells import Cell
 from gpuyard.model.packages import Package, with_dependencies
-from gpuyard.model.versions import format_version
+from gpuyard.model.versions import format_version, parse_version
 from gpuyard.model.workspace import Workspace
 from gpuyard.sbom.document import Shipment, cyclonedx_json
 from gpuyard.shipping import epoch, libraries, relocation
@@ -154,34 +154,27 @@ def _repair(
     flags = [f"--exclude={name}" for name in excluded]
     # With a pinned toolchain, no library of this machine may end up in the wheel.
     flags += [f"--ldpaths={pinned.sysroot}/lib64:{pinned.sysroot}/usr/lib64"] if pinned else []
-    # The option takes only this machine's tags; the variable takes any.
-    env = {"AUDITWHEEL_PLAT": tag, "AUDITWHEEL_LD_LIBRARY_PATH": searched}
+    # auditwheel takes a tag only for this machine's processor, but finds any by itself.
+    flags += ["--plat=auto" if context.cell.backend.is_cross else f"--plat={tag}", f"-w{folder}"]
+    env = {"AUDITWHEEL_LD_LIBRARY_PATH": searched}
+    too_new = f"{wheel.name} holds a binary that is too new for {tag if glibc else 'any tag'}"
+    way_out = "build all of it from source with `glibc` set, or raise that"
     try:
-        _run(
-            context,
-            package,
-            "repairing",
-            "auditwheel",
-            "repair",
-            *flags,
-            "-w",
-            folder,
-            wheel,
-            **env,
-        )
+        _run(context, package, "repairing", "auditwheel", "repair", *flags, wheel, **env)
     except BuildError as error:
         if "too-recent" in error.message:
-            raise AuditError(
-                f"{wheel.name} holds a binary that is too new for {tag if glibc else 'any tag'}",
-                f"build all of it from source with `glibc` set, or raise that; {error.hint}",
-            ) from None
+            raise AuditError(too_new, f"{way_out}; {error.hint}") from None
         if missing := re.search(r'required library "(.+?)" could not be located', error.message):
             raise AuditError(
                 f"{wheel.name} needs {missing[1]}, which is not in it, the prefix or an SDK",
                 "install it into the wheel, or name its package in `needs`",
             ) from None
         raise
-    return next(folder.iterdir())
+    repaired = next(folder.iterdir())
+    floors = [tuple(map(int, it)) for it in re.findall(r"manylinux_(\d+)_(\d+)", repaired.name)]
+    if glibc and not any(floor <= parse_version(glibc) for floor in floors):
+        raise AuditError(too_new, way_out)
+    return repaired
 
 
 def _link_to_suppliers(

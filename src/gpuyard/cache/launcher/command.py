@@ -156,7 +156,10 @@ class Capture:
     """A file in memory for a child to write to."""
 
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("capture")
+        if hasattr(os, "memfd_create"):
+            self.descriptor = os.memfd_create("capture")
+        else:  # conda's Python is built for a glibc that lacks it
+            self.descriptor = os.open("/tmp", os.O_TMPFILE | os.O_RDWR, 0o600)
         self.path = f"/proc/{os.getpid()}/fd/{self.descriptor}"
 
     def take(self) -> bytes:

@@ -13,7 +13,7 @@ import re
 import tempfile
 import threading
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -112,10 +112,11 @@ class _Unit:
         leading = self._plan.leading
         self._has_stub.clear()
         # What the host compiler waits for starts before it, however few job slots there are.
-        jobs = [partial(self._slice, leading)]
-        jobs += [] if self._translated.is_set() else [partial(self._translate_host)]
+        jobs: list[Callable[[], None]] = [partial(self._slice, leading)]
+        jobs += [] if self._translated.is_set() else [self._translate_host]
         jobs += [partial(self._slice, s) for s in reversed(self._plan.slices) if s is not leading]
-        results = side_by_side([partial(_outcome, job) for job in [*jobs, self._compile_host]])
+        jobs.append(self._compile_host)
+        results = side_by_side([partial(_outcome, job) for job in jobs])
         if failed := [result for result in results if result.code]:
             raise _StepError(failed[0])
 
@@ -248,7 +249,7 @@ class _Unit:
         self,
         step: list[str],
         key: list[str],
-        inputs: list[str | bytes] | list[bytes],
+        inputs: Sequence[str | bytes],
         outputs: list[Path],
         make: Callable[[], Result] | None = None,
     ) -> None:
