@@ -11,6 +11,8 @@ from conan.tools.build import cmd_args_to_string
 from conan.tools.cmake import CMake, CMakeToolchain
 from conan.tools.files import collect_libs, copy, load
 
+_RECIPES = ("third_party", "src/gpuyard/data/recipes")
+
 
 class Monorepo(ConanFile):
     name = "gpuyard-packages"
@@ -19,7 +21,7 @@ class Monorepo(ConanFile):
     license = "MIT"
     package_type = "shared-library"
     settings = "os", "arch", "compiler", "build_type"
-    exports = "gpuyard.toml", "third_party/*/conandata.yml"
+    exports = "gpuyard.toml", *(f"{folder}/*/conandata.yml" for folder in _RECIPES)
 
     @property
     def workspace(self) -> dict:
@@ -51,8 +53,9 @@ class Monorepo(ConanFile):
         return merged
 
     def recipe_data(self, name: str) -> dict:
-        path = Path(self.recipe_folder) / "third_party" / name / "conandata.yml"
-        return (yaml.safe_load(path.read_bytes()) or {}) if path.is_file() else {}
+        paths = (Path(self.recipe_folder, folder, name, "conandata.yml") for folder in _RECIPES)
+        path = next(filter(Path.is_file, paths), None)
+        return (yaml.safe_load(path.read_bytes()) or {}) if path else {}
 
     def recipe_version(self, name: str) -> str:
         """As gpuyard chooses it: the config's, or else by the recipe's conandata.yml."""
@@ -60,8 +63,9 @@ class Monorepo(ConanFile):
         tables = self.workspace.get("third_party", {})
         layers = [layer for each in (leader, name) for layer in self.layers(tables.get(each, {}))]
         vendor, backend = self.selectors
-        defaults = self.recipe_data(leader).get("defaults", {})
-        versions = [defaults.get(key) for key in (vendor, backend.partition(".")[0], backend)]
+        defaults = [self.recipe_data(each).get("defaults", {}) for each in (leader, name)]
+        keys = (vendor, backend.partition(".")[0], backend)
+        versions = [table.get(key) for table in defaults for key in keys]
         versions += [layer.get("version") for layer in layers]
         return next(filter(None, reversed(versions)), "[*]")
 

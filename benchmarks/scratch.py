@@ -50,7 +50,7 @@ class Scratch:
         folder = self.empty(name)
         for file in ("gpuyard.toml", "tasks.py", "conanfile.py"):
             shutil.copy(ROOT / file, folder)
-        for tree in ("packages", "third_party"):
+        for tree in ("packages", "src/gpuyard/data/recipes"):
             shutil.copytree(ROOT / tree, folder / tree)
         return folder
 

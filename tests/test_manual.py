@@ -47,7 +47,6 @@ def test_the_quick_start_runs_as_written(repo):
 
 
 def test_every_config_example_loads(repo):
-    (repo.root / "third_party").symlink_to(PROJECT / "third_party")
     examples = [text for language, text in blocks(MANUAL) if language == "toml"]
     assert examples
     for text in examples:

@@ -12,6 +12,7 @@ from gpuyard.model.checks import catalog_backends
 from gpuyard.model.rows import HOST_PLATFORM, Row
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
+from gpuyard.store.store import Store
 from gpuyard.toolchain.needs import (
     backend_requests,
     ctest_request,
@@ -42,12 +43,12 @@ class Downloads:
 
 
 def default_downloads(
-    workspace: Workspace, *, tests: bool = False, compiler: bool = True
+    workspace: Workspace, *, tests: bool = False, compiler: bool = True, store: Store | None = None
 ) -> Downloads:
     """List what a bare `build` of each default backend needs, and the config's own rows."""
     backends = workspace.backends(only_default=True)
     return _with_own_rows(
-        workspace, _of_backends(workspace, backends, tests=tests, compiler=compiler)
+        workspace, _of_backends(workspace, backends, tests=tests, compiler=compiler, store=store)
     )
 
 
@@ -66,6 +67,7 @@ def named_downloads(
     *,
     tests: bool = False,
     compiler: bool = True,
+    store: Store | None = None,
 ) -> Downloads:
     """Each name is a backend or an SDK; `version` and `toolkit` choose among an SDK's rows."""
     catalog = workspace.catalog
@@ -73,7 +75,9 @@ def named_downloads(
     for name in (name.strip().lower() for name in names):
         if name in vendors.GPU:  # a toolkit is only usable in its vendor's layout
             backend = workspace.backend(f"{name}-{version or catalog.default_version(name)}")
-            downloads.add(_of_backends(workspace, [backend], tests=tests, compiler=compiler))
+            downloads.add(
+                _of_backends(workspace, [backend], tests=tests, compiler=compiler, store=store)
+            )
         elif name in catalog.names():
             used = [] if version or toolkit else default_downloads(workspace, tests=True).requests
             chosen = [request for request in used if request.sdk.name == name]
@@ -89,7 +93,13 @@ def named_downloads(
                     "--version and --cuda go with the name of an SDK",
                 )
             downloads.add(
-                _of_backends(workspace, [workspace.backend(name)], tests=tests, compiler=compiler)
+                _of_backends(
+                    workspace,
+                    [workspace.backend(name)],
+                    tests=tests,
+                    compiler=compiler,
+                    store=store,
+                )
             )
         else:
             valid = [*workspace.config.backend, *catalog_backends(catalog), *catalog.names()]
@@ -98,7 +108,12 @@ def named_downloads(
 
 
 def _of_backends(
-    workspace: Workspace, backends: Iterable[Backend], *, tests: bool = False, compiler: bool = True
+    workspace: Workspace,
+    backends: Iterable[Backend],
+    *,
+    tests: bool = False,
+    compiler: bool = True,
+    store: Store | None = None,
 ) -> Downloads:
     downloads = Downloads()
     for backend in (each for one in backends for each in workspace.per_platform(one.name)):
@@ -107,7 +122,7 @@ def _of_backends(
                 workspace, backend, tests=tests
             ).values()
         )
-        tools, sources = tool_requests(workspace, backend), source_rows(workspace, backend)
+        tools, sources = tool_requests(workspace, backend), source_rows(workspace, backend, store)
         if tests and (runtime := runtime_request(workspace, backend)):
             sdks.append(runtime)
         if tests and (sanitizer := sanitizer_request(workspace, backend)):

@@ -14,7 +14,8 @@ from io import StringIO
 from pathlib import Path
 
 COMMANDS = ("build", "fetch-sdks")
-_CONFIG, _LOCK = "gpuyard.toml", "gpuyard.lock"
+_CONFIG = "gpuyard.toml"
+_READ = (_CONFIG, "gpuyard.lock", "conan.lock")
 _SET_BY_THE_SHELL = ("_", "OLDPWD", "SHLVL")
 
 
@@ -87,7 +88,7 @@ class Shortcut:
 
 def _inputs(root: Path) -> Iterator[object]:
     """List what every command depends on. gpuyard's own files cover the saved format too."""
-    yield [(root / name).read_bytes() for name in (_CONFIG, _LOCK) if (root / name).exists()]
+    yield [(root / name).read_bytes() for name in _READ if (root / name).exists()]
     yield sorted([*_tree(root / "third_party"), *_tree(Path(__file__).parent)])
     yield sorted(item for item in os.environ.items() if item[0] not in _SET_BY_THE_SHELL)
     yield signatures(os.get_exec_path())  # a directory's time shows that a compiler came or went

@@ -4,9 +4,10 @@ import os
 import pytest
 from support.plans import make_bundle, shell_test
 
+from gpuyard import slurm
 from gpuyard.errors import RunError
 from gpuyard.events import Reporter
-from gpuyard.testing import slurm
+from gpuyard.testing.slurm import run_on_slurm
 
 SBATCH = """
     #!/bin/sh
@@ -39,7 +40,7 @@ def submit(repo, monkeypatch):
         monkeypatch.setattr(slurm, "_MISSES", 1)
         tests = [shell_test("in a job", 'test "$SLURM_JOB_ID" = 7'), shell_test("red", "false")]
         bundle = make_bundle(repo.root, tests, vendor="cpu")
-        return slurm.run_on_slurm(bundle, ["--json"], gpus=1, reporter=Reporter())
+        return run_on_slurm(bundle, ["--json"], gpus=1, reporter=Reporter())
 
     return run
 

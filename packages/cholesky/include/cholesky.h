@@ -1,4 +1,4 @@
-/* Batched Cholesky factorization, with one interface on cuSOLVER and on the CPU. */
+/* Batched Cholesky factorization, with one interface on cuSOLVER, hipSOLVER and the CPU. */
 #ifndef CHOLESKY_H
 #define CHOLESKY_H
 
@@ -30,7 +30,7 @@ CHOLESKY_API void cholesky_solver_destroy(cholesky_solver* solver);
 /* Replaces each of `batch` dense, row-major n x n matrices A with the lower-triangular L for which
  * A = L L^T. Only A's lower triangle is read; L's upper triangle is zero.
  *
- * In a CUDA build, `matrices` is device memory, the work is queued on `stream` (a cudaStream_t),
+ * In a GPU build, `matrices` is device memory, the work is queued on `stream` (the vendor's),
  * and the call waits for it. In a CPU build, `matrices` is host memory and `stream` is ignored.
  *
  * `minors` is NULL, or host memory for `batch` numbers: 0 where the matrix was factored, else the

@@ -6,7 +6,7 @@
 #include "cholesky.h"
 
 #ifdef ON_DEVICE
-#include <cuda_runtime_api.h>
+#include "vendor.hpp"
 #endif
 
 #define EXPECT(condition)                                                                \
@@ -21,12 +21,12 @@ using Pair = double[2][9];
 static cholesky_status factor(cholesky_solver* solver, Pair& matrices, int32_t* minors) {
 #ifdef ON_DEVICE
   void* device = nullptr;
-  EXPECT(cudaMalloc(&device, sizeof(Pair)) == cudaSuccess);
-  EXPECT(cudaMemcpy(device, matrices, sizeof(Pair), cudaMemcpyHostToDevice) == cudaSuccess);
+  EXPECT(GPU(Malloc)(&device, sizeof(Pair)) == GPU(Success));
+  EXPECT(GPU(Memcpy)(device, matrices, sizeof(Pair), GPU(MemcpyHostToDevice)) == GPU(Success));
   const auto status =
       cholesky_factor_f64(solver, static_cast<double*>(device), 3, 2, minors, nullptr);
-  EXPECT(cudaMemcpy(matrices, device, sizeof(Pair), cudaMemcpyDeviceToHost) == cudaSuccess);
-  EXPECT(cudaFree(device) == cudaSuccess);
+  EXPECT(GPU(Memcpy)(matrices, device, sizeof(Pair), GPU(MemcpyDeviceToHost)) == GPU(Success));
+  EXPECT(GPU(Free)(device) == GPU(Success));
   return status;
 #else
   return cholesky_factor_f64(solver, matrices[0], 3, 2, minors, nullptr);

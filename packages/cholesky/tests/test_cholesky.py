@@ -11,7 +11,7 @@ OK, INVALID_ARGUMENT, NOT_POSITIVE_DEFINITE = range(3)
 TOLERANCES = {"float32": 2e-6, "float64": 4e-15}
 PLACES = [
     pytest.param("host", marks=pytest.mark.vendor("cpu")),
-    pytest.param("device", marks=[pytest.mark.vendor("cuda"), pytest.mark.gpu]),
+    pytest.param("device", marks=[pytest.mark.vendor("cuda", "rocm"), pytest.mark.gpu]),
 ]
 each_precision = pytest.mark.parametrize("dtype", TOLERANCES)
 

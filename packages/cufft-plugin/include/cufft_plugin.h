@@ -48,7 +48,7 @@ CUFFT_PLUGIN_API void cufft_plugin_plan_destroy(cufft_plugin_plan* plan);
 CUFFT_PLUGIN_API cufft_plugin_status cufft_plugin_workspace_size(const cufft_plugin_plan* plan,
                                                                  size_t* bytes);
 
-/* Queues output = scale * transform(input) on `stream` (a cudaStream_t), and does not wait.
+/* Queues output = scale * transform(input) on `stream` (the vendor's), and does not wait.
  * R2C is forward and C2R inverse. C2C may run in place; otherwise the input is left unchanged.
  * Threads and streams may share a plan, if each transform in flight has its own workspace. */
 CUFFT_PLUGIN_API cufft_plugin_status cufft_plugin_execute(cufft_plugin_plan* plan,

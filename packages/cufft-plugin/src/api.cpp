@@ -33,7 +33,7 @@ cufft_plugin_status cufft_plugin_execute(cufft_plugin_plan* plan, int32_t direct
   return guarded([&] {
     require(plan, "plan must not be null");
     plan->execute({direction, scale, input, output, workspace, workspace_bytes,
-                   static_cast<cudaStream_t>(stream)});
+                   static_cast<cufft_plugin::Stream>(stream)});
   });
 }
 

@@ -10,9 +10,9 @@ constexpr int64_t kMaxPoints = int64_t{1} << 48;
 
 Precision precision_of(int32_t precision) {
   switch (precision) {
-    case CUFFT_PLUGIN_HALF: return {2, CUDA_R_16F, CUDA_C_16F, scale_half};
-    case CUFFT_PLUGIN_SINGLE: return {4, CUDA_R_32F, CUDA_C_32F, scale_single};
-    case CUFFT_PLUGIN_DOUBLE: return {8, CUDA_R_64F, CUDA_C_64F, scale_double};
+    case CUFFT_PLUGIN_HALF: return {2, GPU_CONSTANT(R_16F), GPU_CONSTANT(C_16F), scale_half};
+    case CUFFT_PLUGIN_SINGLE: return {4, GPU_CONSTANT(R_32F), GPU_CONSTANT(C_32F), scale_single};
+    case CUFFT_PLUGIN_DOUBLE: return {8, GPU_CONSTANT(R_64F), GPU_CONSTANT(C_64F), scale_double};
   }
   throw Error(CUFFT_PLUGIN_INVALID_ARGUMENT, "precision must be half, single or double");
 }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <library_types.h>
-
 #include <cstddef>
 
 #include "cufft_plugin.h"
@@ -11,14 +9,14 @@ namespace cufft_plugin {
 
 struct Precision {
   size_t real_bytes;
-  cudaDataType real_type;
-  cudaDataType complex_type;
+  DataType real_type;
+  DataType complex_type;
   decltype(&scale_single) scale;
 };
 
 // The input or the output of a whole batch.
 struct Buffer {
-  cudaDataType type;
+  DataType type;
   size_t reals;
 };
 

@@ -1,6 +1,5 @@
 #include "loader.hpp"
 
-#include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <link.h>
 
@@ -29,22 +28,19 @@ std::vector<std::string> candidate_names() {
   };
   // A set-uid program must not load a file of its caller's choosing.
   if (const char* chosen = secure_getenv(kOverride); chosen && *chosen) add(chosen);
-  // cuFFT's soname is not the toolkit's version: CUDA 13 ships .so.12 and CUDA 12 ships .so.11.
-  // So our SDK's own goes before TensorRT's list, which gives a CUDA 12 build CUDA 13's cuFFT.
-  for (int major : {CUFFT_VER_MAJOR, CUDART_VERSION / 1000, 12, 11, 10}) {
-    add("libcufft.so." + std::to_string(major));
-  }
-  add("libcufft.so");
+  for (int major : {FFT_SONAME_NUMBERS}) add("lib" FFT_PREFIX ".so." + std::to_string(major));
+  add("lib" FFT_PREFIX ".so");
   return names;
 }
 
 Error unavailable(const std::string& cause) {
   return Error(CUFFT_PLUGIN_LIBRARY_UNAVAILABLE,
-               cause + "\nput cuFFT's folder on LD_LIBRARY_PATH, or name its file in " + kOverride);
+               cause + "\nput " FFT_LIBRARY "'s folder on LD_LIBRARY_PATH, or name its file in " +
+                   kOverride);
 }
 
 Library open_first_candidate() {
-  std::string attempts = "cannot load cuFFT; tried:";
+  std::string attempts = "cannot load " FFT_LIBRARY "; tried:";
   for (const std::string& name : candidate_names()) {
     if (Library library{dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)}) return library;
     const std::string reason = dlerror();
@@ -61,7 +57,8 @@ Cufft bind(Library library) {
     if (void* address = dlsym(library.get(), name)) return address;
     throw unavailable(api.path + " lacks the symbol " + name);
   };
-#define CUFFT_PLUGIN_BIND(name) api.name = reinterpret_cast<decltype(api.name)>(find(#name));
+#define CUFFT_PLUGIN_BIND(name) \
+  api.name = reinterpret_cast<decltype(api.name)>(find(FFT_PREFIX #name));
   CUFFT_PLUGIN_ENTRY_POINTS(CUFFT_PLUGIN_BIND)
 #undef CUFFT_PLUGIN_BIND
   library.release();

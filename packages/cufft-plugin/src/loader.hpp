@@ -1,28 +1,28 @@
 #pragma once
 
-#include <cufftXt.h>
-
 #include <string>
 
+#include "vendor.hpp"
+
 #define CUFFT_PLUGIN_ENTRY_POINTS(X) \
-  X(cufftCreate)                     \
-  X(cufftDestroy)                    \
-  X(cufftSetAutoAllocation)          \
-  X(cufftSetStream)                  \
-  X(cufftSetWorkArea)                \
-  X(cufftXtMakePlanMany)             \
-  X(cufftXtExec)
+  X(Create)                          \
+  X(Destroy)                         \
+  X(SetAutoAllocation)               \
+  X(SetStream)                       \
+  X(SetWorkArea)                     \
+  X(XtMakePlanMany)                  \
+  X(XtExec)
 
 namespace cufft_plugin {
 
 struct Cufft {
   std::string path;
-#define CUFFT_PLUGIN_DECLARE(name) decltype(&::name) name = nullptr;
+#define CUFFT_PLUGIN_DECLARE(name) decltype(&FFT(name)) name = nullptr;
   CUFFT_PLUGIN_ENTRY_POINTS(CUFFT_PLUGIN_DECLARE)
 #undef CUFFT_PLUGIN_DECLARE
 };
 
-// Loads cuFFT on the first call from any thread. If that failed, every call throws its error.
+// Loads the library on the first call from any thread. If that failed, every call throws its error.
 const Cufft& cufft();
 
 }  // namespace cufft_plugin

@@ -10,29 +10,29 @@ namespace {
 
 constexpr size_t kAlignment = CUFFT_PLUGIN_WORKSPACE_ALIGNMENT;
 
-const char* describe(cufftResult result) {
+const char* describe(FFT(Result) result) {
   switch (result) {
-    case CUFFT_ALLOC_FAILED: return "out of memory";
-    case CUFFT_INVALID_VALUE: return "invalid pointer or parameter";
-    case CUFFT_INTERNAL_ERROR: return "driver or internal error; is there a usable GPU?";
-    case CUFFT_EXEC_FAILED: return "the transform could not be launched";
-    case CUFFT_SETUP_FAILED: return "cuFFT could not start; is there a usable GPU?";
-    case CUFFT_INVALID_SIZE: return "unsupported size";
-    case CUFFT_NOT_SUPPORTED: return "unsupported transform";
-    default: return "see cufftResult in cufft.h";
+    case FFT_CONSTANT(ALLOC_FAILED): return "out of memory";
+    case FFT_CONSTANT(INVALID_VALUE): return "invalid pointer or parameter";
+    case FFT_CONSTANT(INTERNAL_ERROR): return "driver or internal error; is there a usable GPU?";
+    case FFT_CONSTANT(EXEC_FAILED): return "the transform could not be launched";
+    case FFT_CONSTANT(SETUP_FAILED): return FFT_LIBRARY " could not start; is there a usable GPU?";
+    case FFT_CONSTANT(INVALID_SIZE): return "unsupported size";
+    case FFT_CONSTANT(NOT_SUPPORTED): return "unsupported transform";
+    default: return "see the results in " FFT_PREFIX ".h";
   }
 }
 
-void check(cufftResult result, const std::string& call) {
-  if (result == CUFFT_SUCCESS) return;
+void check(FFT(Result) result, const std::string& call) {
+  if (result == FFT_CONSTANT(SUCCESS)) return;
   throw Error(CUFFT_PLUGIN_DEVICE_ERROR,
               call + " returned " + std::to_string(result) + ": " + describe(result));
 }
 
-void check(cudaError_t result, const std::string& step) {
-  if (result == cudaSuccess) return;
-  cudaGetLastError();  // Or the next kernel launch would report it again.
-  throw Error(CUFFT_PLUGIN_DEVICE_ERROR, step + " failed: " + cudaGetErrorString(result));
+void check(GpuError result, const std::string& step) {
+  if (result == GPU(Success)) return;
+  (void)GPU(GetLastError)();  // Or the next kernel launch would report it again.
+  throw Error(CUFFT_PLUGIN_DEVICE_ERROR, step + " failed: " + GPU(GetErrorString)(result));
 }
 
 bool is_aligned(const void* pointer, size_t alignment) {
@@ -41,21 +41,21 @@ bool is_aligned(const void* pointer, size_t alignment) {
 
 }  // namespace
 
-#define CALL_CUFFT(name, ...) check(cufft().name(__VA_ARGS__), #name)
+#define CALL_FFT(name, ...) check(cufft().name(__VA_ARGS__), FFT_PREFIX #name)
 
-Plan::Handle::Handle() { CALL_CUFFT(cufftCreate, &value); }
+Plan::Handle::Handle() { CALL_FFT(Create, &value); }
 
-Plan::Handle::~Handle() { cufft().cufftDestroy(value); }
+Plan::Handle::~Handle() { cufft().Destroy(value); }
 
 Plan::Plan(const cufft_plugin_transform& transform)
     : kind_(transform.kind), layout_(layout_of(transform)) {
   long long sizes[CUFFT_PLUGIN_MAX_RANK];
   std::copy_n(transform.sizes, transform.rank, sizes);
-  CALL_CUFFT(cufftSetAutoAllocation, handle_.value, 0);
-  CALL_CUFFT(cufftXtMakePlanMany, handle_.value, transform.rank, sizes, nullptr, 1, 0,
-             layout_.input.type, nullptr, 1, 0, layout_.output.type, transform.batch,
-             &work_area_bytes_, layout_.precision.complex_type);
-  // cuFFT's C2R overwrites its input, so it is given a copy.
+  CALL_FFT(SetAutoAllocation, handle_.value, 0);
+  CALL_FFT(XtMakePlanMany, handle_.value, transform.rank, sizes, nullptr, 1, 0, layout_.input.type,
+           nullptr, 1, 0, layout_.output.type, transform.batch, &work_area_bytes_,
+           layout_.precision.complex_type);
+  // The library's C2R overwrites its input, so it is given a copy.
   if (kind_ == CUFFT_PLUGIN_C2R) {
     input_copy_bytes_ = (input_bytes() + kAlignment - 1) / kAlignment * kAlignment;
   }
@@ -86,20 +86,20 @@ void Plan::execute(const Execution& execution) {
   validate(execution);
   void* input = const_cast<void*>(execution.input);
   if (input_copy_bytes_ > 0) {
-    check(cudaMemcpyAsync(execution.workspace, input, input_bytes(), cudaMemcpyDeviceToDevice,
-                          execution.stream),
+    check(GPU(MemcpyAsync)(execution.workspace, input, input_bytes(), GPU(MemcpyDeviceToDevice),
+                           execution.stream),
           "copying the input");
     input = execution.workspace;
   }
   {
     const std::lock_guard lock(launching_);
-    CALL_CUFFT(cufftSetStream, handle_.value, execution.stream);
+    CALL_FFT(SetStream, handle_.value, execution.stream);
     if (work_area_bytes_ > 0) {
-      CALL_CUFFT(cufftSetWorkArea, handle_.value,
-                 static_cast<char*>(execution.workspace) + input_copy_bytes_);
+      CALL_FFT(SetWorkArea, handle_.value,
+               static_cast<char*>(execution.workspace) + input_copy_bytes_);
     }
-    CALL_CUFFT(cufftXtExec, handle_.value, input, execution.output,
-               execution.direction == CUFFT_PLUGIN_FORWARD ? CUFFT_FORWARD : CUFFT_INVERSE);
+    CALL_FFT(XtExec, handle_.value, input, execution.output,
+             execution.direction == CUFFT_PLUGIN_FORWARD ? FFT_CONSTANT(FORWARD) : FFT_INVERSE);
   }
   if (execution.scale != 1.0) {
     check(layout_.precision.scale(execution.output, layout_.output.reals, execution.scale,

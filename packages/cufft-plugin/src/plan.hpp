@@ -14,7 +14,7 @@ struct Execution {
   void* output;
   void* workspace;
   size_t workspace_bytes;
-  cudaStream_t stream;
+  Stream stream;
 };
 
 class Plan {
@@ -31,7 +31,7 @@ class Plan {
     Handle(const Handle&) = delete;
     Handle& operator=(const Handle&) = delete;
 
-    cufftHandle value = 0;
+    FFT(Handle) value {};
   };
 
   void validate(const Execution& execution) const;
@@ -40,7 +40,7 @@ class Plan {
   const int32_t kind_;
   const Layout layout_;
   Handle handle_;
-  // The workspace holds a copy of the input (C2R only), then cuFFT's work area.
+  // The workspace holds a copy of the input (C2R only), then the library's work area.
   size_t input_copy_bytes_ = 0;
   size_t work_area_bytes_ = 0;
   // The stream and the work area are state of the handle, from being set until the launch.

@@ -1,6 +1,6 @@
-#include <cuda_fp16.h>
-
 #include "scale.hpp"
+#include GPU_HALF_HEADER
+#include GPU_KERNEL_HEADER
 
 namespace cufft_plugin {
 namespace {
@@ -16,26 +16,26 @@ __global__ void scale(Stored* values, size_t count, Computed factor) {
 }
 
 template <typename Stored, typename Computed>
-cudaError_t launch(void* values, size_t count, double factor, cudaStream_t stream) {
+GpuError launch(void* values, size_t count, double factor, Stream stream) {
   const size_t needed = (count + kThreads - 1) / kThreads;
   const unsigned blocks = needed < kMaxBlocks ? needed : kMaxBlocks;
   scale<<<blocks, kThreads, 0, stream>>>(static_cast<Stored*>(values), count,
                                          static_cast<Computed>(factor));
-  return cudaGetLastError();
+  return GPU(GetLastError)();
 }
 
 }  // namespace
 
-cudaError_t scale_half(void* values, size_t count, double factor, cudaStream_t stream) {
+GpuError scale_half(void* values, size_t count, double factor, Stream stream) {
   // Multiplied as floats: 1/n is not a normal half beyond n = 16384.
   return launch<__half, float>(values, count, factor, stream);
 }
 
-cudaError_t scale_single(void* values, size_t count, double factor, cudaStream_t stream) {
+GpuError scale_single(void* values, size_t count, double factor, Stream stream) {
   return launch<float, float>(values, count, factor, stream);
 }
 
-cudaError_t scale_double(void* values, size_t count, double factor, cudaStream_t stream) {
+GpuError scale_double(void* values, size_t count, double factor, Stream stream) {
   return launch<double, double>(values, count, factor, stream);
 }
 

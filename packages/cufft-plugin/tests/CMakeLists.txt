@@ -1,14 +1,12 @@
+include_directories(../src)
 add_library(fake-cufft MODULE fake_cufft.cpp)
 add_library(fake-cufft-without-exec MODULE fake_cufft.cpp)
 target_compile_definitions(fake-cufft-without-exec PRIVATE WITHOUT_EXEC)
-target_link_libraries(fake-cufft PRIVATE CUDA::toolkit)
-target_link_libraries(fake-cufft-without-exec PRIVATE CUDA::toolkit)
 
 find_package(Threads REQUIRED)
 add_executable(loader-test loader_test.cpp)
 target_compile_features(loader-test PRIVATE cxx_std_17)
-target_link_libraries(loader-test PRIVATE
-  cufft-plugin CUDA::toolkit Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(loader-test PRIVATE cufft-plugin Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(scenario IN ITEMS
     loads_the_real_library_on_first_use

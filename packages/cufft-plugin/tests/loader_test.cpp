@@ -2,9 +2,9 @@
 //
 // LD_LIBRARY_PATH is read when a process starts, so CTest puts a folder of the scenario's own first
 // on it, and names that in LOADER_TEST_FOLDER. The scenario then fills the folder.
-#include <cufft.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "cufft_plugin.h"
+#include "vendor.hpp"
 
 namespace fs = std::filesystem;
 
@@ -29,13 +30,22 @@ namespace {
 
 constexpr char kOverride[] = "CUFFT_PLUGIN_LIBRARY";
 constexpr char kFolder[] = "LOADER_TEST_FOLDER";
-const std::string kSdkSoname = "libcufft.so." + std::to_string(CUFFT_VER_MAJOR);
 
 // Written out, so that the loader's own arithmetic is not what checks it.
-const std::map<int, std::vector<std::string>> kOrderBySdk = {
+using Names = std::vector<std::string>;
+#ifdef CUFFT_PLUGIN_USE_HIP
+const Names kOrder = {"libhipfft.so.0", "libhipfft.so"};
+constexpr auto kMajorProperty = HIPFFT_MAJOR_VERSION;
+constexpr int kMajor = hipfftVersionMajor;
+#else
+const Names kOrder = std::map<int, Names>{
     {11, {"libcufft.so.11", "libcufft.so.12", "libcufft.so.10", "libcufft.so"}},
     {12, {"libcufft.so.12", "libcufft.so.13", "libcufft.so.11", "libcufft.so.10", "libcufft.so"}},
-};
+}[CUFFT_VER_MAJOR];
+constexpr auto kMajorProperty = MAJOR_VERSION;
+constexpr int kMajor = CUFFT_VER_MAJOR;
+#endif
+const std::string kSdkSoname = kOrder.at(0);
 
 fs::path folder, fake, fake_without_exec;
 
@@ -46,7 +56,7 @@ std::string place(const fs::path& library, const std::string& name) {
 
 // A file that is no library ends the search for its name, and so hides any real cuFFT.
 void break_every_soname() {
-  for (const auto& name : kOrderBySdk.at(CUFFT_VER_MAJOR)) std::ofstream(folder / name) << "text";
+  for (const auto& name : kOrder) std::ofstream(folder / name) << "text";
 }
 
 void override_with(const std::string& path) { setenv(kOverride, path.c_str(), 1); }
@@ -83,10 +93,10 @@ void loads_the_real_library_on_first_use() {
   void* library = if_loaded(file);
   EXPECT(library);
   const auto property =
-      reinterpret_cast<decltype(&cufftGetProperty)>(dlsym(library, "cufftGetProperty"));
+      reinterpret_cast<decltype(&FFT(GetProperty))>(dlsym(library, FFT_PREFIX "GetProperty"));
   int major = 0;
-  EXPECT(property && property(MAJOR_VERSION, &major) == CUFFT_SUCCESS);
-  EXPECT(major == CUFFT_VER_MAJOR);
+  EXPECT(property && property(kMajorProperty, &major) == FFT_CONSTANT(SUCCESS));
+  EXPECT(major == kMajor);
 }
 
 void prefers_the_override() {
@@ -96,7 +106,7 @@ void prefers_the_override() {
   EXPECT(loaded_file() == chosen);
   EXPECT(create_plan() == CUFFT_PLUGIN_DEVICE_ERROR);
   EXPECT(contains(cufft_plugin_last_error(),
-                  "cufftCreate returned " + std::to_string(CUFFT_NOT_IMPLEMENTED)));
+                  FFT_PREFIX "Create returned " + std::to_string(FFT_CONSTANT(NOT_IMPLEMENTED))));
 }
 
 void passes_over_a_broken_override() {
@@ -107,7 +117,7 @@ void passes_over_a_broken_override() {
 
 // The other sonames lie earlier on the search path than the SDK does.
 void prefers_the_soname_of_its_sdk() {
-  for (const auto& name : kOrderBySdk.at(CUFFT_VER_MAJOR)) {
+  for (const auto& name : kOrder) {
     if (name != kSdkSoname) place(fake, name);
   }
   EXPECT(fs::path(loaded_file()).filename() == kSdkSoname);
@@ -115,8 +125,8 @@ void prefers_the_soname_of_its_sdk() {
 
 void falls_back_to_an_older_soname() {
   break_every_soname();
-  place(fake, "libcufft.so");
-  const std::string older = place(fake, "libcufft.so.10");
+  place(fake, kOrder.back());
+  const std::string older = place(fake, kOrder.at(std::max<size_t>(kOrder.size() - 2, 1)));
   EXPECT(loaded_file() == older);
 }
 
@@ -126,7 +136,7 @@ void lists_each_name_tried_and_why() {
   override_with(absent);
   std::string attempts = "\n  " + absent + ": " + absent +
                          ": cannot open shared object file: No such file or directory";
-  for (const auto& name : kOrderBySdk.at(CUFFT_VER_MAJOR)) {
+  for (const auto& name : kOrder) {
     attempts += "\n  " + name + ": " + (folder / name).string() + ": file too short";
   }
   EXPECT(contains(load_failure(), "tried:" + attempts + "\nput "));
@@ -136,7 +146,7 @@ void lists_each_name_tried_and_why() {
 
 void names_a_missing_symbol() {
   const std::string incomplete = place(fake_without_exec, kSdkSoname);
-  EXPECT(contains(load_failure(), incomplete + " lacks the symbol cufftXtExec"));
+  EXPECT(contains(load_failure(), incomplete + " lacks the symbol " FFT_PREFIX "XtExec"));
   EXPECT(!if_loaded(incomplete));
 }
 

@@ -7,6 +7,8 @@ import importlib
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.vendor("cuda")
+
 
 @pytest.fixture(scope="module")
 def trt(abi):

@@ -43,11 +43,10 @@ def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:
 
 def project_variables(context: CellContext, package: Package, python: Path) -> dict[str, Value]:
     """Return those that also hold when a wheel's back end runs CMake."""
-    launchers = context.cache.launchers
     options = package.options_for(context.cell, context.toolchain.root)
     lib64 = context.prefix / "lib64"  # on Debian, CMake does not look there by itself
     variables: dict[str, Value] = {
-        **{f"CMAKE_{language}_COMPILER_LAUNCHER": argv for language, argv in launchers.items()},
+        **context.cache.cmake_variables,
         **_python_variables(context, package, python),
         **options,
         "CMAKE_PREFIX_PATH": _list(

@@ -45,11 +45,18 @@ def remove_cells(build: Path, backends: Sequence[str] | None, reporter: Reporter
             # The records go first, so that nothing trusts what an interrupted run leaves.
             for path in [build / ".no-op", *folder.glob(f"*/*/{FILE_NAME}")]:
                 remove(path)
-            for path in sorted(listing(folder), key=lambda path: path.name == _LOCK):
-                remove(path)
+            remove_contents(folder)
+            remove(folder / _LOCK)
             with suppress(OSError):  # it may be a link or a mount point, or in use again
                 folder.rmdir()
     return cells
+
+
+def remove_contents(folder: Path) -> None:
+    """Empty a cell's directory, but for its lock."""
+    for path in listing(folder):
+        if path.name != _LOCK:
+            remove(path)
 
 
 def _is_cell(folder: Path) -> bool:

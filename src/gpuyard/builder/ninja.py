@@ -31,9 +31,28 @@ def opened_files(build_folder: Path) -> dict[str, list[str]]:
 
 def declared_inputs(build_folder: Path) -> set[str]:
     """List the sources, objects and libraries that the default target's rules name."""
-    paths = set(_ask(build_folder, "-t", "inputs", "-0", "-E", "all").split("\0"))
+    paths = set(_inputs(build_folder, "all"))
     paths -= {"", "."}  # CMake names the build folder itself as a placeholder
     return {absolute(build_folder, path) for path in paths}
+
+
+def prerequisites_of_objects(build_folder: Path) -> list[str]:
+    """List what must be made before some source can be compiled, such as generated headers."""
+    objects = [name for name in _inputs(build_folder, "all") if name.endswith(".o")]
+    batches = (objects[start : start + 1000] for start in range(0, len(objects), 1000))
+    needed = {name for batch in batches for name in _inputs(build_folder, *batch)}
+    rules = _rules(build_folder)
+    return sorted(name for name in needed if rules.get(name) == "CUSTOM_COMMAND")
+
+
+def _inputs(build_folder: Path, *targets: str) -> list[str]:
+    return _ask(build_folder, "-t", "inputs", "-0", "-E", *targets).split("\0")
+
+
+def _rules(build_folder: Path) -> dict[str, str]:
+    """Map each output to the rule that makes it."""
+    lines = _ask(build_folder, "-t", "targets", "all").splitlines()
+    return dict(line.rpartition(": ")[::2] for line in lines)
 
 
 def absolute(build_folder: Path, path: str) -> str:
@@ -43,9 +62,8 @@ def absolute(build_folder: Path, path: str) -> str:
 def dead_outputs(build_folder: Path) -> set[str]:
     """List the outputs in the log that no rule makes any more."""
     logged = set(read_log(build_folder))
-    lines = _ask(build_folder, "-t", "targets", "all").splitlines() if logged else []
-    targets = (line.rpartition(": ") for line in lines)
-    return logged - {name for name, _, rule in targets if rule != "phony"} if lines else set()
+    rules = _rules(build_folder) if logged else {}
+    return logged - {name for name, rule in rules.items() if rule != "phony"} if rules else set()
 
 
 def compiled_sources(build_folder: Path) -> Iterator[tuple[Path, list[Path]]]:

@@ -42,13 +42,18 @@ def select(
 def check_names(workspace: Workspace, backends: Collection[Backend], names: Sequence[str]) -> None:
     for name in names:
         with errors_at("--package"):
-            require("package", name, [*workspace.config.package, *workspace.recipe_folders])
+            require("package", name, [*workspace.config.package, *_recipes(workspace, backends)])
         table = workspace.config.package.get(name)
         if table and not any(backend.is_among(table.vendors) for backend in backends):
             raise ConfigError(
                 f'package "{name}" is not built for {", ".join(b.name for b in backends)}',
                 f"see its `vendors` in {FILE_NAME}",
             )
+
+
+def _recipes(workspace: Workspace, backends: Collection[Backend]) -> list[str]:
+    references = (name for backend in backends for name in workspace.references(backend))
+    return [*workspace.recipe_folders, *references]
 
 
 def is_python_project(source: Path) -> bool:
@@ -87,7 +92,8 @@ def _select(
     recipes += [
         workspace.recipe(name, backend)
         for name in dict.fromkeys(names)
-        if name in workspace.recipe_folders and name not in {*needed, *workspace.config.package}
+        if name in _recipes(workspace, [backend])
+        and name not in {*needed, *workspace.config.package}
     ]
     packages = [package for package in packages if package.name not in wheels_only]
     packages = [replace(package, defines=defines) for package in packages] if defines else packages

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gpuyard.cache.launcher.build import EVENTS, PREFIX, SIGNATURE
 from gpuyard.cache.launcher.ccache import ON_MISS
+from gpuyard.cache.launcher.stand_ins import LINK
 from gpuyard.cache.tools import CCACHE, find_ccache
 from gpuyard.errors import GpuyardError
 from gpuyard.model.cache import Remote, chosen_remote
@@ -22,6 +23,8 @@ from gpuyard.toolchain.protocol import Toolchain
 
 # Every virtual environment of one Python gives the same command.
 LAUNCHER = (os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).parent / "launch.py"))
+# In a shard, for a command whose outputs must be real.
+WHOLE_BUILD = {f"{PREFIX}SHARD": ""}
 # Part of every key. Raise it when the launcher makes other output from the same command.
 _KEY_FORMAT = 2
 # In milliseconds. A helper program on PATH would outlive the build.
@@ -59,6 +62,13 @@ class CompilerCache:
     ) -> None:
         # By CMake language; the same from run to run.
         self.launchers = dict.fromkeys(toolchain.compilers if enabled else (), LAUNCHER)
+        self.cmake_variables: dict[str, tuple[str, ...]] = {
+            f"CMAKE_{language}_COMPILER_LAUNCHER": LAUNCHER for language in self.launchers
+        }
+        if workspace.shard:
+            linkers = (f"CMAKE_{language}_LINKER_LAUNCHER" for language in self.launchers)
+            self.cmake_variables |= dict.fromkeys(linkers, (*LAUNCHER, LINK))
+            self.cmake_variables["CMAKE_SKIP_RPATH"] = ("ON",)  # a stand-in has none to change
         # For every CMake, Ninja and Conan process. Read it after `start`; it may hold credentials.
         self.env = {f"{PREFIX}FOLDER": ""}
         self._workspace = workspace
@@ -82,6 +92,8 @@ class CompilerCache:
             try:
                 settings = self._start(ccache) if ccache else {}
             except (OSError, GpuyardError) as error:
+                if self._workspace.shard:
+                    raise
                 self._store.reporter.warn(f"building without the compiler cache: {error}")
             else:
                 self.env |= {PREFIX + name: str(value) for name, value in settings.items()}
@@ -127,6 +139,7 @@ class CompilerCache:
         host = self._toolchain.host
         return {
             "FOLDER": folder,
+            "SHARD": str(self._workspace.shard or ""),
             "HOME": self._store.home,
             "CHECKOUT": self._workspace.root,
             "CELL": self._cell_folder.resolve(),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuyard.errors import GpuyardError
+from gpuyard.errors import ConfigError, GpuyardError
 from gpuyard.model.cache import chosen_remote
 from gpuyard.model.cells import Backend
 from gpuyard.model.rows import HOST_PLATFORM
@@ -18,6 +18,12 @@ def tool_requests(workspace: Workspace, backend: Backend) -> list[PrefixRequest]
     if not backend.version and not chosen_remote(workspace.config.cache):
         return []
     return _requests(workspace)
+
+
+def require_ccache(workspace: Workspace, store: Store) -> None:
+    """Fetch it for work that is of no use without it."""
+    if not store.fetch(_requests(workspace)):
+        raise ConfigError("no ccache is pinned for this machine", "build without shards")
 
 
 def find_ccache(workspace: Workspace, backend: Backend, store: Store) -> Path | None:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuyard.ci.config import CI_HOME, CiSettings
-from gpuyard.ci.jobs import RESULTS, CellJob, command
+from gpuyard.ci.jobs import RESULTS, SHARDS, UNPACK_SHARDS, CellJob, command
 
 Yaml = dict[str, Any]
 
 _SUMMARY = '"$RUNNER_TEMP/summary.txt"'
+_READ_PACKAGES = 'read -ra packages <<<"$PACKAGES"\n'
 # setup-python has no builds for Debian or Fedora, and their own pip installs only into a venv.
 _OWN_PYTHON = """\
 for python in "python$WANTED" python3; do
@@ -32,14 +33,18 @@ def pipeline(settings: CiSettings, small: Sequence[CellJob], full: Sequence[Cell
             "steps": [*_prepare(settings), *({"run": check} for check in settings.checks)],
         }
     for job in jobs:
+        if job.shards > 1:
+            steps[f"compile-{job.id}"] = _shard_job(job)
         steps[f"build-{job.id}"] = _build_job(job)
         if job.gpu_runner:
             steps[f"test-{job.id}"] = _gpu_job(job)
+        if job in full and job.is_released:
+            steps[f"release-{job.id}"] = _release_job(job)
     return {
         "name": "gpuyard",
         "on": {
             "pull_request": {},
-            "push": {"branches": [settings.github.branch]},
+            "push": {"branches": [settings.github.branch], "tags": ["**"]},
             "schedule": [{"cron": settings.github.nightly}],
             "workflow_dispatch": {},
         },
@@ -84,6 +89,7 @@ def _prepare(settings: CiSettings, *, history: bool = False) -> list[Yaml]:
 def _plan_job(settings: CiSettings, jobs: Sequence[CellJob]) -> Yaml:
     names = [name for job in jobs for name in (job.id, f"{job.id}-packages")]
     is_small = "github.event_name == 'pull_request' || github.event_name == 'push'"
+    is_small = f"({is_small}) && github.ref_type != 'tag'"
     ask = command(settings, "gpuyard", "ci", "github")
     return {
         "runs-on": list(settings.github.cpu_runner),
@@ -95,7 +101,7 @@ def _plan_job(settings: CiSettings, jobs: Sequence[CellJob]) -> Yaml:
                 "id": "plan",
                 "name": "Choose the cells",
                 "env": {
-                    "MATRIX": f"${{{{ ({is_small}) && 'pull-request' || 'full' }}}}",
+                    "MATRIX": f"${{{{ {is_small} && 'pull-request' || 'full' }}}}",
                     "BASE": "${{ github.event.pull_request.base.sha }}",
                 },
                 "run": f'{ask} --plan "$MATRIX" --since "$BASE" | tee -a "$GITHUB_OUTPUT"',
@@ -109,41 +115,101 @@ def _sdk_cache(job: CellJob, *, on_gpu: bool = False) -> Yaml:
     return {"uses": "actions/cache@v5", "with": {"path": f"{CI_HOME}/archives", "key": key}}
 
 
-def _build_job(job: CellJob) -> Yaml:
+def _object_cache(job: CellJob, action: str = "actions/cache@v5") -> Yaml:
     objects = f"gpuyard-objects-{job.id}-{job.sdk_key}-"
     patterns = [*job.sources, "!build/**"]  # the restored downloads are there
     sources = ", ".join("'" + pattern.replace("'", "''") + "'" for pattern in patterns)
     return {
-        "name": f"build {job.title}",
+        "uses": action,
+        "with": {
+            "path": f"{CI_HOME}/compiler-cache\n{CI_HOME}/conan\n",
+            "key": f"{objects}${{{{ hashFiles({sources}) }}}}",
+            "restore-keys": objects,
+        },
+    }
+
+
+def _planned(job: CellJob, verb: str) -> Yaml:
+    return {
+        "name": f"{verb} {job.title}",
         "needs": "plan",
         "if": f"needs.plan.outputs.{job.id} == 'true'",
         "runs-on": list(job.settings.github.cpu_runner),
         "env": {"PACKAGES": f"${{{{ needs.plan.outputs.{job.id}-packages }}}}"},
+    }
+
+
+def _shard_job(job: CellJob) -> Yaml:
+    commands = job.shard_commands("$SHARD", '"${packages[@]}"')
+    artifact = {"name": f"shard-{job.id}.${{{{ matrix.shard }}}}", "path": f"{SHARDS}/*.tar"}
+    return _planned(job, "compile") | {
+        "strategy": {"fail-fast": False, "matrix": {"shard": list(range(1, job.shards + 1))}},
+        "continue-on-error": True,
         "steps": [
             *_prepare(job.settings),
             _sdk_cache(job),
-            {
-                "uses": "actions/cache@v5",
-                "with": {
-                    "path": f"{CI_HOME}/compiler-cache\n{CI_HOME}/conan\n",
-                    "key": f"{objects}${{{{ hashFiles({sources}) }}}}",
-                    "restore-keys": objects,
-                },
-            },
-            _run(
-                "Build, and run the host tests",
-                job.build_commands('"${packages[@]}"'),
-                first='read -ra packages <<<"$PACKAGES"\n',
-            ),
+            _object_cache(job, "actions/cache/restore@v5"),
+            {"env": {"SHARD": "${{ matrix.shard }}"}, "run": _READ_PACKAGES + "\n".join(commands)},
+            {"uses": "actions/upload-artifact@v6", "with": artifact | {"retention-days": 1}},
+        ],
+    }
+
+
+def _build_job(job: CellJob) -> Yaml:
+    head, shards = _planned(job, "build"), list[Yaml]()
+    if job.shards > 1:
+        head |= {
+            "needs": ["plan", f"compile-{job.id}"],
+            "if": f"${{{{ !cancelled() && {head['if']} }}}}",
+        }
+        wanted = {"pattern": f"shard-{job.id}.*", "merge-multiple": True, "path": SHARDS}
+        shards = [
+            {"uses": "actions/download-artifact@v7", "continue-on-error": True, "with": wanted},
+            {"run": UNPACK_SHARDS},
+        ]
+    commands = job.build_commands('"${packages[@]}"')
+    return head | {
+        "steps": [
+            *_prepare(job.settings),
+            _sdk_cache(job),
+            _object_cache(job),
+            *shards,
+            _run("Build, and run the host tests", commands, first=_READ_PACKAGES),
             *_results(f"build-{job.id}", f"{RESULTS}/{job.id}*"),
         ],
     }
+
+
+def _release_job(job: CellJob) -> Yaml:
+    checked = f"{'test' if job.gpu_runner else 'build'}-{job.id}"
+    return {
+        "name": f"release {job.title}",
+        "needs": checked,
+        "if": f"${{{{ {_passed(checked)} && github.ref_type == 'tag' }}}}",
+        "runs-on": list(job.settings.github.cpu_runner),
+        "steps": [
+            *_prepare(job.settings),
+            _sdk_cache(job),
+            _object_cache(job, "actions/cache/restore@v5"),
+            *({"run": line} for line in job.release_commands()),
+            {
+                "uses": "actions/upload-artifact@v6",
+                "with": {"name": f"dist-{job.id}", "path": "dist"},
+            },
+        ],
+    }
+
+
+def _passed(name: str) -> str:
+    """Unlike the default condition, this does not look further back, at lost shards."""
+    return f"!cancelled() && needs.{name}.result == 'success'"
 
 
 def _gpu_job(job: CellJob) -> Yaml:
     return {
         "name": f"test {job.title}",
         "needs": f"build-{job.id}",
+        "if": f"${{{{ {_passed(f'build-{job.id}')} }}}}",
         "runs-on": list(job.gpu_runner),
         "steps": [
             *_prepare(job.settings),

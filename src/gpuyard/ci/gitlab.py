@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuyard.ci.config import CI_HOME, CiSettings
-from gpuyard.ci.jobs import RESULTS, CellJob, command
+from gpuyard.ci.jobs import RESULTS, SHARDS, UNPACK_SHARDS, CellJob, command
 from gpuyard.ci.yaml_text import yaml_text
 
 Yaml = dict[str, Any]
 
 _CHILD = "gpuyard-plan.yml"
-_FULL = '$CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"'
+_TAG = "$CI_COMMIT_TAG"
+_FULL = f'$CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || {_TAG}'
 _SMALL = (
     '$CI_PIPELINE_SOURCE == "merge_request_event" || '
     '($CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH)'
@@ -39,6 +40,15 @@ def pipeline(settings: CiSettings, small: Sequence[CellJob], full: Sequence[Cell
         jobs["checks"] = _job(settings, settings.checks, rules=[{"if": _SMALL}, {"if": _FULL}])
     for job in full:
         jobs |= _cell_jobs(job, "", _FULL)
+        if job.is_released:
+            jobs[f"release-{job.id}"] = _job(
+                job.settings,
+                job.release_commands(),
+                needs=[f"{'test' if job.gpu_runner else 'build'}-{job.id}"],
+                rules=[{"if": _TAG}],
+                cache=[cache | {"policy": "pull"} for cache in _caches(job)],
+                artifacts={"paths": ["dist"]},
+            )
     return jobs
 
 
@@ -77,17 +87,35 @@ def _job(
     }
 
 
+def _caches(job: CellJob) -> list[Yaml]:
+    return [
+        {"key": job.downloads_key(), "paths": [f"{CI_HOME}/archives"]},
+        {
+            "key": f"objects-{job.id}-{job.sdk_key}",
+            "paths": [f"{CI_HOME}/compiler-cache", f"{CI_HOME}/conan"],
+        },
+    ]
+
+
 def _cell_jobs(job: CellJob, packages: str, condition: str) -> Yaml:
-    sdks = {"key": job.downloads_key(), "paths": [f"{CI_HOME}/archives"]}
-    objects = {
-        "key": f"objects-{job.id}-{job.sdk_key}",
-        "paths": [f"{CI_HOME}/compiler-cache", f"{CI_HOME}/conan"],
-    }
-    jobs = {
+    sdks, objects = _caches(job)
+    jobs = {}
+    if job.shards > 1:
+        jobs[f"compile-{job.id}"] = _job(
+            job.settings,
+            job.shard_commands("$CI_NODE_INDEX", packages),
+            needs=[],
+            rules=[{"if": condition}],
+            parallel=job.shards,
+            allow_failure=True,
+            cache=[cache | {"policy": "pull"} for cache in (sdks, objects)],
+            artifacts={"expire_in": "1 day", "paths": [f"{SHARDS}/*.tar"]},
+        )
+    jobs |= {
         f"build-{job.id}": _job(
             job.settings,
-            job.build_commands(packages),
-            needs=[],
+            [*([UNPACK_SHARDS] if jobs else []), *job.build_commands(packages)],
+            needs=list(jobs),
             rules=[{"if": condition}],
             cache=[sdks, objects],
             artifacts=_artifacts(f"{job.id}-host.xml", [job.bundle] if job.gpu_runner else []),

@@ -127,7 +127,12 @@ class _Change:
             ]
             changed.update(users)
             pending += users
-        return changed
+        before, now = self._before, self._now
+        return changed | {
+            name
+            for name in now.references(backend)
+            if before.recipe(name, backend) != now.recipe(name, backend)
+        }
 
     def _touched(self, folder: Path) -> bool:
         return any(_is_in(file, [folder]) for file in self._files)

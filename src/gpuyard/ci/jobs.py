@@ -8,17 +8,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpuyard import vendors
-from gpuyard.ci.config import SETTINGS_FILE, CiSettings
+from gpuyard.builder.selection import is_python_project
+from gpuyard.ci.config import CI_HOME, SETTINGS_FILE, CiSettings
 from gpuyard.downloads import named_downloads
 from gpuyard.errors import ConfigError
 from gpuyard.model.archs import parse_arch
 from gpuyard.model.cells import Backend, Cell, parse_platform
 from gpuyard.model.checks import errors_at, require
 from gpuyard.model.config import FILE_NAME, BackendTable
+from gpuyard.model.recipes import LOCKFILE
 from gpuyard.model.workspace import Workspace
 from gpuyard.toolchain.needs import machine_dependent
 
 RESULTS = "build/ci"
+SHARDS = "build/ci-shards"
+# A lost shard has left no archive.
+UNPACK_SHARDS = f'for each in {SHARDS}/*.tar; do tar -xf "$each" || true; done'
 # GitHub gives its runners these labels by itself.
 _PLATFORM_LABELS = {"linux-x86_64": "X64", "linux-aarch64": "ARM64"}
 
@@ -36,6 +41,8 @@ class CellJob:
     sources: tuple[str, ...]
     checks_includes: bool
     names_platform: bool  # the config lists platforms; else the runner's own is built
+    shards: int  # jobs that compile before the build job; 1: none
+    has_wheels: bool
 
     @property
     def id(self) -> str:
@@ -62,11 +69,7 @@ class CellJob:
 
     def build_commands(self, packages: str) -> list[str]:
         """List the shell commands. `packages` expands to --package flags, or to nothing."""
-        cell = self.cell
-        flags = [cell.backend.name, f"--build-type={cell.build_type}"]
-        flags += [f"--archs={','.join(map(str, cell.archs))}"] if cell.archs else []
-        flags += self._platform_flags()
-        flags += ["--no-runtime"] if self.links_stubs else []
+        flags = self._cell_flags()
         tasks = [["build"]]
         tasks += [["check-includes"]] if self.checks_includes else []
         tasks += [["test", "--allow-skip", f"--junit={RESULTS}/{self.id}-host.xml"]]
@@ -75,6 +78,31 @@ class CellJob:
             f"{command(self.settings, 'gpuyard', task, *flags, *more)} {packages}".rstrip()
             for task, *more in tasks
         ]
+
+    def shard_commands(self, number: str, packages: str) -> list[str]:
+        """Compile a share, and pack the cache entries that it used. `number` is shell text."""
+        build = command(self.settings, "gpuyard", "build", *self._cell_flags())
+        return [
+            f"mkdir -p {SHARDS} && touch {SHARDS}/started",
+            f'{build} --shard="{number}/{self.shards}" {packages}'.rstrip(),
+            f"find {CI_HOME}/compiler-cache -type f -newer {SHARDS}/started |"
+            f' tar -cf "{SHARDS}/{number}.tar" -T -',
+        ]
+
+    @property
+    def is_released(self) -> bool:
+        return self.cell.build_type != "Debug"
+
+    def release_commands(self) -> list[str]:
+        flags = self._cell_flags()
+        tasks = ["dist", *(["wheel"] if self.has_wheels else [])]
+        return [command(self.settings, "gpuyard", task, *flags) for task in tasks]
+
+    def _cell_flags(self) -> list[str]:
+        cell = self.cell
+        flags = [cell.backend.name, f"--build-type={cell.build_type}"]
+        flags += [f"--archs={','.join(map(str, cell.archs))}"] if cell.archs else []
+        return [*flags, *self._platform_flags(), *(["--no-runtime"] if self.links_stubs else [])]
 
     def gpu_commands(self) -> list[str]:
         fetch = ["gpuyard", "fetch-sdks", f"--only={self.cell.backend.name}", "--tests"]
@@ -119,8 +147,13 @@ def make_jobs(workspace: Workspace, settings: CiSettings, cells: Sequence[Cell])
             runner = (*settings.runners[backend.vendor], _PLATFORM_LABELS[cell.platform])
         sdk_key = _sdk_key(replace(workspace, platforms=cell.platform), backend)
         sources, checks_includes = _sources(workspace, cell), bool(workspace.config.include)
+        shards = workspace.config.build.shards or 1
+        wheels = any(is_python_project(each.source) for each in workspace.packages(backend))
         jobs.append(
-            CellJob(cell, settings, runner, sdk_key, sources, checks_includes, names_platform)
+            CellJob(
+                *(cell, settings, runner, sdk_key, sources),
+                *(checks_includes, names_platform, shards, wheels),
+            )
         )
     return jobs
 
@@ -141,7 +174,8 @@ def _sources(workspace: Workspace, cell: Cell) -> tuple[str, ...]:
     paths = [os.path.relpath(p.source, workspace.root) for p in workspace.packages(cell.backend)]
     tops = {path.partition("/")[0] for path in paths} - {".."}
     tops |= {"third_party"} if workspace.recipes(cell.backend) else set()
-    return (FILE_NAME, *sorted(f"{top}/**".removeprefix("./") for top in tops))
+    files = [FILE_NAME, *([LOCKFILE] if workspace.references(cell.backend) else [])]
+    return (*files, *sorted(f"{top}/**".removeprefix("./") for top in tops))
 
 
 def _runners(workspace: Workspace, settings: CiSettings) -> dict[str, tuple[str, ...]]:

@@ -1,15 +1,20 @@
 """The `build` command."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from gpuyard.builder.cells import BuildOptions, build_cells, no_op_inputs
+from gpuyard.builder.fan_out import run_shards_on_slurm
 from gpuyard.builder.results import Artifact, BuiltCell
+from gpuyard.builder.shards import build_shard
+from gpuyard.cache.compiler_cache import CacheStats
 from gpuyard.cli.terminal import cell_document, names, short_path, show_json, show_table
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import ConfigError
+from gpuyard.model.cells import Cell
 from gpuyard.model.defines import parse_defines
+from gpuyard.model.shards import Shard, parse_shard
 from gpuyard.noop import NoOp
 
 HELP = {
@@ -19,6 +24,8 @@ HELP = {
     "trace": "write a Chrome trace to this file",
     "target": "only this CMake target, which is not installed; may be repeated",
     "D": "KEY=VALUE: set a CMake variable for this run only; may be repeated",
+    "shard": "I/N: only compile share I of N into the cache, for a later build to link",
+    "slurm": "have a Slurm job array compile the shards first",
     "verbose": "show the output of every step",
 }
 
@@ -39,8 +46,20 @@ def build(
     no_runtime: bool = False,
     target: list[str] | None = None,
     D: list[str] | None = None,
+    shard: str = "",
+    slurm: bool = False,
 ) -> NoOp | None:
     """Build every package for a backend, and check its architectures."""
+    for flag, given in {
+        "--no-cache": no_cache,
+        "--target": target,
+        "--slurm": shard and slurm,
+    }.items():
+        if given and (shard or slurm):
+            raise ConfigError(
+                f"{flag} does not go with {'--shard' if shard else '--slurm'}", "drop one of them"
+            )
+    share = parse_shard(shard) if shard else None
     workspace = open_workspace(runtime=not no_runtime)
     cells = [
         cell
@@ -57,6 +76,19 @@ def build(
         targets=target or (),
         defines=parse_defines(D or ()),
     )
+    if share:
+        _show_shard(share, build_shard(workspace, cells, store, options, share), json)
+        return None
+    if slurm:
+        values = {"archs": archs, "build-type": build_type, "platform": platform, "jobs": jobs}
+        switches = {"split": split, "offline": offline, "no-runtime": no_runtime}
+        arguments = [backend, *(f"--{name}={value}" for name, value in values.items() if value)]
+        arguments += [f"--{name}" for name, is_on in switches.items() if is_on]
+        arguments += [
+            *(f"--package={name}" for name in package or ()),
+            *(f"-D{d}" for d in D or ()),
+        ]
+        run_shards_on_slurm(workspace, cells, store, options, arguments)
     results = build_cells(workspace, cells, store, options)
     warnings = [warning for result in results for warning in build_warnings(result)]
     for warning in warnings:
@@ -73,6 +105,14 @@ def _count(jobs: str) -> int | None:
     if jobs and not (jobs.isascii() and jobs.isdigit() and len(jobs) < 5 and int(jobs) > 0):
         raise ConfigError(f'--jobs: "{jobs}" is not a number of jobs', "give one from 1 to 9999")
     return int(jobs) if jobs else None
+
+
+def _show_shard(shard: Shard, caches: Mapping[Cell, CacheStats | None], json: bool) -> None:
+    if json:
+        cells = [cell_document(cell) | {"cache": cache} for cell, cache in caches.items()]
+        show_json({"shard": str(shard), "cells": cells})
+    for cell, cache in () if json else caches.items():
+        print(f"{cell.name}, shard {shard}; cache: {cache or 'nothing to compile'}")
 
 
 def build_document(results: Sequence[BuiltCell]) -> dict[str, object]:

@@ -46,12 +46,14 @@ def fetch_sdks(
     workspace = replace(
         open_workspace(required=not only, runtime=not no_runtime), platforms=platform
     )
-    wanted = (
-        named_downloads(workspace, only, version, cuda, tests=tests, compiler=not no_compiler)
-        if only
-        else default_downloads(workspace, tests=tests, compiler=not no_compiler)
-    )
     store = open_store(workspace, offline=offline)
+    wanted = (
+        named_downloads(
+            workspace, only, version, cuda, tests=tests, compiler=not no_compiler, store=store
+        )
+        if only
+        else default_downloads(workspace, tests=tests, compiler=not no_compiler, store=store)
+    )
     if archive:
         store.adopt(archive, wanted.rows)
     sdks = store.fetch(wanted.sdks)

@@ -7,6 +7,7 @@ from gpuyard.builder.cells import BuildOptions
 from gpuyard.cli.terminal import TerminalReporter
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import ConfigError
+from gpuyard.slurm import check_slurm
 from gpuyard.testing.bundling import make_bundle
 from gpuyard.testing.local import junit_file, run_cells
 from gpuyard.testing.planning import prepare
@@ -18,7 +19,7 @@ from gpuyard.testing.runner.run import (
     parse_jobs,
     parse_timeout,
 )
-from gpuyard.testing.slurm import check_slurm, run_on_slurm
+from gpuyard.testing.slurm import run_on_slurm
 
 HELP = {
     "backend": "for example cuda-13.2; several with commas, or `all` for the default ones",

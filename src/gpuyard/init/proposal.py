@@ -14,6 +14,7 @@ from gpuyard.model.catalog import Catalog
 from gpuyard.model.config import ArchTable, BackendTable, Config, PackageExtras, PackageTable
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
+from gpuyard.model.recipes import find_recipes
 from gpuyard.model.versions import parse_version
 
 
@@ -39,7 +40,7 @@ def propose(root: Path, found: Sequence[Project]) -> tuple[Config, list[str]]:
     for project in projects:
         own = _variant_vendor(project, found) or usage.project_vendors(project)
         drafts[_free_name(project, drafts)] = _Draft(project, own)
-    recipes = [path.parent.name for path in root.glob("third_party/*/conanfile.py")]
+    recipes = list(find_recipes(root))
     _connect(drafts)
     versions = _toolkit_versions(list(drafts.values()))
     packages = {
@@ -135,6 +136,8 @@ def _table(
 ) -> PackageTable:
     project = draft.project
     sought = {command.first.lower() for command in project.named("find_package")}
+    # The built-in ones are not for every vendor, so they count only where a vendor links them.
+    sought = {name for name in sought if (root / "third_party" / name).is_dir()}
     supplied = {*recipes, *(name for d in drafts.values() for name in _exported_names(d.project))}
     everywhere = [need for need in draft.needs if set(draft.vendors) <= set(drafts[need].vendors)]
     libs, vendor_recipes, extras = [], set(), {}
@@ -149,6 +152,7 @@ def _table(
                 draft.notes.append(note)
             else:
                 libs.append(name)
+        libs += usage.translators(project, vendor) if vendor in versions else []
         vendor_recipes |= set(others)
         needs = [need for need in draft.needs if vendor in drafts[need].vendors]
         needs = [need for need in needs if need not in everywhere]

@@ -23,12 +23,28 @@ _MODEL_PACKAGES = {name for _, packages in _OTHER_MODELS.values() for name in pa
 def gpu_vendors(project: Project) -> list[str]:
     """List the GPU vendors that a project mentions."""
     selected = selection(project)
-    return [
+    own = [
         vendor
         for vendor, names in NAMES.items()
         if vendor in selected
         or switches(project, vendor)
         or any(_uses(command, names) for command in project.commands)
+    ]
+    return [vendor for vendor in NAMES if vendor in own or translators(project, vendor)]
+
+
+def translators(project: Project, vendor: str) -> list[str]:
+    """List the libraries by which a vendor builds a project in another's portable language."""
+    if any(_uses(command, NAMES[vendor]) for command in project.commands):
+        return []
+    conditions = [" ".join(c.arguments) for c in project.commands if c.name in ("if", "elseif")]
+    return [
+        name
+        for name, library in known_libraries().items()
+        if library.vendor == vendor and (other := NAMES.get(library.speaks))
+        if any(re.search(other.portable, condition) for condition in conditions)
+        and any(_uses(command, other) for command in project.commands)
+        and not any(libraries(project, library.speaks, project.defaults))
     ]
 
 
@@ -40,7 +56,10 @@ def project_vendors(project: Project) -> list[str]:
     if not used:
         return list(vendors.NAMES)
     required = list(filter(_is_required, project.commands))
-    if bound := [v for v in used if any(_uses(command, NAMES[v]) for command in required)]:
+    bound = [v for v in used if any(_uses(command, NAMES[v]) for command in required)]
+    if any(translators(project, vendor) for vendor in used):
+        return used if bound else [*used, vendors.HOST]
+    if bound:
         return bound
     probes = project.named("check_language") or any(
         _uses(command, NAMES[vendor]) and not command.conditional
@@ -123,7 +142,8 @@ def _linked(commands: Iterable[Invocation], vendor: str, own: set[str]) -> set[s
 
 
 def _vendor_libraries(vendor: str) -> dict[str, Library]:
-    return {name: each for name, each in known_libraries().items() if each.vendor == vendor}
+    known = known_libraries().items()
+    return {name: each for name, each in known if each.vendor == vendor and not each.speaks}
 
 
 @cache

@@ -13,6 +13,7 @@ from gpuyard.model.cells import split_backend_name
 from gpuyard.model.config import MIRROR_KINDS, Config, PackageExtras
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
+from gpuyard.model.recipes import check_reference, need_name
 
 _PACKAGE_NAME = re.compile(r"\w[\w.+-]{0,99}")
 _OPTION_NAME = re.compile(r"[\w./+-]+")
@@ -47,7 +48,7 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
             require("backend", name, backends)
         with errors_at(f'backend "{name}"'):
             for need in backend.needs:
-                require("recipe", need, recipes)
+                _check_need("recipe", need, recipes)
 
     selectors = [*vendors.NAMES, *config.backend, *backends]
     needable = dict.fromkeys([*config.package, *recipes])
@@ -64,6 +65,11 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
                 _check_libs([*layer.libs, *layer.test_libs], libs)
             graph[name] = [need for layer in layers for need in layer.needs]
     dependency_order(graph)
+    for reference in _references(config):
+        if need_name(reference) in config.package:
+            raise ConfigError(
+                f'"{reference}" has the name of a package', "rename the package, or need it by name"
+            )
 
     for rule in config.include:
         with errors_at(f'include "{rule.name}"'):
@@ -72,10 +78,28 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
 
     for name, recipe in config.third_party.items():
         with errors_at("third_party"):
-            require("recipe", name, recipes)
+            require("recipe", name, [*recipes, *map(need_name, _references(config))])
             _check_selectors(recipe.backend, selectors)
             for extras in [recipe, *recipe.backend.values()]:
                 _check_libs(extras.libs, libs)
+
+
+def _references(config: Config) -> list[str]:
+    layers = [
+        each for table in config.package.values() for each in (table, *table.backend.values())
+    ]
+    needs = [need for table in config.backend.values() for need in table.needs]
+    return [need for need in [*needs, *(n for each in layers for n in each.needs)] if "/" in need]
+
+
+def _check_need(kind: str, need: str, valid: Collection[str]) -> None:
+    if "/" in need:
+        check_reference(need)
+    elif need not in valid:
+        raise ConfigError(
+            f'unknown {kind} "{need}"',
+            f'{choices_hint(need, valid)}; a Conan reference has a version, as in "fmt/11.2.0"',
+        )
 
 
 def _check_libs(names: Iterable[str], valid: Collection[str]) -> None:
@@ -96,7 +120,7 @@ def _check_selectors(names: Iterable[str], valid: Collection[str]) -> None:
 
 def _check_extras(extras: PackageExtras, needable: Collection[str]) -> None:
     for need in extras.needs:
-        require("package or recipe", need, needable)
+        _check_need("package or recipe", need, needable)
     for pattern in extras.partial:
         parts = PurePosixPath(pattern).parts
         if not parts or {"/", "//", ".."} & {*parts} or any("**" in p != "**" for p in parts):

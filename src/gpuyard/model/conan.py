@@ -13,6 +13,7 @@ class ConanSettings(Table, frozen=True):
     """The Conan server that builds take binaries from, and that `publish` uploads to."""
 
     remote: str = ""
+    default_remote: bool = True  # after `remote`, ask Conan's own for the recipes of references
 
 
 def remote_url(settings: ConanSettings) -> str:

@@ -8,6 +8,7 @@ from gpuyard.errors import ConfigError
 from gpuyard.model.cache import CacheSettings
 from gpuyard.model.conan import ConanSettings
 from gpuyard.model.rows import Row
+from gpuyard.model.shards import MAX_SHARDS
 from gpuyard.model.tomlfile import Table
 
 FILE_NAME = "gpuyard.toml"
@@ -69,7 +70,7 @@ class RecipeExtras(Table, frozen=True):
 
 
 class RecipeTable(RecipeExtras, frozen=True):
-    """How to build the Conan recipe in third_party/<name>."""
+    """How to build a Conan recipe."""
 
     backend: dict[str, RecipeExtras] = {}
 
@@ -98,6 +99,7 @@ class BuildTable(Table, frozen=True):
 
     jobs: Annotated[int, Meta(ge=1, le=9999)] | None = None
     memory_per_job_mib: Annotated[int, Meta(ge=1)] = 2048
+    shards: Annotated[int, Meta(ge=1, le=MAX_SHARDS)] | None = None
 
 
 class Config(Table, frozen=True):

@@ -26,6 +26,7 @@ class Library(NamedTuple):
     paths: tuple[str, ...] = ()  # globs below the toolkit, of which one shows that it is there
     targets: tuple[str, ...] = ()  # the imported CMake targets that it brings, without namespace
     mentions: str = ""  # a pattern for the start of its other headers' and programs' names
+    speaks: str = ""  # another vendor, whose language it lets this toolkit compile
 
 
 class CMakeNames(NamedTuple):
@@ -40,6 +41,8 @@ class CMakeNames(NamedTuple):
     aliases: Mapping[str, str] = {}  # for headers and targets that do not start with a `libs` name
     usual_root: str = ""  # a pattern for the directories that its toolkit is installed in
     arch_flag: str = ""  # a pattern for a compiler flag, up to the architecture that it takes
+    # A pattern for a condition by which a project shows that any vendor may compile the language.
+    portable: str = ""
 
 
 class LibrariesPart(Protocol):

@@ -10,6 +10,7 @@ from gpuyard.errors import ConfigError
 from gpuyard.model.archs import Arch, cmake_variables, parse_arch
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.config import Options, PackageTable, RecipeTable
+from gpuyard.model.recipes import need_name
 
 T = TypeVar("T")
 # The option that lists files for project() to include; `vendored` adds one.
@@ -33,6 +34,7 @@ class Package:
     arch_options: tuple[tuple[Arch, Options], ...] = ()  # a later table for one architecture wins
     partial: tuple[str, ...] = ()  # globs
     force_archs: bool = False
+    references: tuple[str, ...] = ()  # those of `recipes` that are written with a version
     defines: Options = field(default_factory=dict)  # from the command line
 
     def options_for(self, cell: Cell, toolkit: str | Path | None) -> Options:
@@ -64,10 +66,10 @@ class Package:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A Conan recipe under third_party/, with the settings for one backend merged in."""
+    """A Conan recipe, with the settings for one backend merged in."""
 
     name: str
-    folder: Path
+    folder: Path | None  # None: it comes from a remote
     version: str  # empty: the recipe chooses
     options: Options
     libs: tuple[str, ...] = ()
@@ -92,7 +94,8 @@ def merge_package(
 ) -> Package:
     table = tables[name]
     layers = [table, *_for_backend(table.backend, backend)]
-    needs = _unique(need for layer in layers for need in layer.needs)
+    written = _unique(need for layer in layers for need in layer.needs)
+    needs = _unique(map(need_name, written))
     return Package(
         name=name,
         source=root / package_path(name, table),
@@ -101,6 +104,7 @@ def merge_package(
         needs=tuple(need for need in needs if need in tables),
         vendored=vendored,
         recipes=tuple(need for need in needs if need not in tables),
+        references=tuple(need for need in written if "/" in need),
         options={key: value for layer in layers for key, value in layer.options.items()},
         archs_option=next((one.archs_option for one in reversed(layers) if one.archs_option), ""),
         root_option=next((one.root_option for one in reversed(layers) if one.root_option), ""),
@@ -120,12 +124,14 @@ def package_path(name: str, table: PackageTable) -> str:
     return table.path.replace("\\", "/") or f"packages/{name}"
 
 
-def merge_recipe(name: str, table: RecipeTable, backend: Backend, folder: Path) -> Recipe:
+def merge_recipe(
+    name: str, table: RecipeTable, backend: Backend, folder: Path | None, version: str
+) -> Recipe:
     layers = [table, *_for_backend(table.backend, backend)]
     return Recipe(
         name=name,
         folder=folder,
-        version=next((layer.version for layer in reversed(layers) if layer.version), ""),
+        version=next((layer.version for layer in reversed(layers) if layer.version), version),
         libs=_unique(lib.lower() for layer in layers for lib in layer.libs),
         options={key: value for layer in layers for key, value in layer.options.items()},
     )

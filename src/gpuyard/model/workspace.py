@@ -39,7 +39,9 @@ from gpuyard.model.packages import (
     merge_recipe,
 )
 from gpuyard.model.paths import user_path
+from gpuyard.model.recipes import find_recipes, need_name
 from gpuyard.model.rows import HOST_PLATFORM, Row, normalized
+from gpuyard.model.shards import Shard
 from gpuyard.model.tomlfile import read_toml
 
 
@@ -62,6 +64,7 @@ class Workspace:
     find_native: FindNative = _no_gpus
     platforms: str = ""  # if given, in place of every backend's own
     runtime: bool = True  # False: link stubs stand in for the libraries that have them
+    shard: Shard | None = None  # its cells are built apart, with stand-ins for binaries
 
     def backends(self, *, only_default: bool = False) -> list[Backend]:
         tables = self.config.backend.items()
@@ -136,7 +139,9 @@ class Workspace:
         ]
 
     def cell_folder(self, cell: Cell) -> Path:
-        return self.root / "build" / f"{cell.name}{RELOCATABLE_SUFFIX if cell.relocatable else ''}"
+        suffix = RELOCATABLE_SUFFIX if cell.relocatable else ""
+        suffix += f"-shard-{self.shard.number}-of-{self.shard.total}" if self.shard else ""
+        return self.root / "build" / f"{cell.name}{suffix}"
 
     def packages(self, backend: Backend) -> list[Package]:
         """List the packages built for a backend, in dependency order."""
@@ -160,16 +165,33 @@ class Workspace:
 
     @cached_property
     def recipe_folders(self) -> dict[str, Path]:
-        recipes = sorted((self.root / "third_party").glob("*/conanfile.py"))
-        return {path.parent.name: path.parent for path in recipes}
+        return find_recipes(self.root)
 
     def recipe(self, name: str, backend: Backend) -> Recipe:
         table = self.config.third_party.get(name, RecipeTable())
-        return merge_recipe(name, table, backend, self.recipe_folders[name])
+        version = self._named_versions(backend).get(name, "")
+        return merge_recipe(name, table, backend, self.recipe_folders.get(name), version)
+
+    def references(self, backend: Backend) -> dict[str, str]:
+        """Map the names of the recipes that come from a remote to their references."""
+        names = [name for name in self._named_versions(backend) if name not in self.recipe_folders]
+        return {name: f"{name}/{self.recipe(name, backend).version}" for name in names}
+
+    def _named_versions(self, backend: Backend) -> dict[str, str]:
+        written = [need for need in self._table(backend.name).needs if "/" in need]
+        written += [each for package in self.packages(backend) for each in package.references]
+        versions: dict[str, str] = {}
+        for name, _, version in (reference.partition("/") for reference in written):
+            if versions.setdefault(name, version) != version:
+                raise ConfigError(
+                    f"{backend.name} needs both {name}/{versions[name]} and {name}/{version}",
+                    "its packages share one prefix, so name one version in `needs`",
+                )
+        return versions
 
     def recipes(self, backend: Backend, packages: Sequence[Package] | None = None) -> list[Recipe]:
         """List the recipes that `packages` need; by default those of all, and of the backend."""
-        names = list(self._table(backend.name).needs) if packages is None else []
+        names = list(map(need_name, self._table(backend.name).needs)) if packages is None else []
         for package in self.packages(backend) if packages is None else packages:
             names += package.recipes
         return [self.recipe(name, backend) for name in dict.fromkeys(names)]

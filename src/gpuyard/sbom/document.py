@@ -36,8 +36,10 @@ class Shipment:
     files: Mapping[str, Sequence[str]]  # by package or recipe, relative to `folder`
 
 
-def linked_recipes(workspace: Workspace, cell: Cell, roots: Sequence[str]) -> list[str]:
-    nodes = resolve_graph(workspace, cell.backend, roots).nodes if roots else []
+def linked_recipes(
+    workspace: Workspace, cell: Cell, roots: Sequence[str], store: Store
+) -> list[str]:
+    nodes = resolve_graph(workspace, cell.backend, roots, store).nodes if roots else []
     return [node.name for node in nodes if node.is_linked]
 
 
@@ -105,7 +107,7 @@ class _Graph:
     def add_recipes(self) -> None:
         if not self._roots:
             return
-        answer = resolve_graph(self._workspace, self._backend, self._roots)
+        answer = resolve_graph(self._workspace, self._backend, self._roots, self._store)
         sources = with_own_rows(self._workspace, answer.sources)
         # A recipe is there twice if it is both linked and used as a tool. The linked one wins.
         for node in sorted(answer.nodes, key=lambda node: node.is_linked):
@@ -171,8 +173,7 @@ class _Graph:
         ref = f"recipe:{node.name}"
         parts = self._add_rows(ref, sources, None)
         needs = [*parts, self._toolkit, *(f"recipe:{name}" for name in node.requires)]
-        if node.name in self._workspace.recipe_folders:
-            needs += self._library_refs(self._workspace.recipe(node.name, self._backend).libs)
+        needs += self._library_refs(self._workspace.recipe(node.name, self._backend).libs)
         component = self._add(ref, node.name, node.version, needs)
         set_licences(component, [node.license], "recipe")
         if not node.is_linked:

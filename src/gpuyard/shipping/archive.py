@@ -50,7 +50,7 @@ def make_archive(
         roots = workspace.recipes(cell.backend, packages if options.packages else None)
         named = [name for name in options.packages if name not in workspace.config.package]
         recipes = [*(recipe.name for recipe in roots), *named]
-        owned = _installed(built, linked_recipes(workspace, cell, recipes))
+        owned = _installed(built, linked_recipes(workspace, cell, recipes, store))
         _copy(built.prefix, [name for names in owned.values() for name in names], tree)
         _add_libraries(built, tree, store, with_libs=with_libs)
         _relocate(built, tree, store)

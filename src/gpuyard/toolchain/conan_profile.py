@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from importlib.metadata import version
 from pathlib import Path
 
 from gpuyard.errors import ConfigError
@@ -68,8 +69,17 @@ def _cell_sections(workspace: Workspace, cell: Cell, compiler: Mapping[str, str]
         "build_type": cell.build_type,
         **compiler,
     }
+    lines = [f"{name}={value}" for name, value in settings.items()]
+    tools = {}
+    if workspace.references(cell.backend):
+        # Public recipes insist on it. For the others it would only change the package ID.
+        others = "|".join(f"{name}/*" for name in workspace.recipe_folders)
+        lines.append(f"!({others}):compiler.cppstd=gnu17")
+        names = [name for name in ("cmake", "ninja") if name not in workspace.recipe_folders]
+        tools = {"platform_tool_requires": [f"{name}/{version(name)}" for name in names]}
     return {
-        "settings": [f"{name}={value}" for name, value in settings.items()],
+        "settings": lines,
+        **tools,
         "options": list(_options(workspace, cell)),
         "conf": conf_lines(
             {

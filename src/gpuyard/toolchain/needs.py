@@ -146,7 +146,8 @@ def sdk_requests(
                 continue
             elif library or name in sdk_names:
                 if sdk := _resolve(catalog, name, version, backend):
-                    requests[name] = PrefixRequest(sdk)
+                    layout = getattr(vendor_of(backend), "sdk_layout", None)
+                    requests[name] = PrefixRequest(sdk, layout(backend, name) if layout else None)
             else:
                 rows = catalog.rows(backend.vendor, backend.version)
                 components += [row.component for row in rows if name in row.aliases][:1]

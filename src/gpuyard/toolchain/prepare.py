@@ -129,6 +129,8 @@ def toolchain_at(
         prefixes=tuple(dict.fromkeys([*toolchain.prefixes, *sdks.values()])),
         library_dirs=tuple(dict.fromkeys([*toolchain.library_dirs, *folders])),
     )
+    if with_sdks := getattr(vendor_of(backend), "with_sdks", None):
+        toolchain = with_sdks(toolchain)
     if toolchain.host and toolchain.host.pinned:  # a linker looks for a RUNPATH inside its sysroot
         toolchain = replace(toolchain, link_dirs=(*toolchain.library_dirs, *toolchain.link_dirs))
     return replace(

@@ -79,6 +79,9 @@ class Vendor(Protocol):
     For --no-runtime it may have `without_runtime(backend, request, catalog)`, which gives a
     request with link stubs in place of libraries.
 
+    If an SDK adds to the toolkit, `sdk_layout(backend, name)` gives its layout, and
+    `with_sdks(toolchain)` the toolchain that results.
+
     It may also list, in `CXX_DRIVERS`, programs that users put in $CXX; and in `BINUTILS`, those
     that a compiler of its own takes from PATH. A toolkit that links some libraries as stubs also
     has `runtime`, which requests those as `toolkit` does, and `missing_kernels(cell, rows)`.

@@ -1,31 +1,44 @@
 """Start the process that runs Conan, and read its answer."""
 
 import fcntl
+import os
 import shlex
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from gpuyard import errors
-from gpuyard.builder.conan.messages import Action, Answer, BinaryPackage, RecipeFolder, Request
+from gpuyard.builder.conan.messages import (
+    Action,
+    Answer,
+    BinaryPackage,
+    RecipeFolder,
+    References,
+    Request,
+)
 from gpuyard.builder.conan.recipes import all_recipes
 from gpuyard.builder.conan.sources import with_own_rows
 from gpuyard.builder.context import CellContext
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.conan import remote_url
+from gpuyard.model.recipes import LOCKFILE
 from gpuyard.model.workspace import Workspace
+from gpuyard.store.store import Store
 from gpuyard.toolchain.conan_profile import conf_lines, graph_profile, render_profile
 
 # The name under which the repository's own conanfile.py is required.
 OWN_RECIPE = ""
 
 
-def resolve_graph(workspace: Workspace, backend: Backend, roots: Sequence[str]) -> Answer:
+def resolve_graph(
+    workspace: Workspace, backend: Backend, roots: Sequence[str], store: Store
+) -> Answer:
     """Its recipes and sources, from a throwaway Conan home, so that no build makes it wait."""
 
     def run(argv: list[str]) -> None:
@@ -41,32 +54,38 @@ def resolve_graph(workspace: Workspace, backend: Backend, roots: Sequence[str]) 
         scratch = Path(name)
         profile = scratch / "profile"
         profile.write_text(graph_profile(workspace, Cell(backend, ())), encoding="utf-8")
-        request = _request(
-            "sources", scratch / "home", [f"--profile:all={profile}"], workspace, backend, roots
-        )
-        return _unless_failed(_ask(request, scratch, run))
+        profiles = [f"--profile:all={profile}"]
+        request = _request("sources", scratch / "home", profiles, workspace, backend, roots, store)
+        return _unless_failed(_ask(request, scratch, run, store))
 
 
 def get_binaries(context: CellContext, roots: Sequence[str], action: Action) -> list[BinaryPackage]:
     """Build or reuse the packages `roots` and all they require; for "upload", also send them."""
     (context.folder / "third_party").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=context.folder / "third_party") as scratch:
-        return _converse(context, roots, action, Path(scratch))
+        # A home for each cell: Conan's cache takes one writer, and cells are to build side by side.
+        home = context.store.home / "conan" / context.cell.name
+        converse = partial(_converse, context, roots, Path(scratch))
+        if not context.workspace.shard:
+            return converse(action, home)
+        return converse("reuse", home) or converse(action, shard_home(context))
+
+
+def shard_home(context: CellContext) -> Path:
+    """What a shard builds holds stand-ins, and must never meet a real build."""
+    return context.store.home / "conan" / f"shard-{os.getpid()}-{context.folder.name}"
 
 
 def _converse(
-    context: CellContext, roots: Sequence[str], action: Action, scratch: Path
+    context: CellContext, roots: Sequence[str], scratch: Path, action: Action, home: Path
 ) -> list[BinaryPackage]:
     """Sources are fetched only for what Conan turns out to lack a binary of."""
     workspace, backend, store = context.workspace, context.cell.backend, context.store
-    # A home for each cell: Conan's cache takes one writer, and cells are to build side by side.
-    home = store.home / "conan" / context.cell.name
     home.parent.mkdir(parents=True, exist_ok=True)
     own, native = context.files.conan_profile, context.files.conan_build_profile
     profiles = [f"--profile:host={own}", f"--profile:build={native or own}"]
     profiles += [f"--profile:{'host' if native else 'all'}={_launcher_profile(context, scratch)}"]
-    remote = "" if store.offline else remote_url(workspace.config.conan)
-    request = replace(_request(action, home, profiles, workspace, backend, roots), remote=remote)
+    request = _request(action, home, profiles, workspace, backend, roots, store)
     step = "publishing" if action == "upload" else "third-party libraries"
     log = context.log(f"conan-{action}")
 
@@ -78,7 +97,7 @@ def _converse(
     log.unlink(missing_ok=True)
     warned: set[str] = set()
     while True:
-        answer = _ask(request, scratch, run)
+        answer = _ask(request, scratch, run, store)
         for warning in [text for text in answer.warnings if text not in warned]:
             context.reporter.warn(warning)
         warned.update(answer.warnings)
@@ -97,21 +116,32 @@ def _request(
     workspace: Workspace,
     backend: Backend,
     roots: Sequence[str],
+    store: Store,
 ) -> Request:
     recipes = [
         RecipeFolder(recipe.name, str(recipe.folder), recipe.version, tuple(recipe.options))
         for recipe in all_recipes(workspace, backend)
+        if recipe.folder
     ]
     if OWN_RECIPE in roots:
         recipes.append(RecipeFolder(OWN_RECIPE, str(workspace.root)))
-    return Request(action, str(home), tuple(profiles), backend.name, tuple(recipes), tuple(roots))
+    request = Request(
+        action, str(home), tuple(profiles), backend.name, tuple(recipes), tuple(roots)
+    )
+    if wanted := workspace.references(backend):
+        lockfile, saved = workspace.root / LOCKFILE, store.home / "conan" / "recipes"
+        is_public = workspace.config.conan.default_remote
+        references = References(wanted, str(lockfile), str(saved), is_public, store.offline)
+        request = replace(request, references=references)
+    needs_remote = not store.offline and (wanted or action != "sources")
+    return replace(request, remote=remote_url(workspace.config.conan)) if needs_remote else request
 
 
 def _launcher_profile(context: CellContext, folder: Path) -> Path:
     """A second profile, of which nothing enters a package ID."""
     arguments = [
-        shlex.quote(f"-DCMAKE_{language}_COMPILER_LAUNCHER={';'.join(launcher)}")
-        for language, launcher in context.cache.launchers.items()
+        shlex.quote(f"-D{name}={';'.join(value)}")
+        for name, value in context.cache.cmake_variables.items()
     ]
     path = folder / "launchers.profile"
     conf = conf_lines({"tools.cmake:configure_args": arguments})
@@ -119,12 +149,15 @@ def _launcher_profile(context: CellContext, folder: Path) -> Path:
     return path
 
 
-def _ask(request: Request, folder: Path, run: Callable[[list[str]], None]) -> Answer:
+def _ask(request: Request, folder: Path, run: Callable[[list[str]], None], store: Store) -> Answer:
     question, reply = folder / "request.json", folder / "answer.json"
     question.write_bytes(msgspec.json.encode(request))
     # -P: a conan/ or gpuyard/ in the current folder must not shadow the real one.
     run([sys.executable, "-P", "-m", "gpuyard.builder.conan.driver", str(question), str(reply)])
-    return msgspec.json.decode(reply.read_bytes(), type=Answer)
+    answer = msgspec.json.decode(reply.read_bytes(), type=Answer)
+    if answer.pinned:
+        store.reporter.note(f"pinned {', '.join(answer.pinned)} in {LOCKFILE}: commit that file")
+    return answer
 
 
 def _unless_failed(answer: Answer) -> Answer:

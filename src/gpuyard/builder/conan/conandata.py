@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuyard.errors import ConfigError
 from gpuyard.model.rows import Row, normalized
@@ -49,12 +50,14 @@ def source_rows(name: str, version: str, license: str, sources: object) -> list[
             "sha256": pin.get("sha256", ""),
             "license": pin.get("license", license),
         }
-        if "registry" in pin:
-            fields["registry"] = pin["registry"]
-        else:
-            fields["urls"] = [urls] if isinstance(urls, str) else urls
+        fields |= {
+            "registry": pin.get("registry"),
+            "urls": [urls] if isinstance(urls, str) else urls,
+        }
         try:
-            row = normalized(msgspec.convert(fields, Row))
+            row = msgspec.convert(fields, Row)
+            # Unlike a row of the config, a source may have both: the registry is asked first.
+            row = replace(normalized(replace(row, urls=())), urls=row.urls)
         except msgspec.ValidationError as error:
             raise ConfigError(f"a source is malformed: {error}", "see docs/conan.md") from None
         if not row.sha256:

@@ -6,18 +6,22 @@ One process serves all the commands of a request, since starting Conan costs mor
 import fcntl
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from conan.api.conan_api import ConanAPI
+from conan.api.model import Remote
 from conan.cli.cli import Cli
 from conan.errors import ConanException
+from msgspec.structs import replace
 
+from gpuyard.builder.conan.cmake_configs import cmake_configs
 from gpuyard.builder.conan.conandata import source_rows
 from gpuyard.builder.conan.exports import export_recipes
 from gpuyard.builder.conan.messages import Answer, BinaryPackage, Node, Request
+from gpuyard.builder.conan.references import Pinning
 from gpuyard.errors import BuildError, ConfigError, GpuyardError
 from gpuyard.model.checks import errors_at
 from gpuyard.model.rows import Row
@@ -33,23 +37,42 @@ class ConanRun:
         self.home = Path(request.home)
         self._configure_home()
         self.api = ConanAPI(request.home)
+        self._configure_remotes()
         Cli(self.api).add_commands()
         self.exports = export_recipes(self.conan, request)
+        self._own = {recipe.name for recipe in request.recipes}
+        self._lock_options: Sequence[str] = ["--lockfile="]
 
     def conan(self, *arguments: str) -> Any:
         return self.api.command.run(list(arguments))
 
     def serve(self) -> None:
-        actions = {"sources": self.sources, "install": self.install, "upload": self.upload}
+        actions = {"sources": self.sources, "upload": self.upload}
         try:
-            actions[self.request.action]()
+            self._resolve_references()
+            actions.get(self.request.action, self.install)()
         finally:
             if self.request.remote:
                 self.conan("remote", "logout", REMOTE)  # so that no token stays on disk
 
+    def _resolve_references(self) -> None:
+        if not (references := self.request.references):
+            return
+        self.exports.references |= references.wanted
+        pinning = Pinning(self.conan, references, self._own, self.home)
+        self._lock_options = pinning.options
+
+        def graph(*options: str) -> list[Any]:
+            # With every package to be built, Conan asks no remote for binaries.
+            found = self.conan("graph", "info", *self._graph_options(), "--build=*", *options)
+            return [node for node in found["graph"].nodes[1:] if node.binary != "Platform"]
+
+        remotes = [] if references.offline else [r.name for r in self.api.remotes.list()]
+        self.answer.pinned = pinning.resolve(graph, remotes)
+
     def sources(self) -> None:
         nodes = self._graph("--no-remote")
-        self.answer.sources = _source_rows(nodes)
+        self.answer.sources = _source_rows(nodes, self._own)
         self.answer.nodes = [_node(node) for node in nodes]
 
     def install(self) -> None:
@@ -59,7 +82,9 @@ class ConanRun:
         if self.request.action == "install":
             self._warn_about(nodes)
         to_build = [node for node in nodes if node.binary == "Build"]
-        rows = _source_rows(to_build)
+        if to_build and request.action == "reuse":
+            return
+        rows = _source_rows(to_build, self._own)
         if missing := [row for row in rows if row.sha256 not in request.archives]:
             self.answer.sources = missing
             self.answer.to_build = [str(node.ref) for node in to_build]
@@ -67,8 +92,15 @@ class ConanRun:
         self._offer_archives()
         scratch = self.home / "generated"
         options = [*self._graph_options(), "--no-remote", "--output-folder", str(scratch)]
-        nodes = self.conan("install", *options)["graph"].nodes[1:]
-        self.answer.binaries = [_binary(node, downloaded) for node in nodes]
+        options += ["--generator=CMakeDeps"] if request.references else []
+        shutil.rmtree(scratch, ignore_errors=True)
+        for node in self.conan("install", *options)["graph"].nodes[1:]:
+            if node.binary == "Platform":
+                continue
+            binary = _binary(node, downloaded)
+            if request.references and binary.is_linked and binary.name not in self._own:
+                binary = replace(binary, generated=cmake_configs(node.conanfile, scratch))
+            self.answer.binaries.append(binary)
         self.conan("cache", "clean")
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -92,11 +124,16 @@ class ConanRun:
 
     def _configure_home(self) -> None:
         self.home.mkdir(parents=True, exist_ok=True)
-        # An empty list, or Conan would add its public remote.
-        remotes = [{"name": REMOTE, "url": self.request.remote, "verify_ssl": True}]
-        listed = {"remotes": remotes if self.request.remote else []}
-        (self.home / "remotes.json").write_bytes(msgspec.json.encode(listed))
+        (self.home / "remotes.json").unlink(missing_ok=True)
         shutil.copyfile(Path(__file__).with_name("global.conf"), self.home / "global.conf")
+
+    def _configure_remotes(self) -> None:
+        """Conan starts with its default remote, which only references may use."""
+        request, remotes = self.request, self.api.remotes
+        if not (request.references and request.references.default_remote):
+            remotes.remove("*")
+        if request.remote:
+            remotes.add(Remote(REMOTE, request.remote), index=0)
 
     def _graph_options(self) -> list[str]:
         references = self.exports.references
@@ -108,15 +145,16 @@ class ConanRun:
                     f"no version of {name} is the default for {self.request.backend}",
                     f"set `version` in [third_party.{name}], or do not need it for this backend",
                 )
+        # A recipe's leader goes first, so that a range of versions takes the chosen one.
+        leaders = [self.exports.leaders.get(name) for name in self.request.roots]
+        names = dict.fromkeys(
+            name for name in [*leaders, *self.request.roots] if name in references
+        )
         return [
-            *(
-                f"--requires={references[name]}"
-                for name in self.request.roots
-                if name in references
-            ),
+            *(f"--requires={references[name]}" for name in names if name is not None),
             *self.request.profiles,
             "--build=missing",
-            "--lockfile=",
+            *self._lock_options,
         ]
 
     def _graph(self, remote_option: str) -> list[Any]:
@@ -132,17 +170,17 @@ class ConanRun:
                 "a recipe is third_party/<name>/conanfile.py; "
                 "[third_party.<name>] sets its version and options",
             ) from None
-        for node in nodes[1:]:
+        nodes = [node for node in nodes[1:] if node.binary != "Platform"]
+        for node in nodes:
             self._check(node)
-        return nodes[1:]
+        return nodes
 
     def _check(self, node: Any) -> None:
         name, info = node.ref.name, node.conanfile.info
-        is_ours = any(recipe.name == name for recipe in self.request.recipes)
-        if is_ours and str(node.ref) != self.exports.references.get(name):
+        if name in self._own and str(node.ref) != self.exports.references.get(name):
             # The cache holds it from another checkout, or from before the config changed.
             raise ConfigError(
-                f"{node.ref} is required, but third_party/{name} is not built at that version",
+                f"{node.ref} is required, but the recipe {name} is not built at that version",
                 f'set version = "{node.ref.version}" in [third_party.{name}]',
             )
         if node.binary == "Invalid":
@@ -184,7 +222,7 @@ class ConanRun:
                 self.answer.warnings.append(warning)
 
 
-def _source_rows(nodes: Iterable[Any]) -> list[Row]:
+def _source_rows(nodes: Iterable[Any], own: set[str]) -> list[Row]:
     rows = []
     for node in nodes:
         recipe, version = node.conanfile, str(node.ref.version)
@@ -192,6 +230,9 @@ def _source_rows(nodes: Iterable[Any]) -> list[Row]:
             sources = recipe.pinned_sources()
         else:
             sources = (recipe.conan_data or {}).get("sources", {}).get(version)
+        # A remote's recipe may list an archive for every system, so it gets those by itself.
+        if node.ref.name not in own and not (isinstance(sources, dict) and "sha256" in sources):
+            continue
         with errors_at(f"{node.ref}: conandata.yml"):
             rows += source_rows(node.ref.name, version, _license(recipe), sources)
     return list(dict.fromkeys(rows))

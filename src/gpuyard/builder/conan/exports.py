@@ -25,6 +25,7 @@ class Exports:
 
     references: dict[str, str] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)
+    leaders: dict[str, str] = field(default_factory=dict)  # by `version_of`
 
 
 def export_recipes(conan: Conan, request: Request) -> Exports:
@@ -39,11 +40,14 @@ def export_recipes(conan: Conan, request: Request) -> Exports:
             with errors_at(f"{recipe.folder}: version_of"):
                 require("recipe", data.version_of, described)
         leader = data.version_of or recipe.name
-        fitting = fixed or default_version(described[leader][2], request.backend)
+        own = default_version(data, request.backend) if data.defaults else ""
+        fitting = fixed or own or default_version(described[leader][2], request.backend)
         version = recipe.version or fixed or given[leader] or fitting
         if not version:
             continue
-        if data.defaults and parse_version(version)[:2] != parse_version(fitting)[:2]:
+        if data.version_of:
+            exports.leaders[recipe.name] = leader
+        elif data.defaults and parse_version(version)[:2] != parse_version(fitting)[:2]:
             exports.warnings[name] = f"{name} {version} is not the release for {request.backend}"
         with errors_at(recipe.folder):
             options = ["--name", recipe.name or name, "--version", version, "--no-remote"]

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from gpuyard.model.rows import Row
 
-Action = Literal["sources", "install", "upload"]
+# "reuse" is "install" if nothing has to be built, and otherwise gives no binaries.
+Action = Literal["sources", "reuse", "install", "upload"]
 
 
 class RecipeFolder(Struct, frozen=True):
@@ -14,6 +15,16 @@ class RecipeFolder(Struct, frozen=True):
     folder: str
     version: str = ""  # empty: the recipe chooses
     options: tuple[str, ...] = ()  # the names that the config sets
+
+
+class References(Struct, frozen=True):
+    """The recipes that come from a remote."""
+
+    wanted: dict[str, str]  # by name
+    lockfile: str
+    saved_recipes: str  # a folder of the store
+    default_remote: bool
+    offline: bool
 
 
 class Request(Struct, frozen=True):
@@ -26,6 +37,7 @@ class Request(Struct, frozen=True):
     remote: str = ""
     download: bool = True  # take binaries from the remote
     archives: dict[str, str] = {}  # verified files, by sha256
+    references: References | None = None
 
 
 class BinaryPackage(Struct, frozen=True):
@@ -39,6 +51,7 @@ class BinaryPackage(Struct, frozen=True):
     is_linked: bool  # as opposed to a tool, or a library for another package's tests
     license: str = ""
     note: str = ""
+    generated: dict[str, str] = {}  # more files for the prefix, with their texts
 
 
 class Node(Struct, frozen=True):
@@ -58,5 +71,6 @@ class Answer(Struct):
     sources: list[Row] = []
     to_build: list[str] = []
     warnings: list[str] = []
+    pinned: list[str] = []  # references that were added to the lockfile
     # The name of a class in gpuyard.errors, the message and the hint.
     error: tuple[str, str, str] | None = None

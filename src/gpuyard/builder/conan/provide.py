@@ -17,6 +17,7 @@ from gpuyard.builder.state import (
     write_state,
 )
 from gpuyard.errors import BuildError
+from gpuyard.files import write_atomically
 from gpuyard.model.packages import Recipe
 from gpuyard.noop import signatures
 
@@ -51,7 +52,7 @@ def provide_recipes(
 
     found = get_binaries(context, roots, "install") if roots else []
     binaries = {binary.name: binary for binary in found if binary.is_linked}
-    contents = {name: _contents(binary) for name, binary in binaries.items()}
+    contents = {name: _contents(it, context.folder / FOLDER) for name, it in binaries.items()}
     for name in libraries.keys() - binaries.keys() if is_whole else ():
         prefix.install(owner(name), {})
         del libraries[name]
@@ -64,6 +65,8 @@ def provide_recipes(
         libraries[name] = LibraryState(
             list(contents[name]), read_archs(files), known, binary.version, binary.note
         )
+    if any(binary.generated for binary in found):  # the lockfile may have been written meanwhile
+        inputs = fingerprint(workspace, backend, context.files.conan_profile)
     state.inputs, state.roots = inputs, roots
     write_state(context.folder / FOLDER, state)
     return [ThirdParty(name, _ORIGINS[b.origin], libraries[name]) for name, b in binaries.items()]
@@ -75,10 +78,12 @@ def _is_intact(prefix: Prefix, name: str, library: LibraryState) -> bool:
     return signatures(own) == own
 
 
-def _contents(binary: BinaryPackage) -> dict[str, Path]:
+def _contents(binary: BinaryPackage, folder: Path) -> dict[str, Path]:
     """List a Conan package's files, by name in the prefix. Each has a `licenses` directory."""
     licenses = f"share/licenses/{binary.name}/"
-    return {
+    for name, text in binary.generated.items():
+        write_atomically(folder / name, text)
+    return {name: folder / name for name in binary.generated} | {
         name.replace("licenses/", licenses, name.startswith("licenses/")): path
         for name, path in files_below(Path(binary.folder)).items()
         if name not in _CONAN_FILES

@@ -7,19 +7,23 @@ from pathlib import Path
 
 from gpuyard.model.cells import Backend
 from gpuyard.model.packages import Recipe
+from gpuyard.model.recipes import BUILT_IN, LOCKFILE
 from gpuyard.model.workspace import Workspace
 
 
 def all_recipes(workspace: Workspace, backend: Backend) -> list[Recipe]:
     """Any of them may be required by another."""
-    return [workspace.recipe(name, backend) for name in workspace.recipe_folders]
+    names = [*workspace.recipe_folders, *workspace.references(backend)]
+    return [workspace.recipe(name, backend) for name in names]
 
 
 def fingerprint(workspace: Workspace, backend: Backend, *more: object) -> str:
-    """Changes with any file under third_party/, the config's tables for it, or this code."""
-    folders = (workspace.root / "third_party", Path(__file__).parent)
+    """Changes with any recipe's files, the config's tables for it, the lockfile, or this code."""
+    folders = filter(Path.is_dir, (workspace.root / "third_party", BUILT_IN, Path(__file__).parent))
     files = sorted(entry for folder in folders for entry in _files(str(folder), set()))
-    inputs = (files, backend.name, all_recipes(workspace, backend), more)
+    lockfile = workspace.root / LOCKFILE
+    pins = lockfile.read_bytes() if workspace.references(backend) and lockfile.is_file() else b""
+    inputs = (files, backend.name, all_recipes(workspace, backend), pins, more)
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]
 
 

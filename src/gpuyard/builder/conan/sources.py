@@ -11,21 +11,23 @@ from gpuyard.files import write_atomically
 from gpuyard.model.cells import Backend
 from gpuyard.model.rows import Row
 from gpuyard.model.workspace import Workspace, gpuyard_home
+from gpuyard.store.store import Store
 
 
-def source_rows(workspace: Workspace, backend: Backend) -> list[Row]:
+def source_rows(workspace: Workspace, backend: Backend, store: Store | None = None) -> list[Row]:
     """Conan is asked only when a recipe or its config has changed."""
     roots = [recipe.name for recipe in workspace.recipes(backend)]
     if not roots:
         return []
-    record = gpuyard_home() / "conan" / "sources" / f"{fingerprint(workspace, backend, roots)}.json"
+    store = store or Store(gpuyard_home())
+    record = store.home / "conan" / "sources" / f"{fingerprint(workspace, backend, roots)}.json"
     try:
         rows = msgspec.json.decode(record.read_bytes(), type=list[Row])
     except (OSError, msgspec.DecodeError):
         # The client imports this module, and the builder, which a plain fetch does not need.
         from gpuyard.builder.conan.client import resolve_graph
 
-        rows = resolve_graph(workspace, backend, roots).sources
+        rows = resolve_graph(workspace, backend, roots, store).sources
         with suppress(OSError):  # a read-only store still serves what it has
             write_atomically(record, msgspec.json.encode(rows))
     return with_own_rows(workspace, rows)

@@ -12,6 +12,10 @@ class LauncherError(Exception):
     """The cache failed, and the compiler may well succeed."""
 
 
+class OnlyPartError(Exception):
+    """This shard has done its part of an object, which therefore must not be stored."""
+
+
 class Build:
     def __init__(self, settings: dict[str, str]) -> None:
         self.folder = settings["FOLDER"]  # private to this build, and removed after it
@@ -24,6 +28,18 @@ class Build:
         self.ccache = settings["CCACHE"]
         self.remote = settings["REMOTE"]
         self.maps_macros = bool(settings["MAPS_MACROS"])  # the compiler has -fmacro-prefix-map
+        # CMake's own test programs must be real.
+        shard = "" if "/CMakeFiles/CMake" in os.getcwd() else settings.get("SHARD", "")
+        self.shard = [int(number) for number in shard.split("/") if number]
+
+    def owns(self, source: str, part: int = 0) -> bool:
+        """Deal a source's parts out to the shards in turn. Every machine comes to the same deal."""
+        if not self.shard:
+            return True
+        from zlib import crc32  # only shards need it
+
+        number, total = self.shard
+        return (crc32(os.fsencode(os.path.basename(source))) + part) % total == number - 1
 
     def record(self, event: str, detail: str = "") -> None:
         self._append(EVENTS, f"{event} {' '.join(detail.split())}\n")

@@ -5,10 +5,17 @@ import sys
 
 from gpuyard import vendors
 from gpuyard.cache.launcher import depfile
-from gpuyard.cache.launcher.build import SIGNATURE, Build, LauncherError, current_build
+from gpuyard.cache.launcher.build import (
+    SIGNATURE,
+    Build,
+    LauncherError,
+    OnlyPartError,
+    current_build,
+)
 from gpuyard.cache.launcher.ccache import cached
 from gpuyard.cache.launcher.command import Command, Result, UncacheableError, parse, run
 from gpuyard.cache.launcher.paths import Paths, open_home_alias
+from gpuyard.cache.launcher.stand_ins import LINK, write_stand_in
 
 _HOST_LANGUAGES = ("c", "c++", "cc", "cpp", "cxx", "cp")
 _OTHER_CACHES = ("ccache", "sccache")
@@ -16,13 +23,21 @@ _OTHER_CACHES = ("ccache", "sccache")
 
 def main(argv: list[str]) -> int:
     try:
-        if build := current_build():
+        build = current_build()
+        if argv[0] == LINK:
+            argv = argv[1:]
+            if build and build.shard and write_stand_in(argv, program=True):
+                return 0
+        elif build:
             if os.path.basename(argv[0]) in _OTHER_CACHES:  # a project added its own to ours
                 argv = argv[1:]
             try:
                 result = _compile(build, argv)
-            except UncacheableError as reason:
-                build.record("uncacheable", str(reason))
+            except (UncacheableError, OnlyPartError) as reason:
+                if isinstance(reason, UncacheableError):
+                    build.record("uncacheable", str(reason))
+                if build.shard and write_stand_in(argv, program=False):
+                    return 0
             else:
                 sys.stderr.buffer.write(result.messages)
                 return result.code
@@ -52,6 +67,8 @@ def understand(vendor: str, argv: list[str], scratch: str) -> tuple[Command, boo
 def _compile(build: Build, argv: list[str]) -> Result:
     """Whatever goes wrong in the cache, the compiler gets the last word."""
     command, sliced = understand(build.vendor, argv, build.folder)
+    if not (sliced or build.owns(command.source)):
+        raise OnlyPartError
     paths = Paths(build, command)
 
     def make() -> Result:

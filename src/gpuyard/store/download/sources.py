@@ -88,9 +88,9 @@ class Downloader:
                 if not (folder / row.sha256).is_file():
                     continue
             yield joined(mirror, row.sha256)
-        yield from row.urls
         if row.registry:
             yield from file_addresses(row.registry, self._mirrors, self._client, problems.append)
+        yield from row.urls
 
     def _transfer(
         self, row: Row, address: str, partial: Path, watchers: Sequence[Callable[[int], None]]

@@ -81,6 +81,13 @@ LIBRARIES = {
     **_tool("sanitizer", "compute-sanitizer", "sanitizer"),
     "cudnn": Library("cuda", "cudnn.h", "cudnn", needs=("cublas",), mentions="cudnn"),
     "nccl": Library("cuda", "nccl.h", "nccl"),
+    "hip": Library(
+        *("cuda", "hip/hip_runtime.h", ""),
+        needs=("cuda-driver", "profiler-api"),
+        targets=("hip",),
+        mentions="hip/",
+        speaks="rocm",
+    ),
 }
 
 CMAKE_NAMES = CMakeNames(

@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuyard.cache.launcher import depfile
-from gpuyard.cache.launcher.build import Build, LauncherError
+from gpuyard.cache.launcher.build import Build, LauncherError, OnlyPartError
 from gpuyard.cache.launcher.ccache import cached
 from gpuyard.cache.launcher.command import Command, Result, run, split_folders
 from gpuyard.cache.launcher.embed import with_fatbin
@@ -74,6 +74,7 @@ class _Unit:
         self._seed = digest(paths.portable(command.source), command.target)[:8]
         self._has_seed = plan.release >= _FIRST_WITH_SEED
         self._given_id = ""
+        self._slices = [s for at, s in enumerate(plan.slices) if build.owns(command.source, at)]
         self._results: dict[str, Result] = {}  # by the step's command line
         self._texts: dict[str, str] = {}  # the digest of each preprocessed file
         # What the host compiler waits for.
@@ -81,6 +82,8 @@ class _Unit:
 
     def compile(self) -> Result:
         plan = self._plan
+        if not self._slices:
+            raise OnlyPartError
         try:
             # With a seed, each front end can work out the module ID, and none waits for another.
             if self._has_seed:
@@ -88,9 +91,11 @@ class _Unit:
             if not self._has_seed or len({p.read_text() for p in self._folder.glob("*.id")}) > 1:
                 self._settle_module_id()
                 self._compile_parts()
-            for each in plan.slices:
+            for each in self._slices:
                 hit = all(self._result(step).hit for step in [each.cicc, *each.ptxas])
                 self._build.record("slice-hit" if hit else "slice-miss")
+            if self._build.shard:
+                raise OnlyPartError
             self._join()
         except _StepError as error:
             return error.result
@@ -112,10 +117,12 @@ class _Unit:
         leading = self._plan.leading
         self._has_stub.clear()
         # What the host compiler waits for starts before it, however few job slots there are.
-        jobs: list[Callable[[], None]] = [partial(self._slice, leading)]
-        jobs += [] if self._translated.is_set() else [self._translate_host]
-        jobs += [partial(self._slice, s) for s in reversed(self._plan.slices) if s is not leading]
-        jobs.append(self._compile_host)
+        jobs: list[Callable[[], None]] = [
+            partial(self._slice, each) for each in reversed(self._slices) if each is not leading
+        ]
+        if leading in self._slices:  # the host half needs its stub, and so goes with it
+            translate = [] if self._translated.is_set() else [self._translate_host]
+            jobs = [partial(self._slice, leading), *translate, *jobs, self._compile_host]
         results = side_by_side([partial(_outcome, job) for job in jobs])
         if failed := [result for result in results if result.code]:
             raise _StepError(failed[0])

@@ -11,10 +11,10 @@ from gpuyard.model.archs import Arch
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.rows import Row, Sdk
-from gpuyard.store.request import PrefixRequest
+from gpuyard.store.request import Layout, PrefixRequest
 from gpuyard.toolchain.host import HostLimits, HostToolchain
 from gpuyard.toolchain.protocol import Toolchain
-from gpuyard.vendors.cuda import checks, hosts
+from gpuyard.vendors.cuda import checks, hip, hosts
 from gpuyard.vendors.cuda.layout import LAYOUT, STUBS_LAYOUT, stubbed_libraries
 from gpuyard.vendors.cuda.searches import SEARCHES
 
@@ -120,14 +120,24 @@ def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Tool
     )
 
 
+def sdk_layout(backend: Backend, name: str) -> Layout | None:
+    return hip.layout(backend.release[0]) if name == hip.SDK else None
+
+
+def with_sdks(toolchain: Toolchain) -> Toolchain:
+    return hip.with_hip_language(toolchain) if hip.SDK in toolchain.sdks else toolchain
+
+
 def shell_variables(toolchain: Toolchain) -> dict[str, str]:
     """Give a plain `nvcc` the cell's architectures and host compiler."""
-    launcher = ["env", "-u", "NVCC_APPEND_FLAGS", os.environ.get("CMAKE_CUDA_COMPILER_LAUNCHER")]
+    languages = [name for name, path in toolchain.compilers.items() if path.name == "nvcc"]
+    launchers = [f"CMAKE_{language}_COMPILER_LAUNCHER" for language in languages]
+    unset = ["env", "-u", "NVCC_APPEND_FLAGS"]
     return {
         "NVCC_APPEND_FLAGS": " ".join(map(_gencode, toolchain.cell.archs)),
         "NVCC_CCBIN": toolchain.env["CUDAHOSTCXX"],
         # CMake names the architectures itself, and a target may have its own.
-        "CMAKE_CUDA_COMPILER_LAUNCHER": ";".join(filter(None, launcher)),
+        **{name: ";".join(filter(None, [*unset, os.environ.get(name)])) for name in launchers},
     }
 
 

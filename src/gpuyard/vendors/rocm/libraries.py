@@ -41,5 +41,6 @@ CMAKE_NAMES = CMakeNames(
     usual_root=r"/opt/rocm[\w.-]*(/hip)?/?",
     arch_flag="--offload-arch=|--amdgpu-target=",
     built_in="host|device|amdhip64|hiprtc",
+    portable=r"CMAKE_HIP_COMPILER(_LOADED)?$|(CMAKE_)?HIP_PLATFORM (STREQUAL|MATCHES) nvidia",
     aliases={"rocprim_hip": "rocprim"},
 )

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuyard.cache.launcher import depfile
-from gpuyard.cache.launcher.build import Build, LauncherError
+from gpuyard.cache.launcher.build import Build, LauncherError, OnlyPartError
 from gpuyard.cache.launcher.ccache import cached
 from gpuyard.cache.launcher.command import Command, Result, run, split_folders
 from gpuyard.cache.launcher.embed import with_fatbin
@@ -47,9 +47,12 @@ def _compile(build: Build, command: Command, portable: Command, folder: Path) ->
         return result
 
     # The host's pass is the shortest, so it goes last.
-    results = side_by_side([partial(compile_part, part) for part in [*slices, host]])
+    parts = [part for at, part in enumerate([*slices, host]) if build.owns(command.source, at)]
+    results = side_by_side([partial(compile_part, part) for part in parts]) if parts else []
     if failed := [result for result in results if result.code]:
         return failed[0]
+    if build.shard:
+        raise OnlyPartError
 
     fatbin = folder / "fatbin"
     inputs = [f"-input={path}" for path in [os.devnull, *(part.output for part in slices)]]

@@ -1,12 +1,22 @@
 # Only releases that are a project of their own. Earlier ones are built with rocRAND, whose
 # conandata.yml pins them.
 sources:
+  "7.2.4":
+    registry: {kind: debian, package: hiprand, file: pool/main/h/hiprand/hiprand_7.2.4.orig.tar.gz}
+    sha256: c31cec665ee0a7333fd4dfa54d46dd601710a17f56826f1d309aea4333c37360
   "6.4.3":
     registry: {kind: debian, package: hiprand, file: pool/main/h/hiprand/hiprand_6.4.3.orig.tar.gz}
     sha256: 15b67f1b0dcad6319d2fa54d3330a075e74d52a650b682f44afa086cb0f526f0
 
 # For origin=debian.
 debian:
+  "7.2.4":
+    libhiprand1:
+      registry: {kind: debian, package: libhiprand1, file: pool/main/h/hiprand/libhiprand1_7.2.4-1~exp1_amd64.deb}
+      sha256: ffe4c8c43dbc86ffea84123a263aa667255c93253639edf4ab2101b74ef73b0c
+    libhiprand-dev:
+      registry: {kind: debian, package: libhiprand-dev, file: pool/main/h/hiprand/libhiprand-dev_7.2.4-1~exp1_amd64.deb}
+      sha256: 87a39db5642fbe40508e4837b9ff63b16f3f4882a0b3eac4b8d10f914f4d19a7
   "6.4.3":
     libhiprand1:
       registry: {kind: debian, package: libhiprand1, file: pool/main/h/hiprand/libhiprand1_6.4.3-1_amd64.deb}
@@ -24,9 +34,14 @@ debian:
 
 # hipRAND wraps the rocRAND of its own release.
 version_of: rocrand
+defaults:
+  rocm-7: "7.2.4" # 6.4.3's binary loads ROCm 6's runtime
 
 rules:
   - versions: ">=3.5.0"
     built_by: rocrand
   - versions: ">=6.0"
     built_by: hiprand
+  - versions: ">=7.0"
+    rocrand: "[>=6.4.3 <7.3]" # it calls no function that 6.4.3 lacks
+    origin: debian

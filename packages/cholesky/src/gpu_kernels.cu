@@ -1,4 +1,5 @@
-#include "cuda_kernels.hpp"
+#include "gpu_kernels.hpp"
+#include GPU_KERNEL_HEADER
 
 namespace cholesky {
 namespace {
@@ -39,23 +40,21 @@ __global__ void finish(Real* matrices, size_t n, size_t elements, int32_t* minor
 }  // namespace
 
 template <typename Real>
-cudaError_t list_matrices(Real* matrices, int32_t n, int32_t count, Real** addresses,
-                          cudaStream_t stream) {
+GpuError list_matrices(Real* matrices, int32_t n, int32_t count, Real** addresses, Stream stream) {
   list<<<blocks_for(count), kThreads, 0, stream>>>(matrices, n, count, addresses);
-  return cudaGetLastError();
+  return GPU(GetLastError)();
 }
 
 template <typename Real>
-cudaError_t finish_factors(Real* matrices, int32_t n, int32_t count, int32_t* minors,
-                           cudaStream_t stream) {
+GpuError finish_factors(Real* matrices, int32_t n, int32_t count, int32_t* minors, Stream stream) {
   const size_t elements = static_cast<size_t>(count) * n * n;
   finish<<<blocks_for(elements), kThreads, 0, stream>>>(matrices, n, elements, minors);
-  return cudaGetLastError();
+  return GPU(GetLastError)();
 }
 
-template cudaError_t list_matrices(float*, int32_t, int32_t, float**, cudaStream_t);
-template cudaError_t list_matrices(double*, int32_t, int32_t, double**, cudaStream_t);
-template cudaError_t finish_factors(float*, int32_t, int32_t, int32_t*, cudaStream_t);
-template cudaError_t finish_factors(double*, int32_t, int32_t, int32_t*, cudaStream_t);
+template GpuError list_matrices(float*, int32_t, int32_t, float**, Stream);
+template GpuError list_matrices(double*, int32_t, int32_t, double**, Stream);
+template GpuError finish_factors(float*, int32_t, int32_t, int32_t*, Stream);
+template GpuError finish_factors(double*, int32_t, int32_t, int32_t*, Stream);
 
 }  // namespace cholesky

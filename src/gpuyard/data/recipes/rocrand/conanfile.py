@@ -10,8 +10,8 @@ from conan.errors import ConanException, ConanInvalidConfiguration
 from conan.tools.cmake import CMake
 from conan.tools.files import copy
 
-sys.path.append(str(Path(__file__).parents[1]))  # until it is exported, pinned.py lies there
-import pinned
+sys.path.append(str(Path(__file__).parents[1]))  # pinned_recipe.py lies there until the export
+import pinned_recipe as pinned
 import tables
 
 _RECIPE_FILES = ("*.py", "*.cmake", "*.yml")

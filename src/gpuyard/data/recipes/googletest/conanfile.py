@@ -4,8 +4,8 @@ from pathlib import Path
 from conan.tools.cmake import CMake, CMakeToolchain
 from conan.tools.files import copy
 
-sys.path.append(str(Path(__file__).parents[1]))  # until it is exported, pinned.py lies there
-import pinned
+sys.path.append(str(Path(__file__).parents[1]))  # pinned_recipe.py lies there until the export
+import pinned_recipe as pinned
 
 
 class GoogleTest(pinned.PinnedRecipe):

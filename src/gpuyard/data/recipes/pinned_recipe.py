@@ -44,7 +44,7 @@ class PinnedRecipe(ConanFile):
     settings = "os", "arch", "compiler", "build_type"
 
     def export(self):
-        copy(self, "pinned.py", Path(__file__).parent, self.export_folder)
+        copy(self, "pinned_recipe.py", Path(__file__).parent, self.export_folder)
 
     def layout(self):
         self.folders.build = "build"

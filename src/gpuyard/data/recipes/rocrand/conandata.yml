@@ -1,6 +1,9 @@
 # A source has a sha256, and a `url` or a `registry` file. With both, gpuyard asks the registry
-# and a plain Conan run asks the URL.
+# first, and a plain Conan run asks the URL.
 sources:
+  "7.2.4":
+    registry: {kind: debian, package: rocrand, file: pool/main/r/rocrand/rocrand_7.2.4.orig.tar.gz}
+    sha256: 9b5ddd4ac403e5c1199728750234c37386effbf648aff873910c6f3299beadaf
   "6.4.3":
     url: https://github.com/ROCm/rocRAND/archive/rocm-6.4.3.tar.gz
     registry: {kind: debian, package: rocrand, file: pool/main/r/rocrand/rocrand_6.4.3.orig.tar.gz}
@@ -64,6 +67,7 @@ sources:
 
 # The version for each toolkit: rocRAND wants the HIP of its own release.
 defaults:
+  rocm-7: "6.4.3" # the newest whose source every mirror serves
   rocm-6.4: "6.4.3"
   rocm-5.7: "5.7.1"
   rocm-5.3: "5.3.3"
@@ -84,9 +88,11 @@ defaults:
 # hipRAND, for the versions that build it from the folder hipRAND/.
 hiprand:
   "5.7.1":
+    url: https://github.com/ROCm/hipRAND/archive/rocm-5.7.1.tar.gz
     registry: {kind: debian, package: rocrand, file: pool/main/r/rocrand/rocrand_5.7.1.orig-hipRAND.tar.gz}
     sha256: 81a9f5f0960dce125ce1ab1c7eb58bb07c8756346f9e46a1cc65aa61d5a114f8
   "5.3.3":
+    url: https://github.com/ROCm/hipRAND/archive/rocm-5.3.3.tar.gz
     registry: {kind: debian, package: rocrand, file: pool/main/r/rocrand/rocrand_5.3.3.orig-hipRAND.tar.gz}
     sha256: f72626b00d61ed2925b3124b7f094ccfaf7750f02bee6bac6b79317e1c5576ef
 

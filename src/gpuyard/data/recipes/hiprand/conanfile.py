@@ -6,8 +6,8 @@ from conan.errors import ConanInvalidConfiguration
 from conan.tools.cmake import CMake
 from conan.tools.files import copy
 
-sys.path.append(str(Path(__file__).parents[1]))  # until it is exported, pinned.py lies there
-import pinned
+sys.path.append(str(Path(__file__).parents[1]))  # pinned_recipe.py lies there until the export
+import pinned_recipe as pinned
 
 
 class HipRand(pinned.RocmRecipe):
@@ -17,7 +17,9 @@ class HipRand(pinned.RocmRecipe):
     description = "The cuRAND-like interface to rocRAND"
     homepage = "https://github.com/ROCm/hipRAND"
     options = {"origin": ["source", "debian"], "url": [None, "ANY"], "sha256": [None, "ANY"]}
-    default_options = {"origin": "source"}
+
+    def config_options(self):
+        self.options.origin = self.rules.get("origin", "source")
 
     @property
     def method(self) -> str:
@@ -37,7 +39,7 @@ class HipRand(pinned.RocmRecipe):
                 if value := self.options.get_safe(name):
                     options[f"hiprand_{name}"] = str(value)
         self.requires(
-            f"rocrand/{self.version}",
+            f"rocrand/{self.rules.get('rocrand', self.version)}",
             options=options,
             transitive_headers=True,
             transitive_libs=True,
