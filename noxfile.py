@@ -33,6 +33,15 @@ def lint(session: nox.Session) -> None:
     session.run(*DEV, "clang-format", "--dry-run", "-Werror", *map(str, sources), log=False)
 
 
+@nox.session(name="check-newest-rocm", python=False, default=False)
+def check_newest_rocm(session: nox.Session) -> None:
+    """Check the ROCm versions whose files soon leave Debian's pool, which CI must not need."""
+    for version in session.posargs or ("7.2", "6.4"):
+        env = {"TEST_ROCM_VERSION": version, "AUDIT_TEST_ROCM": f"rocm-{version}"}
+        session.run(*DEV, "pytest", "tests/vendors/rocm", "tests/audit/test_real_rocm.py", env=env)
+        session.run(*DEV, "gpuyard", "test", f"rocm-{version}", "--allow-skip")
+
+
 @nox.session(python=False, default=False)
 def bench(session: nox.Session) -> None:
     """Measure gpuyard against its peers. `-- --help` lists the options."""

@@ -14,16 +14,19 @@ from pathlib import Path
 from benchmarks.report import table, update_doc
 from benchmarks.results import Results, Series, SuiteResult, read_results, write_results
 from benchmarks.scratch import ROOT, Scratch
-from benchmarks.suites import fetch, monorepo, packages, rocrand
+from benchmarks.suites import fetch, first_build, monorepo, packages, rocrand, shards, zfp
 from gpuyard.builder.jobs import find_resources
 from gpuyard.errors import GpuyardError
 
 _SUITES: dict[str, Callable[[Scratch, int | None], Series]] = {
     "packages": packages.measure,
     "fetch": fetch.measure,
+    "first-build": first_build.measure,
+    "zfp": zfp.measure,
     "monorepo": monorepo.measure,
     "rocrand-hip": partial(rocrand.measure, rocrand.HIP),
     "rocrand-nvcc": partial(rocrand.measure, rocrand.NVCC),
+    "shards": shards.measure,
 }
 _SAVED = ROOT / "benchmarks/results.json"
 

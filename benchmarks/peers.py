@@ -28,7 +28,9 @@ class ByHand:
         _, exports = scratch.task(checkout, "env", *cell)
         folder = scratch.empty(name)
         env = scratch.env | exports["env"] | {"CONAN_HOME": str(folder / "conan-home")}
-        unset = [*exports["unset"], "CMAKE_TOOLCHAIN_FILE"]  # Conan's may take its place
+        # Conan's toolchain file may take the place of ours; the others are for Makefiles.
+        unset = [*exports["unset"], "CMAKE_TOOLCHAIN_FILE"]
+        unset += ["NVCC_APPEND_FLAGS", "CMAKE_CUDA_COMPILER_LAUNCHER"]
         kept = {key: value for key, value in env.items() if key not in unset}
         return cls(folder, kept, exports["toolchain_file"])
 
@@ -56,6 +58,9 @@ class ByHand:
         configure = [str(cmake_program()), "-S", str(source), "-B", "build", "-G", "Ninja"]
         compile_ = [str(cmake_program()), "--build", "build", "--target", "install"]
         return self.run([*configure, *defines], compile_)[0]
+
+    def build_again(self) -> Sample:
+        return self.run([ninja_program(), "-C", "build"])[0]
 
     def build_nothing(self, recipe: Path) -> Sample:
         sample, printed = self.run(

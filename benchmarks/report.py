@@ -32,13 +32,16 @@ def _row(item: Comparison) -> tuple[str, ...]:
         if most is not None:
             found.append(f"{value:.0f} {unit}")
             wanted.append(f"{most} {unit}")
+    if target.download_ratio is not None:
+        found.append(f"{item.download_ratio:.2f}x bytes")
+        wanted.append(f"{target.download_ratio}x bytes")
     times = (spread(item.ours), _peer_name(item), spread(item.theirs))
     verdict = (", ".join(found), ", ".join(wanted), _VERDICTS[item.met])
     return (target.work, str(len(item.ours)), *times, *verdict)
 
 
 def _peer_name(item: Comparison) -> str:
-    return re.sub(r"(?<=ccache),.*", "", item.peer)
+    return re.sub(r"(?<=ccache),.*|, third.*", "", item.peer)
 
 
 def spread(samples: list[Sample]) -> str:

@@ -13,7 +13,8 @@ _FORMAT = 1
 class Sample(msgspec.Struct, frozen=True, omit_defaults=True):
     seconds: float
     peak_mib: float  # of the largest process
-    slices_compiled: int | None = None
+    slices_compiled: int | None = None  # host halves count too
+    downloaded_bytes: int | None = None
 
 
 # The samples of each thing measured, by its name.

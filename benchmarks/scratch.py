@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -54,18 +55,20 @@ class Scratch:
             shutil.copytree(ROOT / tree, folder / tree)
         return folder
 
-    def forget_builds(self) -> None:
+    def forget_builds(self, but: str = "") -> None:
         """Leave gpuyard nothing but its SDKs."""
-        for name in ("compiler-cache", "conan", "toolchains"):
+        for name in {"compiler-cache", "conan", "toolchains"} - {but}:
             self.empty(f"home/{name}")
 
-    def task(self, checkout: Path, *arguments: str, program: str = "gpuyard") -> tuple[Sample, Any]:
+    def task(
+        self, checkout: Path, *arguments: str, program: str = "gpuyard", env: Mapping[str, str] = {}
+    ) -> tuple[Sample, Any]:
         """Run one of gpuyard's tasks, and give its JSON document."""
         argv = [str(BIN / program), *arguments, "--json"]
-        sample, printed = timed(argv, cwd=checkout, env=self.env)
+        sample, printed = timed(argv, cwd=checkout, env={**self.env, **env})
         return sample, json.loads(printed)
 
     def tool(self, name: str) -> Path:
-        """The very ccache or sccache that gpuyard uses."""
+        """The catalog's ccache or sccache."""
         _, fetched = self.task(ROOT, "fetch-sdks", "--only", name)
         return Path(fetched["sdks"][0]["path"], "bin", name)

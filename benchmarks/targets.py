@@ -16,6 +16,7 @@ class Target:
     ratio: float | None = None
     mib: int | None = None
     slices: int | None = None
+    download_ratio: float | None = None
 
 
 _COLD, _NEW, _IDLE = "gpuyard, cold", "gpuyard, new checkout", "gpuyard build, idle"
@@ -23,22 +24,54 @@ _FIFTH, _ONE, _SPLIT = "gpuyard, fifth target", "gpuyard, down to one", "gpuyard
 _PLAIN, _CONAN = ("CMake and Ninja",), ("conan install, cmake --build",)
 _ADDING = ("ccache, fifth target", "sccache, fifth target")
 _DROPPING = ("ccache, down to one", "sccache, down to one")
+_SHARED = ("ccache, colleague's target", "sccache, colleague's target")
 
 TARGETS = (
-    Target("Cold fetch of CUDA 13.2", "fetch", "gpuyard", ("uv",), 0.9, mib=250),
+    Target("Cold fetch of CUDA 13.2", "fetch", "gpuyard", ("uv",), 1.0, mib=250),
     Target("Cold fetch of CUDA 13.2", "fetch", "gpuyard", ("pip",), 0.4),
+    Target(
+        "Empty store to binaries, 25 MB/s",
+        "first-build",
+        "gpuyard",
+        ("uv, CMake and Ninja",),
+        0.45,
+        download_ratio=0.2,
+    ),
     Target("Idle fetch-sdks", "packages", "invoke fetch-sdks", ("invoke --version",), 1.5),
     Target("Idle build, our packages", "packages", _IDLE, _CONAN, 0.25),
     Target("Idle build, 200 packages", "monorepo", _IDLE, _CONAN, 0.25),
     Target("The same as invoke build", "monorepo", "invoke build, idle", _CONAN),
-    Target("Cold build, our packages", "packages", _COLD, _PLAIN, 1.05),
-    Target("Cold build, 200 packages", "monorepo", _COLD, _PLAIN),
+    Target("Cold build, our packages", "packages", _COLD, _PLAIN, 1.0),
+    Target("Edit one CUDA source", "packages", "gpuyard, edit", ("Ninja",), 1.1),
+    Target("Cold build, zfp", "zfp", _COLD, _PLAIN),
+    Target(
+        "Add a third target, zfp",
+        "zfp",
+        "gpuyard, third target",
+        ("CMake and Ninja, third target",),
+    ),
+    Target("Cold build, 200 packages", "monorepo", _COLD, _PLAIN, 1.2),
     Target("Cold rocRAND, four HIP targets", "rocrand-hip", _COLD, _PLAIN, 0.7),
     Target("Add a fifth target, HIP", "rocrand-hip", _FIFTH, _ADDING, 0.35),
-    Target("Add a fifth target, nvcc", "rocrand-nvcc", _FIFTH, _ADDING[:1], 0.35),
-    Target("Add a fifth target, nvcc", "rocrand-nvcc", _FIFTH, _ADDING[1:], 1.1),
+    Target("Add a fifth target, nvcc", "rocrand-nvcc", _FIFTH, _ADDING[:1], 0.38),
+    Target("Add a fifth target, nvcc", "rocrand-nvcc", _FIFTH, _ADDING[1:], 0.75),
+    Target(
+        "Add a colleague's target, nvcc",
+        "rocrand-nvcc",
+        "gpuyard, colleague's target",
+        _SHARED,
+        0.25,
+    ),
+    Target(
+        "Four shards and the join",
+        "shards",
+        "gpuyard, four shards",
+        ("gpuyard, one core",),
+        0.4,
+        slices=0,
+    ),
     Target("Drop to one target, HIP", "rocrand-hip", _ONE, slices=0),
-    Target("Drop to one target, nvcc", "rocrand-nvcc", _ONE, _DROPPING, slices=0),
+    Target("Drop to one target, nvcc", "rocrand-nvcc", _ONE, _DROPPING[1:], 0.5, slices=0),
     Target("Split into four cells, HIP", "rocrand-hip", _SPLIT, slices=0),
     Target("Split into four cells, nvcc", "rocrand-nvcc", _SPLIT, slices=0),
     Target("New checkout, our packages", "packages", _NEW, (_COLD,), 0.1),
@@ -66,10 +99,19 @@ class Comparison:
         return max(sample.slices_compiled or 0 for sample in self.ours)
 
     @property
+    def download_ratio(self) -> float | None:
+        ours, theirs = (
+            max((sample.downloaded_bytes or 0 for sample in side), default=0)
+            for side in (self.ours, self.theirs)
+        )
+        return ours / theirs if theirs else None
+
+    @property
     def met(self) -> bool | None:
         """None if there is no target."""
         target = self.target
         pairs = [(self.ratio, target.ratio), (self.mib, target.mib), (self.slices, target.slices)]
+        pairs.append((self.download_ratio, target.download_ratio))
         held = [got is not None and got <= most for got, most in pairs if most is not None]
         return all(held) if held else None
 

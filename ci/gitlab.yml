@@ -39,7 +39,7 @@ checks:
   - ./dev nox -s lint tests
   rules:
   - if: $CI_PIPELINE_SOURCE == "merge_request_event" || ($CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH)
-  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
 build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
   image: python:3.12-bookworm
   interruptible: true
@@ -55,12 +55,12 @@ build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
   - ./dev gpuyard bundle cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --output=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release.pyz
   needs: []
   rules:
-  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
   cache:
-  - key: sdks-cuda-13.2-dd22f280ae471beb-stubs
+  - key: sdks-cuda-13.2-eea8326368e9f2b8-stubs
     paths:
     - build/gpuyard-home/archives
-  - key: objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-dd22f280ae471beb
+  - key: objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-eea8326368e9f2b8
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan
@@ -88,9 +88,9 @@ test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
   needs:
   - build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
   rules:
-  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
   cache:
-  - key: sdks-cuda-13.2-dd22f280ae471beb-gpu
+  - key: sdks-cuda-13.2-eea8326368e9f2b8-gpu
     paths:
     - build/gpuyard-home/archives
   artifacts:
@@ -100,6 +100,34 @@ test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
     - build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-gpu.xml
     reports:
       junit: build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-gpu.xml
+release-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
+  image: python:3.12-bookworm
+  interruptible: true
+  variables:
+    GPUYARD_HOME: $CI_PROJECT_DIR/build/gpuyard-home
+    GIT_SUBMODULE_STRATEGY: recursive
+  before_script:
+  - ./dev gpuyard --version
+  script:
+  - ./dev gpuyard dist cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime
+  - ./dev gpuyard wheel cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime
+  needs:
+  - test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
+  rules:
+  - if: $CI_COMMIT_TAG
+  cache:
+  - key: sdks-cuda-13.2-eea8326368e9f2b8-stubs
+    paths:
+    - build/gpuyard-home/archives
+    policy: pull
+  - key: objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-eea8326368e9f2b8
+    paths:
+    - build/gpuyard-home/compiler-cache
+    - build/gpuyard-home/conan
+    policy: pull
+  artifacts:
+    paths:
+    - dist
 build-cuda-12_9-sm_80-sm_90-release:
   image: python:3.12-bookworm
   interruptible: true
@@ -115,12 +143,12 @@ build-cuda-12_9-sm_80-sm_90-release:
   - ./dev gpuyard bundle cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --output=build/ci/cuda-12_9-sm_80-sm_90-release.pyz
   needs: []
   rules:
-  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
   cache:
-  - key: sdks-cuda-12.9-214eb4ca2cd6e8ee-stubs
+  - key: sdks-cuda-12.9-e62d1e4e92cff359-stubs
     paths:
     - build/gpuyard-home/archives
-  - key: objects-cuda-12_9-sm_80-sm_90-release-214eb4ca2cd6e8ee
+  - key: objects-cuda-12_9-sm_80-sm_90-release-e62d1e4e92cff359
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan
@@ -148,9 +176,9 @@ test-cuda-12_9-sm_80-sm_90-release:
   needs:
   - build-cuda-12_9-sm_80-sm_90-release
   rules:
-  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
   cache:
-  - key: sdks-cuda-12.9-214eb4ca2cd6e8ee-gpu
+  - key: sdks-cuda-12.9-e62d1e4e92cff359-gpu
     paths:
     - build/gpuyard-home/archives
   artifacts:
@@ -160,6 +188,34 @@ test-cuda-12_9-sm_80-sm_90-release:
     - build/ci/cuda-12_9-sm_80-sm_90-release-gpu.xml
     reports:
       junit: build/ci/cuda-12_9-sm_80-sm_90-release-gpu.xml
+release-cuda-12_9-sm_80-sm_90-release:
+  image: python:3.12-bookworm
+  interruptible: true
+  variables:
+    GPUYARD_HOME: $CI_PROJECT_DIR/build/gpuyard-home
+    GIT_SUBMODULE_STRATEGY: recursive
+  before_script:
+  - ./dev gpuyard --version
+  script:
+  - ./dev gpuyard dist cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime
+  - ./dev gpuyard wheel cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime
+  needs:
+  - test-cuda-12_9-sm_80-sm_90-release
+  rules:
+  - if: $CI_COMMIT_TAG
+  cache:
+  - key: sdks-cuda-12.9-e62d1e4e92cff359-stubs
+    paths:
+    - build/gpuyard-home/archives
+    policy: pull
+  - key: objects-cuda-12_9-sm_80-sm_90-release-e62d1e4e92cff359
+    paths:
+    - build/gpuyard-home/compiler-cache
+    - build/gpuyard-home/conan
+    policy: pull
+  artifacts:
+    paths:
+    - dist
 build-rocm-5_7-gfx90a_noxnack-gfx1030-release:
   image: python:3.12-bookworm
   interruptible: true
@@ -174,12 +230,12 @@ build-rocm-5_7-gfx90a_noxnack-gfx1030-release:
   - ./dev gpuyard test rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030 --allow-skip --junit=build/ci/rocm-5_7-gfx90a_noxnack-gfx1030-release-host.xml
   needs: []
   rules:
-  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
   cache:
-  - key: sdks-rocm-5.7-d54ef1d9bfac4075
+  - key: sdks-rocm-5.7-59e291f3dfd33fa1
     paths:
     - build/gpuyard-home/archives
-  - key: objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-d54ef1d9bfac4075
+  - key: objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan
@@ -190,6 +246,34 @@ build-rocm-5_7-gfx90a_noxnack-gfx1030-release:
     - build/ci/rocm-5_7-gfx90a_noxnack-gfx1030-release-host.xml
     reports:
       junit: build/ci/rocm-5_7-gfx90a_noxnack-gfx1030-release-host.xml
+release-rocm-5_7-gfx90a_noxnack-gfx1030-release:
+  image: python:3.12-bookworm
+  interruptible: true
+  variables:
+    GPUYARD_HOME: $CI_PROJECT_DIR/build/gpuyard-home
+    GIT_SUBMODULE_STRATEGY: recursive
+  before_script:
+  - ./dev gpuyard --version
+  script:
+  - ./dev gpuyard dist rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030
+  - ./dev gpuyard wheel rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030
+  needs:
+  - build-rocm-5_7-gfx90a_noxnack-gfx1030-release
+  rules:
+  - if: $CI_COMMIT_TAG
+  cache:
+  - key: sdks-rocm-5.7-59e291f3dfd33fa1
+    paths:
+    - build/gpuyard-home/archives
+    policy: pull
+  - key: objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1
+    paths:
+    - build/gpuyard-home/compiler-cache
+    - build/gpuyard-home/conan
+    policy: pull
+  artifacts:
+    paths:
+    - dist
 build-rocm-6_4-gfx942-gfx1100-release:
   image: python:3.12-bookworm
   interruptible: true
@@ -204,12 +288,12 @@ build-rocm-6_4-gfx942-gfx1100-release:
   - ./dev gpuyard test rocm-6.4 --build-type=Release --archs=gfx942,gfx1100 --allow-skip --junit=build/ci/rocm-6_4-gfx942-gfx1100-release-host.xml
   needs: []
   rules:
-  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
   cache:
-  - key: sdks-rocm-6.4-f8a5d171812d9c05
+  - key: sdks-rocm-6.4-f9c58c78549f485c
     paths:
     - build/gpuyard-home/archives
-  - key: objects-rocm-6_4-gfx942-gfx1100-release-f8a5d171812d9c05
+  - key: objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan
@@ -220,6 +304,92 @@ build-rocm-6_4-gfx942-gfx1100-release:
     - build/ci/rocm-6_4-gfx942-gfx1100-release-host.xml
     reports:
       junit: build/ci/rocm-6_4-gfx942-gfx1100-release-host.xml
+release-rocm-6_4-gfx942-gfx1100-release:
+  image: python:3.12-bookworm
+  interruptible: true
+  variables:
+    GPUYARD_HOME: $CI_PROJECT_DIR/build/gpuyard-home
+    GIT_SUBMODULE_STRATEGY: recursive
+  before_script:
+  - ./dev gpuyard --version
+  script:
+  - ./dev gpuyard dist rocm-6.4 --build-type=Release --archs=gfx942,gfx1100
+  - ./dev gpuyard wheel rocm-6.4 --build-type=Release --archs=gfx942,gfx1100
+  needs:
+  - build-rocm-6_4-gfx942-gfx1100-release
+  rules:
+  - if: $CI_COMMIT_TAG
+  cache:
+  - key: sdks-rocm-6.4-f9c58c78549f485c
+    paths:
+    - build/gpuyard-home/archives
+    policy: pull
+  - key: objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c
+    paths:
+    - build/gpuyard-home/compiler-cache
+    - build/gpuyard-home/conan
+    policy: pull
+  artifacts:
+    paths:
+    - dist
+build-rocm-7_2-gfx942-gfx950-gfx1201-release:
+  image: python:3.12-bookworm
+  interruptible: true
+  variables:
+    GPUYARD_HOME: $CI_PROJECT_DIR/build/gpuyard-home
+    GIT_SUBMODULE_STRATEGY: recursive
+  before_script:
+  - ./dev gpuyard --version
+  script:
+  - ./dev gpuyard build rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201
+  - ./dev gpuyard check-includes rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201
+  - ./dev gpuyard test rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201 --allow-skip --junit=build/ci/rocm-7_2-gfx942-gfx950-gfx1201-release-host.xml
+  needs: []
+  rules:
+  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
+  cache:
+  - key: sdks-rocm-7.2-c22c4fb6533a4eb5
+    paths:
+    - build/gpuyard-home/archives
+  - key: objects-rocm-7_2-gfx942-gfx950-gfx1201-release-c22c4fb6533a4eb5
+    paths:
+    - build/gpuyard-home/compiler-cache
+    - build/gpuyard-home/conan
+  artifacts:
+    when: always
+    expire_in: 1 week
+    paths:
+    - build/ci/rocm-7_2-gfx942-gfx950-gfx1201-release-host.xml
+    reports:
+      junit: build/ci/rocm-7_2-gfx942-gfx950-gfx1201-release-host.xml
+release-rocm-7_2-gfx942-gfx950-gfx1201-release:
+  image: python:3.12-bookworm
+  interruptible: true
+  variables:
+    GPUYARD_HOME: $CI_PROJECT_DIR/build/gpuyard-home
+    GIT_SUBMODULE_STRATEGY: recursive
+  before_script:
+  - ./dev gpuyard --version
+  script:
+  - ./dev gpuyard dist rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201
+  - ./dev gpuyard wheel rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201
+  needs:
+  - build-rocm-7_2-gfx942-gfx950-gfx1201-release
+  rules:
+  - if: $CI_COMMIT_TAG
+  cache:
+  - key: sdks-rocm-7.2-c22c4fb6533a4eb5
+    paths:
+    - build/gpuyard-home/archives
+    policy: pull
+  - key: objects-rocm-7_2-gfx942-gfx950-gfx1201-release-c22c4fb6533a4eb5
+    paths:
+    - build/gpuyard-home/compiler-cache
+    - build/gpuyard-home/conan
+    policy: pull
+  artifacts:
+    paths:
+    - dist
 build-cpu-release:
   image: python:3.12-bookworm
   interruptible: true
@@ -234,7 +404,7 @@ build-cpu-release:
   - ./dev gpuyard test cpu --build-type=Release --allow-skip --junit=build/ci/cpu-release-host.xml
   needs: []
   rules:
-  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
   cache:
   - key: sdks-cpu-0899570be2b1b3e8
     paths:
@@ -250,3 +420,31 @@ build-cpu-release:
     - build/ci/cpu-release-host.xml
     reports:
       junit: build/ci/cpu-release-host.xml
+release-cpu-release:
+  image: python:3.12-bookworm
+  interruptible: true
+  variables:
+    GPUYARD_HOME: $CI_PROJECT_DIR/build/gpuyard-home
+    GIT_SUBMODULE_STRATEGY: recursive
+  before_script:
+  - ./dev gpuyard --version
+  script:
+  - ./dev gpuyard dist cpu --build-type=Release
+  - ./dev gpuyard wheel cpu --build-type=Release
+  needs:
+  - build-cpu-release
+  rules:
+  - if: $CI_COMMIT_TAG
+  cache:
+  - key: sdks-cpu-0899570be2b1b3e8
+    paths:
+    - build/gpuyard-home/archives
+    policy: pull
+  - key: objects-cpu-release-0899570be2b1b3e8
+    paths:
+    - build/gpuyard-home/compiler-cache
+    - build/gpuyard-home/conan
+    policy: pull
+  artifacts:
+    paths:
+    - dist

@@ -90,7 +90,7 @@ def test_the_reference_has_every_command_and_flag():
     for context in namespace.to_contexts():
         [row] = re.findall(rf"^\| `{context.name}[ `].*", reference, re.MULTILINE)
         positional = {f"--{argument.name}" for argument in context.positional_args}
-        named = set(re.findall(r"--[a-z-]+", row))
+        named = set(re.findall(r"--[a-z-]+|-D\b", row))
         named |= {"--archs", "--build-type", "--platform"} if "CELL" in row else set()
         assert named == set(context.flag_names()) - positional, context.name
 

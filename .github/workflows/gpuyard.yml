@@ -5,6 +5,8 @@ name: gpuyard
   push:
     branches:
     - main
+    tags:
+    - '**'
   schedule:
   - cron: 17 2 * * *
   workflow_dispatch: {}
@@ -31,6 +33,8 @@ jobs:
       rocm-5_7-gfx90a_noxnack-gfx1030-release-packages: ${{ steps.plan.outputs.rocm-5_7-gfx90a_noxnack-gfx1030-release-packages }}
       rocm-6_4-gfx942-gfx1100-release: ${{ steps.plan.outputs.rocm-6_4-gfx942-gfx1100-release }}
       rocm-6_4-gfx942-gfx1100-release-packages: ${{ steps.plan.outputs.rocm-6_4-gfx942-gfx1100-release-packages }}
+      rocm-7_2-gfx942-gfx950-gfx1201-release: ${{ steps.plan.outputs.rocm-7_2-gfx942-gfx950-gfx1201-release }}
+      rocm-7_2-gfx942-gfx950-gfx1201-release-packages: ${{ steps.plan.outputs.rocm-7_2-gfx942-gfx950-gfx1201-release-packages }}
       cpu-release: ${{ steps.plan.outputs.cpu-release }}
       cpu-release-packages: ${{ steps.plan.outputs.cpu-release-packages }}
       cuda-13_2-sm_90-release: ${{ steps.plan.outputs.cuda-13_2-sm_90-release }}
@@ -68,7 +72,7 @@ jobs:
     - id: plan
       name: Choose the cells
       env:
-        MATRIX: ${{ (github.event_name == 'pull_request' || github.event_name == 'push') && 'pull-request' || 'full' }}
+        MATRIX: ${{ (github.event_name == 'pull_request' || github.event_name == 'push') && github.ref_type != 'tag' && 'pull-request' || 'full' }}
         BASE: ${{ github.event.pull_request.base.sha }}
       run: ./dev gpuyard ci github --plan "$MATRIX" --since "$BASE" | tee -a "$GITHUB_OUTPUT"
   checks:
@@ -136,14 +140,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb-stubs
+        key: gpuyard-sdks-cuda-13.2-eea8326368e9f2b8-stubs
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-dd22f280ae471beb-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
-        restore-keys: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-dd22f280ae471beb-
+        key: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-eea8326368e9f2b8-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
+        restore-keys: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-eea8326368e9f2b8-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -165,6 +169,7 @@ jobs:
   test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
     name: test cuda-13.2 sm_80 sm_90 sm_100 sm_120 compute_120 Release
     needs: build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
+    if: ${{ !cancelled() && needs.build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release.result == 'success' }}
     runs-on:
     - self-hosted
     - cuda
@@ -196,7 +201,7 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb-gpu
+        key: gpuyard-sdks-cuda-13.2-eea8326368e9f2b8-gpu
     - uses: actions/download-artifact@v7
       with:
         name: build-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
@@ -216,6 +221,54 @@ jobs:
         name: test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
         path: build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-gpu.xml
         retention-days: 7
+  release-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
+    name: release cuda-13.2 sm_80 sm_90 sm_100 sm_120 compute_120 Release
+    needs: test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
+    if: ${{ !cancelled() && needs.test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release.result == 'success' && github.ref_type == 'tag' }}
+    runs-on:
+    - ubuntu-24.04
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
+      with:
+        python-version: '3.12'
+    - run: ./dev gpuyard --version
+    - uses: actions/cache@v5
+      with:
+        path: build/gpuyard-home/archives
+        key: gpuyard-sdks-cuda-13.2-eea8326368e9f2b8-stubs
+    - uses: actions/cache/restore@v5
+      with:
+        path: |
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-eea8326368e9f2b8-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
+        restore-keys: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-eea8326368e9f2b8-
+    - run: ./dev gpuyard dist cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime
+    - run: ./dev gpuyard wheel cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime
+    - uses: actions/upload-artifact@v6
+      with:
+        name: dist-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
+        path: dist
   build-cuda-12_9-sm_80-sm_90-release:
     name: build cuda-12.9 sm_80 sm_90 Release
     needs: plan
@@ -252,14 +305,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-12.9-214eb4ca2cd6e8ee-stubs
+        key: gpuyard-sdks-cuda-12.9-e62d1e4e92cff359-stubs
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-214eb4ca2cd6e8ee-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
-        restore-keys: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-214eb4ca2cd6e8ee-
+        key: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-e62d1e4e92cff359-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-e62d1e4e92cff359-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -281,6 +334,7 @@ jobs:
   test-cuda-12_9-sm_80-sm_90-release:
     name: test cuda-12.9 sm_80 sm_90 Release
     needs: build-cuda-12_9-sm_80-sm_90-release
+    if: ${{ !cancelled() && needs.build-cuda-12_9-sm_80-sm_90-release.result == 'success' }}
     runs-on:
     - self-hosted
     - cuda
@@ -312,7 +366,7 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-12.9-214eb4ca2cd6e8ee-gpu
+        key: gpuyard-sdks-cuda-12.9-e62d1e4e92cff359-gpu
     - uses: actions/download-artifact@v7
       with:
         name: build-cuda-12_9-sm_80-sm_90-release
@@ -332,6 +386,54 @@ jobs:
         name: test-cuda-12_9-sm_80-sm_90-release
         path: build/ci/cuda-12_9-sm_80-sm_90-release-gpu.xml
         retention-days: 7
+  release-cuda-12_9-sm_80-sm_90-release:
+    name: release cuda-12.9 sm_80 sm_90 Release
+    needs: test-cuda-12_9-sm_80-sm_90-release
+    if: ${{ !cancelled() && needs.test-cuda-12_9-sm_80-sm_90-release.result == 'success' && github.ref_type == 'tag' }}
+    runs-on:
+    - ubuntu-24.04
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
+      with:
+        python-version: '3.12'
+    - run: ./dev gpuyard --version
+    - uses: actions/cache@v5
+      with:
+        path: build/gpuyard-home/archives
+        key: gpuyard-sdks-cuda-12.9-e62d1e4e92cff359-stubs
+    - uses: actions/cache/restore@v5
+      with:
+        path: |
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-e62d1e4e92cff359-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-e62d1e4e92cff359-
+    - run: ./dev gpuyard dist cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime
+    - run: ./dev gpuyard wheel cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime
+    - uses: actions/upload-artifact@v6
+      with:
+        name: dist-cuda-12_9-sm_80-sm_90-release
+        path: dist
   build-rocm-5_7-gfx90a_noxnack-gfx1030-release:
     name: build rocm-5.7 gfx90a:xnack- gfx1030 Release
     needs: plan
@@ -368,14 +470,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-rocm-5.7-d54ef1d9bfac4075
+        key: gpuyard-sdks-rocm-5.7-59e291f3dfd33fa1
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-d54ef1d9bfac4075-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
-        restore-keys: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-d54ef1d9bfac4075-
+        key: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -393,6 +495,54 @@ jobs:
         name: build-rocm-5_7-gfx90a_noxnack-gfx1030-release
         path: build/ci/rocm-5_7-gfx90a_noxnack-gfx1030-release*
         retention-days: 7
+  release-rocm-5_7-gfx90a_noxnack-gfx1030-release:
+    name: release rocm-5.7 gfx90a:xnack- gfx1030 Release
+    needs: build-rocm-5_7-gfx90a_noxnack-gfx1030-release
+    if: ${{ !cancelled() && needs.build-rocm-5_7-gfx90a_noxnack-gfx1030-release.result == 'success' && github.ref_type == 'tag' }}
+    runs-on:
+    - ubuntu-24.04
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
+      with:
+        python-version: '3.12'
+    - run: ./dev gpuyard --version
+    - uses: actions/cache@v5
+      with:
+        path: build/gpuyard-home/archives
+        key: gpuyard-sdks-rocm-5.7-59e291f3dfd33fa1
+    - uses: actions/cache/restore@v5
+      with:
+        path: |
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1-
+    - run: ./dev gpuyard dist rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030
+    - run: ./dev gpuyard wheel rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030
+    - uses: actions/upload-artifact@v6
+      with:
+        name: dist-rocm-5_7-gfx90a_noxnack-gfx1030-release
+        path: dist
   build-rocm-6_4-gfx942-gfx1100-release:
     name: build rocm-6.4 gfx942 gfx1100 Release
     needs: plan
@@ -429,14 +579,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-rocm-6.4-f8a5d171812d9c05
+        key: gpuyard-sdks-rocm-6.4-f9c58c78549f485c
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f8a5d171812d9c05-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
-        restore-keys: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f8a5d171812d9c05-
+        key: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -454,6 +604,163 @@ jobs:
         name: build-rocm-6_4-gfx942-gfx1100-release
         path: build/ci/rocm-6_4-gfx942-gfx1100-release*
         retention-days: 7
+  release-rocm-6_4-gfx942-gfx1100-release:
+    name: release rocm-6.4 gfx942 gfx1100 Release
+    needs: build-rocm-6_4-gfx942-gfx1100-release
+    if: ${{ !cancelled() && needs.build-rocm-6_4-gfx942-gfx1100-release.result == 'success' && github.ref_type == 'tag' }}
+    runs-on:
+    - ubuntu-24.04
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
+      with:
+        python-version: '3.12'
+    - run: ./dev gpuyard --version
+    - uses: actions/cache@v5
+      with:
+        path: build/gpuyard-home/archives
+        key: gpuyard-sdks-rocm-6.4-f9c58c78549f485c
+    - uses: actions/cache/restore@v5
+      with:
+        path: |
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c-
+    - run: ./dev gpuyard dist rocm-6.4 --build-type=Release --archs=gfx942,gfx1100
+    - run: ./dev gpuyard wheel rocm-6.4 --build-type=Release --archs=gfx942,gfx1100
+    - uses: actions/upload-artifact@v6
+      with:
+        name: dist-rocm-6_4-gfx942-gfx1100-release
+        path: dist
+  build-rocm-7_2-gfx942-gfx950-gfx1201-release:
+    name: build rocm-7.2 gfx942 gfx950 gfx1201 Release
+    needs: plan
+    if: needs.plan.outputs.rocm-7_2-gfx942-gfx950-gfx1201-release == 'true'
+    runs-on:
+    - ubuntu-24.04
+    env:
+      PACKAGES: ${{ needs.plan.outputs.rocm-7_2-gfx942-gfx950-gfx1201-release-packages }}
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
+      with:
+        python-version: '3.12'
+    - run: ./dev gpuyard --version
+    - uses: actions/cache@v5
+      with:
+        path: build/gpuyard-home/archives
+        key: gpuyard-sdks-rocm-7.2-c22c4fb6533a4eb5
+    - uses: actions/cache@v5
+      with:
+        path: |
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-rocm-7_2-gfx942-gfx950-gfx1201-release-c22c4fb6533a4eb5-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-7_2-gfx942-gfx950-gfx1201-release-c22c4fb6533a4eb5-
+    - name: Build, and run the host tests
+      run: |
+        read -ra packages <<<"$PACKAGES"
+        ./dev gpuyard build rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201 "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard check-includes rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201 "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev gpuyard test rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201 --allow-skip --junit=build/ci/rocm-7_2-gfx942-gfx950-gfx1201-release-host.xml "${packages[@]}" | tee -a "$RUNNER_TEMP/summary.txt"
+    - name: Write the summary
+      if: always()
+      run: |
+        touch "$RUNNER_TEMP/summary.txt"
+        sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
+    - uses: actions/upload-artifact@v6
+      if: always()
+      with:
+        name: build-rocm-7_2-gfx942-gfx950-gfx1201-release
+        path: build/ci/rocm-7_2-gfx942-gfx950-gfx1201-release*
+        retention-days: 7
+  release-rocm-7_2-gfx942-gfx950-gfx1201-release:
+    name: release rocm-7.2 gfx942 gfx950 gfx1201 Release
+    needs: build-rocm-7_2-gfx942-gfx950-gfx1201-release
+    if: ${{ !cancelled() && needs.build-rocm-7_2-gfx942-gfx950-gfx1201-release.result == 'success' && github.ref_type == 'tag' }}
+    runs-on:
+    - ubuntu-24.04
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
+      with:
+        python-version: '3.12'
+    - run: ./dev gpuyard --version
+    - uses: actions/cache@v5
+      with:
+        path: build/gpuyard-home/archives
+        key: gpuyard-sdks-rocm-7.2-c22c4fb6533a4eb5
+    - uses: actions/cache/restore@v5
+      with:
+        path: |
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-rocm-7_2-gfx942-gfx950-gfx1201-release-c22c4fb6533a4eb5-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-7_2-gfx942-gfx950-gfx1201-release-c22c4fb6533a4eb5-
+    - run: ./dev gpuyard dist rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201
+    - run: ./dev gpuyard wheel rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201
+    - uses: actions/upload-artifact@v6
+      with:
+        name: dist-rocm-7_2-gfx942-gfx950-gfx1201-release
+        path: dist
   build-cpu-release:
     name: build cpu Release
     needs: plan
@@ -515,6 +822,54 @@ jobs:
         name: build-cpu-release
         path: build/ci/cpu-release*
         retention-days: 7
+  release-cpu-release:
+    name: release cpu Release
+    needs: build-cpu-release
+    if: ${{ !cancelled() && needs.build-cpu-release.result == 'success' && github.ref_type == 'tag' }}
+    runs-on:
+    - ubuntu-24.04
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
+      with:
+        python-version: '3.12'
+    - run: ./dev gpuyard --version
+    - uses: actions/cache@v5
+      with:
+        path: build/gpuyard-home/archives
+        key: gpuyard-sdks-cpu-0899570be2b1b3e8
+    - uses: actions/cache/restore@v5
+      with:
+        path: |
+          build/gpuyard-home/compiler-cache
+          build/gpuyard-home/conan
+        key: gpuyard-objects-cpu-release-0899570be2b1b3e8-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
+        restore-keys: gpuyard-objects-cpu-release-0899570be2b1b3e8-
+    - run: ./dev gpuyard dist cpu --build-type=Release
+    - run: ./dev gpuyard wheel cpu --build-type=Release
+    - uses: actions/upload-artifact@v6
+      with:
+        name: dist-cpu-release
+        path: dist
   build-cuda-13_2-sm_90-release:
     name: build cuda-13.2 sm_90 Release
     needs: plan
@@ -551,14 +906,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb-stubs
+        key: gpuyard-sdks-cuda-13.2-eea8326368e9f2b8-stubs
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-cuda-13_2-sm_90-release-dd22f280ae471beb-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
-        restore-keys: gpuyard-objects-cuda-13_2-sm_90-release-dd22f280ae471beb-
+        key: gpuyard-objects-cuda-13_2-sm_90-release-eea8326368e9f2b8-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
+        restore-keys: gpuyard-objects-cuda-13_2-sm_90-release-eea8326368e9f2b8-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -580,6 +935,7 @@ jobs:
   test-cuda-13_2-sm_90-release:
     name: test cuda-13.2 sm_90 Release
     needs: build-cuda-13_2-sm_90-release
+    if: ${{ !cancelled() && needs.build-cuda-13_2-sm_90-release.result == 'success' }}
     runs-on:
     - self-hosted
     - cuda
@@ -611,7 +967,7 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-cuda-13.2-dd22f280ae471beb-gpu
+        key: gpuyard-sdks-cuda-13.2-eea8326368e9f2b8-gpu
     - uses: actions/download-artifact@v7
       with:
         name: build-cuda-13_2-sm_90-release
@@ -667,14 +1023,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-rocm-5.7-d54ef1d9bfac4075
+        key: gpuyard-sdks-rocm-5.7-59e291f3dfd33fa1
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-rocm-5_7-gfx1030-release-d54ef1d9bfac4075-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
-        restore-keys: gpuyard-objects-rocm-5_7-gfx1030-release-d54ef1d9bfac4075-
+        key: gpuyard-objects-rocm-5_7-gfx1030-release-59e291f3dfd33fa1-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-5_7-gfx1030-release-59e291f3dfd33fa1-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"

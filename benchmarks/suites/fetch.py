@@ -23,7 +23,7 @@ _AS_AN_EXPERT = ["--require-hashes", "--no-deps", "--requirement", "wheels.txt"]
 
 def measure(scratch: Scratch, runs: int | None) -> Series:
     checkout = scratch.checkout("checkout")
-    [toolkit] = named_downloads(load_workspace(checkout), [_BACKEND]).sdks
+    [toolkit] = named_downloads(load_workspace(checkout), [_BACKEND], compiler=False).sdks
     rows = toolkit.sdk.rows
     pins = [
         f"{row.registry.package}=={row.release} --hash=sha256:{row.sha256}\n"
@@ -46,8 +46,10 @@ def measure(scratch: Scratch, runs: int | None) -> Series:
         home = {"GPUYARD_HOME": str(scratch.folder / "fetched")}
         fetch = [str(BIN / "gpuyard"), "fetch-sdks", "--json"]
         # The peers fetch no cache tools, so these are there before the clock starts.
-        timed([*fetch, "--only=ccache", "--only=sccache"], cwd=checkout, env=scratch.env | home)
-        sample, printed = timed([*fetch, f"--only={_BACKEND}"], cwd=checkout, env=env | home)
+        timed([*fetch, "--only=ccache"], cwd=checkout, env=scratch.env | home)
+        sample, printed = timed(
+            [*fetch, f"--only={_BACKEND}", "--no-compiler"], cwd=checkout, env=env | home
+        )
         unpacked["gpuyard"] = _sizes(Path(json.loads(printed)["sdks"][0]["path"]))
         scratch.empty("fetched")
         return {"gpuyard": sample}

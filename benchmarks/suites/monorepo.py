@@ -14,7 +14,6 @@ def measure(scratch: Scratch, runs: int | None) -> Series:
     """The cold builds only lead up to the idle ones, and so run once."""
     checkout = scratch.checkout("monorepo")
     scratch.empty("monorepo/packages")
-    scratch.empty("monorepo/third_party")
     graph = package_graph(_PACKAGES)
     write_monorepo(checkout, graph)
     scratch.tool("ccache")  # the cpu backend uses it only if it is there

@@ -1,5 +1,6 @@
 """This repository's own packages, in its CUDA cell."""
 
+import time
 from pathlib import Path
 
 from benchmarks.idle import idle_build, idle_fetch
@@ -11,6 +12,7 @@ from gpuyard.model.workspace import load_workspace
 
 _BACKEND = "cuda-13.2"
 _RUNS = 7
+_EDITED = "packages/rng/src/philox_kernel.cu"
 _TUNING = {"CMAKE_CUDA_FLAGS": "--threads=0"}
 
 
@@ -46,4 +48,20 @@ def measure(scratch: Scratch, runs: int | None) -> Series:
     # A later turn may have emptied the toolchain's folder, so both build once more.
     scratch.task(scratch.folder / "checkout", "build", _BACKEND)
     peers[-1].build(source, _TUNING)
+
+    def edit(checkout: Path) -> None:
+        with (checkout / _EDITED).open("a") as file:
+            file.write(f"__global__ void edited_{time.time_ns()}() {{}}\n")
+
+    def gpuyard_again() -> dict[str, Sample]:
+        edit(scratch.folder / "checkout")
+        sample, built = scratch.task(scratch.folder / "checkout", "build", _BACKEND)
+        require(built["cells"][0]["cache"]["misses"] == 1, "gpuyard compiles one source")
+        return {"gpuyard, edit": sample}
+
+    def ninja_again() -> dict[str, Sample]:
+        edit(original)
+        return {"Ninja": peers[-1].build_again()}
+
+    series |= interleave([gpuyard_again, ninja_again], runs or _RUNS)
     return series | idle_build(scratch, scratch.folder / "checkout", _BACKEND, peers[-1], runs)

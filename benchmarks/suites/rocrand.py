@@ -14,7 +14,8 @@ import msgspec
 from benchmarks.peers import ByHand, libraries
 from benchmarks.results import Sample, Series
 from benchmarks.scratch import Scratch
-from benchmarks.timing import interleave, require
+from benchmarks.servers import redis
+from benchmarks.timing import Turn, interleave, require
 from gpuyard.model.archs import parse_arch
 
 _VERSION = "5.7.1"
@@ -32,6 +33,7 @@ class Compiler:
     # These take minutes, so each compiler gets one: a build with no cache, and the peers' drop.
     cold_peer: bool = False
     drop_peers: bool = False
+    colleagues: str = ""  # a target that another checkout has built, and shared through Redis
 
 
 HIP = Compiler(
@@ -49,19 +51,23 @@ NVCC = Compiler(
     list_variables=("CMAKE_CUDA_ARCHITECTURES",),
     tuning={"CMAKE_CUDA_FLAGS": "--threads=0"},
     drop_peers=True,
+    colleagues="sm_87",
 )
 
 
 def measure(compiler: Compiler, scratch: Scratch, runs: int | None) -> Series:
     scratch.task(scratch.checkout("original"), "fetch-sdks", "--only", compiler.backend)
     peers: dict[str, _Peer] = {}
+    remote = ""
 
     def warm_up() -> None:
         """Not timed, so the two caches are filled side by side."""
+        nonlocal remote
         servers.close()
         scratch.forget_builds()
+        remote = servers.enter_context(redis(scratch)) if compiler.colleagues else ""
         for name in ("ccache", "sccache"):
-            peers[name] = servers.enter_context(_cached_peer(compiler, scratch, name))
+            peers[name] = servers.enter_context(_cached_peer(compiler, scratch, name, name, remote))
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda peer: peer.build(compiler.four), peers.values()))
 
@@ -69,26 +75,34 @@ def measure(compiler: Compiler, scratch: Scratch, runs: int | None) -> Series:
         samples = {f"{name}, fifth target": peers[name].build([*compiler.four, compiler.fifth])}
         if compiler.drop_peers:
             samples[f"{name}, down to one"] = peers[name].build([compiler.fifth])
+        if compiler.colleagues:
+            with _cached_peer(compiler, scratch, name, "colleague", remote) as colleague:
+                colleague.build([compiler.colleagues])
+            more = [*compiler.four, compiler.colleagues]
+            samples[f"{name}, colleague's target"] = peers[name].build(more)
         return samples
 
     def plain() -> dict[str, Sample]:
         return {"CMake and Ninja": _peer(compiler, scratch, "plain").build(compiler.four)}
 
-    turns = [partial(_gpuyard, compiler, scratch), partial(cached, "ccache")]
+    turns: list[Turn] = [lambda: _gpuyard(compiler, scratch, remote), partial(cached, "ccache")]
     turns += [partial(cached, "sccache"), *([partial(plain)] if compiler.cold_peer else [])]
     with ExitStack() as servers:
         return interleave(turns, runs or _RUNS, warm_up)
 
 
-def _gpuyard(compiler: Compiler, scratch: Scratch) -> dict[str, Sample]:
-    def build(checkout: Path, archs: Sequence[str], *options: str) -> Sample:
+def _gpuyard(compiler: Compiler, scratch: Scratch, remote: str) -> dict[str, Sample]:
+    def build(checkout: Path, archs: Sequence[str], *options: str, **env: str) -> Sample:
+        env["GPUYARD_CACHE_REMOTE"] = remote
         cell = [compiler.backend, "--archs", ",".join(archs)]
-        sample, built = scratch.task(checkout, "build", *cell, "--package", "rocrand", *options)
+        sample, built = scratch.task(
+            checkout, "build", *cell, "--package", "rocrand", *options, env=env
+        )
         held = [arch for each in built["cells"] for arch in _archs_in(Path(each["prefix"]))]
         require(sorted(held) == sorted(archs), f"gpuyard's rocRAND is for {archs}")
         counts = [each["cache"] for each in built["cells"]]
         require(not any(each["uncacheable"] for each in counts), "no compile goes uncounted")
-        compiled = sum(each["slice_misses"] for each in counts)
+        compiled = sum(each["slice_misses"] + each["host_misses"] for each in counts)
         return msgspec.structs.replace(sample, slices_compiled=compiled)
 
     checkout = scratch.checkout("checkout")
@@ -99,6 +113,11 @@ def _gpuyard(compiler: Compiler, scratch: Scratch) -> dict[str, Sample]:
         "gpuyard, down to one": build(checkout, [compiler.fifth]),
         "gpuyard, split": build(checkout, compiler.four, "--split"),
     }
+    if compiler.colleagues:
+        home = str(scratch.empty("colleague-home"))
+        build(scratch.checkout("elsewhere"), [compiler.colleagues], GPUYARD_HOME=home)
+        more = [*compiler.four, compiler.colleagues]
+        samples["gpuyard, colleague's target"] = build(checkout, more)
     counted = samples["gpuyard, cold"].slices_compiled or 0
     require(counted >= len(compiler.four), "the cold build counts a slice for each target")
     return samples
@@ -133,8 +152,10 @@ def _peer(compiler: Compiler, scratch: Scratch, name: str) -> _Peer:
 
 
 @contextmanager
-def _cached_peer(compiler: Compiler, scratch: Scratch, name: str) -> Iterator[_Peer]:
-    peer, program = _peer(compiler, scratch, name), scratch.tool(name)
+def _cached_peer(
+    compiler: Compiler, scratch: Scratch, name: str, folder: str, remote: str
+) -> Iterator[_Peer]:
+    peer, program = _peer(compiler, scratch, folder), scratch.tool(name)
     storage = str(peer.by_hand.folder / "cache")
     settings = {
         "CCACHE_DIR": storage,
@@ -142,6 +163,9 @@ def _cached_peer(compiler: Compiler, scratch: Scratch, name: str) -> Iterator[_P
         "SCCACHE_SERVER_UDS": f"{storage}.socket",
         "SCCACHE_IDLE_TIMEOUT": "0",
     }
+    if remote:
+        settings |= {"CCACHE_REMOTE_STORAGE": remote, "SCCACHE_REDIS_ENDPOINT": remote}
+        settings |= {"CCACHE_BASEDIR": str(peer.by_hand.folder), "CCACHE_NOHASHDIR": "1"}
     by_hand = replace(peer.by_hand, env={**peer.by_hand.env, **settings})
     launchers = {f"CMAKE_{language}_COMPILER_LAUNCHER": program for language in ("CXX", "CUDA")}
     with ExitStack() as stack:

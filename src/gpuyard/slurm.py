@@ -16,7 +16,7 @@ from gpuyard.errors import RunError
 from gpuyard.events import Reporter
 
 _MINUTES = 60
-_SECONDS_BETWEEN_QUERIES = 10
+_SECONDS_BETWEEN_QUERIES = 5
 _MISSES = 3  # a shared file system may show the result only some time after the job ends
 
 

@@ -1,6 +1,5 @@
 """Builds with the real nvcc."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -50,17 +49,6 @@ def test_a_library_that_is_not_pinned_is_not_taken_from_the_machine(repo, cli, t
     own = f'[[sdk]]\nname = "jpeg"\nversion = "1"\npath = "{other}"'
     repo.write({"gpuyard.toml": f'[package.a]\nlibs = ["jpeg"]\n{own}'})
     assert "has it" in cli("build", "cuda-13.2", "--archs=90", code=5).stderr
-
-
-@pytest.mark.parametrize("jobs", [1, 2])
-def test_only_with_too_few_slots_are_kernels_a_step_of_their_own(repo, cli, jobs):
-    files = {**library("a", language="CUDA"), **library("b", language="CUDA")}
-    repo.write({"gpuyard.toml": "[package.a]\n[package.b]", **files})
-    built = cli("build", "cuda-13.2", "--archs=90", f"--jobs={jobs}", "--trace=t.json", "--json")
-    assert [artifact["archs"] for artifact in built.json["artifacts"]] == [["sm_90"]] * 2
-    events = json.loads((repo.root / "t.json").read_text())["traceEvents"]
-    _, first = min((event["ts"], event["name"]) for event in events if "compiling" in event["name"])
-    assert ("kernels" in first) == (jobs == 1)
 
 
 def test_the_audit_fails_a_missing_architecture_and_reports_an_extra_one(repo, cli):

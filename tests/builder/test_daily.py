@@ -24,7 +24,8 @@ SHOW = """
 
 
 def test_a_target_is_built_with_what_it_needs_and_no_more(repo, cli):
-    repo.write(library("base") | library("top", source="broken", cmake=PROGRAMS))
+    base = library("base", cmake="install(FILES base.cpp DESTINATION include)")
+    repo.write(base | library("top", source="broken", cmake=PROGRAMS))
     repo.write({"packages/top/tool.cpp": "int base();\nint main() { return base() + 6; }"})
     repo.write({"gpuyard.toml": '[package]\nbase = {}\ntop.needs = ["base"]'})
     [artifact] = cli("build", "cpu", "--target", "tool", "--json").json["artifacts"]

@@ -76,11 +76,16 @@ RECIPE = """
 SBATCH = """
     #!/bin/sh
     cp "$1" "$(dirname "$0")/submitted"
-    for task in 0 2; do
-      SLURM_JOB_ID=1$task SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$task bash "$1" >/dev/null 2>&1
-    done
+    touch queued
+    (
+      for task in 0 2; do
+        SLURM_JOB_ID=1$task SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$task bash bin/submitted
+      done
+      rm queued
+    ) >/dev/null 2>&1 &
     echo Submitted batch job 7
 """
+SQUEUE = "#!/bin/sh\nif [ -f queued ]; then echo 7; fi"
 
 
 def write_project(repo, backend):
@@ -148,9 +153,8 @@ def test_a_recipe_is_sharded_and_its_stand_ins_are_never_reused(repo, cli, home)
 @pytest.mark.sdk
 def test_a_shard_that_cannot_use_stand_ins_builds_everything(repo, cli):
     write_project(repo, "cuda-13.2")
-    generated = "add_custom_command(OUTPUT made.h COMMAND generate | grep host > made.h)"
-    lists = APP.format(language="CUDA").replace("main.cpp", "main.cpp made.h") + generated
-    repo.write({"app/CMakeLists.txt": lists})
+    running = 'add_custom_target(check ALL COMMAND sh -c "! ./app" DEPENDS app VERBATIM)'
+    repo.write({"app/CMakeLists.txt": APP.format(language="CUDA") + running})
     assert "builds everything" in cli("build", "cuda-13.2", "--archs=90", "--shard=1/2").stderr
     repo.write({"app/main.cpp": "not C++"})
     assert "main.cpp" in cli("build", "cuda-13.2", "--archs=90", "--shard=1/1", code=5).stderr
@@ -161,7 +165,7 @@ def test_slurm_runs_an_array_and_a_lost_shard_costs_only_time(repo, cli):
     write_project(repo, "cuda-13.2")
     config = (repo.root / "gpuyard.toml").read_text() + "[build]\nshards = 3"
     srun = '#!/bin/sh\nuntil [ -x "$1" ]; do shift; done\nexec "$@"'
-    scripts = {"bin/sbatch": SBATCH, "bin/srun": srun, "bin/squeue": "#!/bin/sh"}
+    scripts = {"bin/sbatch": SBATCH, "bin/srun": srun, "bin/squeue": SQUEUE}
     repo.write({"gpuyard.toml": config, **scripts})
     for name in scripts:
         (repo.root / name).chmod(0o755)

@@ -139,12 +139,14 @@ def test_architectures_that_disagree_on_the_first_external_name_share_the_hosts(
 
 
 def test_an_options_file_is_read_as_nvcc_reads_it(user):
-    user.write({"k.cu": "__device__ char text[] = TEXT;\n", "flags": '"-DTEXT=\\"a b\\"" -O2'})
+    user.write({"k.cu": "__device__ int sum = SUM;\n", "flags": '"-DSUM=1 + 2" -O2'})
     flags = [*archs(80), "--options-file", user.root / "flags"]
     sliced = user.compile("k.cu", *flags)
     plain = user.compile("k.cu", *flags, cell="plain", enabled=False)
     assert sliced.slices == (0, 1)
     assert section(sliced.object, ".nv_fatbin") == section(plain.object, ".nv_fatbin")
+    user.write({"flags": '-DSUM=\\"3\\"'})
+    assert user.compile("k.cu", *flags).stats.uncacheable == 1
 
 
 @pytest.mark.parametrize(
@@ -161,7 +163,8 @@ def test_messages_and_the_exit_code_are_nvccs(user, source, code):
     plain = user.compile("k.cu", *archs(80), enabled=False, code=code)
     assert plain.messages
     for _ in range(2):
-        result = user.compile("k.cu", *archs(80), code=plain.code)
+        result = user.compile("k.cu", *archs(80), code=code)
+        assert bool(result.code) == bool(plain.code)  # each front end has its own for an error
         assert (result.messages, result.warnings) == (plain.messages, [])
 
 

@@ -118,6 +118,7 @@ def test_a_header_that_appears_is_never_missed(user, source, appears):
 
 def test_both_sides_of_a_hiding_header_are_kept_and_one_that_hides_nothing_costs_nothing(user):
     flag = f"-I{user.root}/later"
+    (user.root / "later").mkdir()
     before = user.compile("a.cpp", flag).object.read_bytes()
     user.write({"later/f.h": "#error never read\n", "include/other.h": ""})
     assert user.compile("a.cpp", flag).counts == HIT
@@ -129,7 +130,7 @@ def test_both_sides_of_a_hiding_header_are_kept_and_one_that_hides_nothing_costs
 
 
 def test_what_the_cache_cannot_see_is_not_cached_and_the_report_says_why(user):
-    user.write({"a.cpp": 'asm(".incbin \\"/dev/null\\"");\n', "b.cpp": "auto t = __TIME__;\n"})
+    user.write({"a.cpp": 'asm(".incbin \\"/bin/sh\\"");\n', "b.cpp": "auto t = __TIME__;\n"})
     assert "1 not cacheable (.incbin)" in str(user.compile("a.cpp").stats)
     assert [user.compile("b.cpp").counts for _ in range(2)] == [MISS, MISS]
 

@@ -216,3 +216,27 @@ def test_the_gitlab_scripts_run(project, cli):
     job = yaml.safe_load((project / plan["artifacts"]["paths"][0]).read_text())["build-cpu-release"]
     bash("\n".join(job["script"]), project)
     assert 'name="passes"' in (project / job["artifacts"]["reports"]["junit"]).read_text()
+
+
+@pytest.mark.sdk
+def test_shards_pass_their_objects_on_and_a_tag_ships(repo, project, cli, tmp_path):
+    repo.write({"gpuyard.toml": CONFIG + "    [build]\n    shards = 2"})
+    cli("ci", "gitlab")
+    cli("ci", "github")
+    validate("gitlab-ci", project / ".gitlab-ci.yml")
+    if shutil.which("actionlint"):
+        subprocess.run(["actionlint", project / WORKFLOW], check=True)
+    jobs = yaml.safe_load((project / ".gitlab-ci.yml").read_text())
+    assert "release-cpu-debug" not in jobs
+    home = project / "build/gpuyard-home"
+
+    def on_a_new_runner(script, **variables):
+        shutil.rmtree(home / "compiler-cache", ignore_errors=True)
+        bash("\n".join(script), project, GPUYARD_HOME=str(home), **variables)
+
+    for number in "12":
+        on_a_new_runner(jobs["compile-cpu-release"]["script"], CI_NODE_INDEX=number)
+    unpack, build, *_ = jobs["build-cpu-release"]["script"]
+    on_a_new_runner([unpack, f"{build} | grep 'cache: 1 hits, 0 misses'"])
+    on_a_new_runner(jobs["release-cpu-release"]["script"])
+    assert (project / "dist/cpu-release.tar.gz").is_file()

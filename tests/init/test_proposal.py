@@ -311,3 +311,17 @@ def test_a_folder_without_projects_is_left_alone(repo):
     with pytest.raises(ConfigError, match="calls project"):
         start_repository(repo.root)
     assert not list(repo.root.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("check", "backend"),
+    [
+        ("find_package(hip 5.2)", "rocm-5.7"),
+        ("find_package(hip 6.1 REQUIRED)", "rocm-7.2"),
+        ("if(${hip_VERSION} VERSION_LESS 6.1)\nmessage(FATAL_ERROR old)\nendif()", "rocm-7.2"),
+        ("if(hip_VERSION VERSION_LESS 6.1)\nadd_definitions(-DOLD)\nendif()", "rocm-5.7"),
+    ],
+)
+def test_a_project_that_refuses_the_default_toolkit_gets_the_newest(propose, repo, check, backend):
+    propose({".": f"project(a HIP)\n{check}"})
+    assert list(load_workspace(repo.root).config.backend) == [backend]

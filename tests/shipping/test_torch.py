@@ -107,3 +107,9 @@ def test_cmake_finds_the_users_torch(example, cli):
     cli("build", "cuda-13.2", env={"VIRTUAL_ENV": ENVIRONMENT})
     (library,) = example.root.glob("build/*/prefix/lib/libsquare.so")
     assert list(map(str, read_binary(library).archs)) == ["sm_80", "sm_90", "compute_90"]
+
+
+def test_init_adopts_an_extension_that_has_only_a_setup_py(repo, cli):
+    shutil.copytree(EXAMPLE, repo.root, dirs_exist_ok=True)
+    assert "next: gpuyard wheel cuda-" in cli("init").stdout
+    assert "has no torch" in cli("wheel", "cuda", "--offline", code=4).stderr

@@ -91,14 +91,23 @@ class Site:
         for subdir, own in records.items():
             self.put(f"conda/{subdir}/repodata.json", json.dumps({"packages.conda": own}).encode())
 
-    def apt(self, packages, folder="debian/dists/stable", index="main/binary-amd64/Packages.xz"):
-        """{"NAME VERSION": further fields}"""
+    def apt(
+        self,
+        packages,
+        folder="debian/dists/stable",
+        index="main/binary-amd64/Packages.xz",
+        files=None,
+    ):
+        """{"NAME VERSION": further fields}; `files` has their contents, by the same keys."""
         paragraphs = []
         for key, fields in packages.items():
             name, version = key.split()
+            data = files[key] if files else key.encode()
+            if files:
+                self.put(f"{folder.partition('/dists/')[0]}/pool/{name}_{version}.deb", data)
             paragraphs.append(
                 f"Package: {name}\nVersion: {version}\nFilename: pool/{name}_{version}.deb\n"
-                f"SHA256: {sha256(key.encode())}\nSize: 1\n{fields}".strip()
+                f"SHA256: {sha256(data)}\nSize: {len(data)}\n{fields}".strip()
             )
         compress = lzma.compress if index.endswith(".xz") else gzip.compress
         data = compress("\n\n".join(paragraphs).encode())

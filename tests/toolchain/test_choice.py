@@ -62,9 +62,8 @@ def test_one_that_does_not_gives_way_to_a_pinned_one(configure, install, machine
 
 
 def test_a_toolkit_with_its_own_compiler_gets_only_the_binutils_that_path_lacks(configure, install):
-    install("ar", 0)
     assert list(backend_requests(*configure("rocm-5.7"))) == ["rocm", BINUTILS]
-    install("llvm-objcopy", 0)
+    install("ar", 0)
     assert list(backend_requests(*configure("rocm-5.7"))) == ["rocm"]
 
 

@@ -42,6 +42,7 @@ class CacheStats:
     slice_misses: int = 0
     # Why objects were not cacheable, the commonest first.
     reasons: tuple[str, ...] = ()
+    host_misses: int = 0  # sources whose host half was compiled beside the slices
 
     def __str__(self) -> str:
         text = f"{self.hits} hits, {self.misses} misses"
@@ -112,6 +113,7 @@ class CompilerCache:
             counts["slice-hit"],
             counts["slice-miss"],
             tuple(reason for reason, _ in reasons.most_common()),
+            counts["host-miss"],
         )
 
     def blame(self, log: str) -> str:

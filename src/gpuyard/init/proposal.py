@@ -16,6 +16,9 @@ from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
 from gpuyard.model.recipes import find_recipes
 from gpuyard.model.versions import parse_version
+from gpuyard.toolchain.python import active_python, describe
+
+_TORCH_GLIBC = "2.28"  # that of torch's own wheels
 
 
 @dataclass
@@ -50,6 +53,30 @@ def propose(root: Path, found: Sequence[Project]) -> tuple[Config, list[str]]:
     return Config(backend=_backends(list(drafts.values()), versions), package=packages), notes
 
 
+def propose_extension(root: Path) -> Config:
+    """Propose a config for a PyTorch extension with only a setup.py, to fit the user's torch."""
+    catalog, torch = Catalog(), describe(active_python()).torch
+    parts = vendors.each("torch")
+    built_for = {
+        vendor: parse_version(torch.toolkits[part.TOOLKIT])[:1]
+        for vendor, part in parts.items()
+        if torch and part.TOOLKIT in torch.toolkits
+    }
+    vendor = next(iter(built_for or parts))
+    versions = [catalog.default_version(vendor), *reversed(catalog.versions(vendor))]
+    fitting = (it for it in versions if parse_version(it)[:1] == built_for.get(vendor))
+    backend = BackendTable(archs=archs_part(vendor).EXAMPLES, glibc=_TORCH_GLIBC)
+    name = _plain_name(root.name)
+    return Config(
+        backend={f"{vendor}-{next(fitting, versions[0])}": backend},
+        package={name: PackageTable(path=".")},
+    )
+
+
+def _plain_name(written: str) -> str:
+    return re.sub(r"[^a-z0-9_+-]+", "-", written.lower()).strip("+-")[:60] or "project"
+
+
 def _variant_vendor(project: Project, projects: Sequence[Project]) -> list[str]:
     """Take the vendor from the folder's name, where siblings such as x-cpu differ only in that."""
     words = project.folder_words
@@ -69,8 +96,7 @@ def _variant_vendor(project: Project, projects: Sequence[Project]) -> list[str]:
 
 def _free_name(project: Project, taken: Mapping[str, object]) -> str:
     written = project.name
-    name = project.folder.name if "$" in written else written
-    name = re.sub(r"[^a-z0-9_+-]+", "-", name.lower()).strip("+-")[:60] or "project"
+    name = _plain_name(project.folder.name if "$" in written else written)
     numbered = (f"{name}-{number}" for number in range(2, len(taken) + 3))
     return next(free for free in [name, *numbered] if free not in taken)
 
@@ -116,15 +142,24 @@ def _reaches(start: str, goal: str, drafts: Mapping[str, _Draft]) -> bool:
 
 
 def _toolkit_versions(drafts: Sequence[_Draft]) -> dict[str, str]:
-    """Map each GPU vendor that some package is written for to its default version."""
+    """Map each GPU vendor that some package is written for to its default version.
+
+    The newest takes its place if a package refuses the default as too old.
+    """
     used = {
         vendor
         for draft in drafts
         for vendor in draft.vendors
         if len(draft.vendors) == 1 or vendor in usage.gpu_vendors(draft.project)
     }
-    catalog = Catalog()
-    return {vendor: catalog.default_version(vendor) for vendor in vendors.GPU if vendor in used}
+    catalog, versions = Catalog(), {}
+    for vendor in filter(used.__contains__, vendors.GPU):
+        least = max(usage.least_version(draft.project, vendor) for draft in drafts)
+        default = catalog.default_version(vendor)
+        versions[vendor] = (
+            default if parse_version(default) >= least else catalog.versions(vendor)[-1]
+        )
+    return versions
 
 
 def _table(

@@ -15,16 +15,17 @@ from gpuyard.ci.config import requirement, source_warning
 from gpuyard.errors import ConfigError
 from gpuyard.files import write_atomically
 from gpuyard.init.projects import find_projects
-from gpuyard.init.proposal import propose
+from gpuyard.init.proposal import propose, propose_extension
 from gpuyard.model.config import FILE_NAME, Config
 from gpuyard.model.packages import package_path
 from gpuyard.model.tomlfile import read_toml
 from gpuyard.toolchain.templating import render
+from gpuyard.toolchain.torch import uses_torch
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Each file, and the module whose import shows that it has gpuyard already.
 _SCRIPTS = {"noxfile.py": "gpuyard.sessions", "tasks.py": "gpuyard.tasks"}
-_IGNORED = ("/build/", "/.nox/", "__pycache__/")
+_IGNORED = ("/build/", "/dist/", "/.nox/", "__pycache__/")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class InitResult:
 
 def start_repository(root: Path) -> InitResult:
     projects, displaced = find_projects(root)
-    if not projects:
+    if not projects and not uses_torch(root):
         raise ConfigError(
             f"no CMakeLists.txt in or below {root} calls project()",
             "run `gpuyard init` at the top of a repository of CMake projects",
@@ -45,7 +46,7 @@ def start_repository(root: Path) -> InitResult:
     for project in projects:
         if not project.folder.relative_to(root).as_posix().isprintable():
             raise ConfigError(f"{project.folder!r} cannot be named in {FILE_NAME}", "rename it")
-    config, warnings = propose(root, projects)
+    config, warnings = propose(root, projects) if projects else (propose_extension(root), [])
     if displaced:
         listed = ", ".join(repr(str(folder.relative_to(root))) for folder in displaced[:5])
         warnings.append(

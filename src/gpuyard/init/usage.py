@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 from gpuyard import vendors
@@ -11,6 +12,7 @@ from gpuyard.init.options import NAMES, selection, switches
 from gpuyard.init.projects import Project
 from gpuyard.init.trace import Trace
 from gpuyard.model.libraries import CMakeNames, Library, known_libraries
+from gpuyard.model.versions import Version, parse_version
 
 # Programming models that no backend compiles: words in a folder's name, and find_package names.
 _OTHER_MODELS = {
@@ -67,6 +69,18 @@ def project_vendors(project: Project) -> list[str]:
         for vendor in used
     )
     return [*used, vendors.HOST] if probes or all(switches(project, v) for v in used) else used
+
+
+def least_version(project: Project, vendor: str) -> Version:
+    """Find the oldest toolkit that a project accepts; () if it does not say."""
+    packages = "|".join(NAMES[vendor].packages[:2])  # the others have versions of their own
+    asked = [" ".join(c.arguments[:2]) for c in project.named("find_package")]
+    found = [re.fullmatch(rf"(?i)(?:{packages}) (\d[\d.]*)", text) for text in asked]
+    for condition, then in pairwise(project.commands):
+        if condition.name == "if" and (then.name, then.first) == ("message", "FATAL_ERROR"):
+            too_old = rf"(?i)\W*(?:{packages})_VERSION\W* VERSION_LESS (\d[\d.]*)"
+            found.append(re.fullmatch(too_old, " ".join(condition.arguments)))
+    return max((parse_version(match[1])[:2] for match in found if match), default=())
 
 
 def other_model(project: Project) -> str:

@@ -121,11 +121,12 @@ def _overridden(rows: list[Row], own: Row) -> list[Row]:
     replaced = [
         row
         for row in rows
-        if row.component == own.component
+        if own.component in (row.component, "")  # a row without one is the whole SDK
         and row.platform in (own.platform, own.platform or HOST_PLATFORM)
         and own.toolkit in ("", row.toolkit)
     ]
     kept = [row for row in rows if row not in replaced]
+    replaced = [row for row in replaced if row.component == own.component]
     if same_file := [row for row in replaced if own.sha256 in ("", row.sha256)]:
         return [_moved(row, own) if row in same_file else row for row in rows]
     if not own.path and not (own.sha256 and (own.urls or own.registry)):

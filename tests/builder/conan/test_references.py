@@ -51,7 +51,7 @@ RECIPE = """
             CMake(self).install()
 
         def package_info(self):
-            self.cpp_info.libs = [self.name]
+            self.cpp_info.libs, self.cpp_info.includedirs = [self.name], []
             self.cpp_info.set_property("cmake_file_name", self.name.title())
             self.cpp_info.set_property("cmake_target_name", f"Odd::{{self.name}}")
 """

@@ -67,7 +67,12 @@ def _usual_flags(flags: list[str], *, may_nest: bool) -> list[str]:
         if name in _TAKE_A_LIST:
             for item in (value if equals else next(words, "")).split(","):
                 if name == "--options-file" and may_nest:
-                    usual += _usual_flags(read_response_file(item), may_nest=False)
+                    inner = read_response_file(item)
+                    if any(
+                        '"' in each for each in inner
+                    ):  # nvcc keeps them only on the command line
+                        raise UncacheableError("an escaped quote in an options file")
+                    usual += _usual_flags(inner, may_nest=False)
                 else:
                     usual += [name, item]
         elif name in ("-o", "-MF", "-MT", "-D") or name.startswith("-X"):

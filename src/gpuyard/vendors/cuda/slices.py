@@ -230,6 +230,7 @@ class _Unit:
         inputs = [stub.messages, (folder / STUB).read_bytes(), (folder / HOST_SOURCE).read_bytes()]
         argv = [plan.compile[0], *flags, plan.compile[-3], "-o", f"{folder}/host.o"]
         self._step(plan.compile, key, inputs, [folder / "host.o"], partial(self._run, argv))
+        self._build.record("host-hit" if self._result(plan.compile).hit else "host-miss")
 
     def _empty_fatbin(self) -> bytes:
         """Have fatbinary write its C source for no images, and take out what data there is."""

@@ -42,8 +42,7 @@ def _compile(build: Build, command: Command, portable: Command, folder: Path) ->
 
     def compile_part(part: Command) -> Result:
         result = cached(build, part, partial(_compile_part, part, maps), any_folders=True)
-        if part is not host:
-            build.record("slice-hit" if result.hit else "slice-miss")
+        build.record(f"{'host' if part is host else 'slice'}-{'hit' if result.hit else 'miss'}")
         return result
 
     # The host's pass is the shortest, so it goes last.

@@ -111,6 +111,7 @@ cuda:
 #   links        {folder: pattern}: the folder gets a relative link to each file that matches
 #   cuda         the CUDA toolkits that the pinned HIP headers compile with
 #   embed_tables see tables.py
+#   header_edits {old: new}: text to replace in its public headers
 rules:
   - versions: ">=3.5.0"
     cmake: "3.5.1"
@@ -135,6 +136,12 @@ rules:
   - versions: ">=6.0"
     hiprand: separate
     links: {}
+  - versions: ">=6.4 <7"
+    header_edits:
+      # HIP 7's vectors have no `data`, and clang 22 has no such macro.
+      "m_state.result.data[": "(&m_state.result.x)["
+      "#if defined(__HIP_PLATFORM_AMD__) && defined(__HIP_DEVICE_COMPILE__) \\":
+        "#if defined(__HIP_PLATFORM_AMD__) && defined(__AMDGCN_WAVEFRONT_SIZE) && defined(__HIP_DEVICE_COMPILE__) \\"
 
 # Variables that some releases of CMake need.
 cmake_rules:

@@ -136,6 +136,9 @@ class RocRand(pinned.RocmRecipe):
             tools.write_text("")
         if self.rules.get("embed_tables"):
             tables.embed_tables(self.tree / "library", self.tree / "library")
+        for old, new in self.rules.get("header_edits", {}).items():
+            for header in self.tree.glob("library/include/rocrand/*.h"):
+                header.write_bytes(header.read_bytes().replace(old.encode(), new.encode()))
         if self.test_patterns:
             self._select_tests()
 
