@@ -109,9 +109,8 @@ def test_device_debugging_reaches_the_debug_cell_alone(repo, cli):
     repo.write({"gpuyard.toml": config} | library("a", language="CUDA"))
     cli("build", "cuda")
     debug, release = sorted(repo.root.glob("build/*/prefix/lib/liba.so"))
-    # The fat binary records ptxas's flags, or holds the debug sections by name.
-    marks = (b"--dont-merge-basicblocks", b".nv_debug_line_sass")
-    assert [any(m in path.read_bytes() for m in marks) for path in (debug, release)] == [
-        True,
-        False,
+    sizes = [
+        cli("audit", path, "--kernels", "--json").json["kernels"][0]["code_bytes"]
+        for path in (debug, release)
     ]
+    assert sizes[0] > sizes[1]  # -G turns the optimizer off; -g alone leaves device code as it is
