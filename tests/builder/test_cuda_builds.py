@@ -98,3 +98,22 @@ def test_a_bare_wheel_tree_links_with_plain_cmake_from_an_awkward_path(repo, cli
     assert cli("audit", "out/liba.so", "--json").json["archs"] == ["sm_90"]
     assert not (tree / "lib64").exists()
     shutil.rmtree(tree)
+
+
+@pytest.mark.parametrize("scope", ["GLOBAL", "DIRECTORY"])
+def test_a_projects_own_compiler_cache_is_left_out(repo, cli, scope):
+    cmake = f"set_property({scope} PROPERTY RULE_LAUNCH_COMPILE /absent/sccache)"
+    repo.write({"gpuyard.toml": "[package.a]", **library("a", language="CUDA", cmake=cmake)})
+    assert cli("build", "cuda-13.2", "--archs=90", "--json").json["artifacts"]
+    assert "sccache" in cli("build", "cuda-13.2", "--archs=90", "--no-cache", code=5).stderr
+
+
+def test_a_static_math_library_brings_the_runtime_that_it_calls(repo, cli):
+    cmake = """
+        find_package(CUDAToolkit REQUIRED)
+        target_link_libraries(a PRIVATE CUDA::curand_static -Wl,--no-undefined)
+    """
+    source = "#include <curand.h>\nint a(int* version) { return curandGetVersion(version); }"
+    config = '[package.a]\nlibs = ["curand-static"]'
+    repo.write({"gpuyard.toml": config, **library("a", source=source, cmake=cmake)})
+    cli("build", "cuda-13.1", "--archs=80")

@@ -25,7 +25,8 @@ class Exports:
 
     references: dict[str, str] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)
-    leaders: dict[str, str] = field(default_factory=dict)  # by `version_of`
+    # For a recipe with `version_of`, whose `defaults` give it another version than that one's.
+    leaders: dict[str, str] = field(default_factory=dict)
 
 
 def export_recipes(conan: Conan, request: Request) -> Exports:
@@ -45,7 +46,7 @@ def export_recipes(conan: Conan, request: Request) -> Exports:
         version = recipe.version or fixed or given[leader] or fitting
         if not version:
             continue
-        if data.version_of:
+        if data.version_of and own:
             exports.leaders[recipe.name] = leader
         elif data.defaults and parse_version(version)[:2] != parse_version(fitting)[:2]:
             exports.warnings[name] = f"{name} {version} is not the release for {request.backend}"

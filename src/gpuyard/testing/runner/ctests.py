@@ -149,7 +149,7 @@ class _CTestRun:
 
     def _wrappers(self, number: int, test: CTest) -> list[str]:
         settings = self._settings
-        loader = (settings.sdk_loader(self._env) or _system_loader()) if test["sdk_loader"] else []
+        loader = (settings.sdk_loader() or _system_loader()) if test["sdk_loader"] else []
         if self._needs_gpu(test) and (settings.sanitizer or settings.devices[1:]):
             launcher = [sys.executable, "-I", "-S", "-B", "-c", _LAUNCHER]
             return [*launcher, str(self._folder / "launcher.json"), str(number), *loader]

@@ -63,7 +63,7 @@ class _Worker:
         self._offset = 0
         command = [
             *(settings.sanitizer.command if settings.sanitizer else ()),
-            *settings.sdk_loader(env),
+            *settings.sdk_loader(),
             *(sys.executable, "-P", "-u", "-m", "gpuyard.testing.runner.pytest_worker"),
             *(queue.folder, *paths),
         ]

@@ -11,6 +11,13 @@ from pathlib import Path
 from gpuyard.testing.runner.devices import Device
 from gpuyard.testing.runner.sanitizer import Sanitizer
 
+# --library-path replaces LD_LIBRARY_PATH, which is known only once the test's own settings apply.
+# A program's RPATH leads to the build folder, and would win over the prefix.
+_START_LOADER = (
+    'own=$1; shift; exec "$0" --inhibit-rpath "" '
+    '--library-path "${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$own" "$@"'
+)
+
 
 @dataclass(frozen=True)
 class RunSettings:
@@ -40,13 +47,11 @@ class RunSettings:
     def env_for(self, device: Device | None) -> dict[str, str]:
         return {**self.env, **(device.selection if device else {})}
 
-    def sdk_loader(self, env: Mapping[str, str]) -> list[str]:
+    def sdk_loader(self) -> list[str]:
         """Return the command that starts a program on the SDK's own C library, if any."""
         if not self.loader or not Path(self.loader[0]).exists():
             return []
-        folders = filter(None, [env.get("LD_LIBRARY_PATH"), *self.loader[1:]])
-        # A program's RPATH leads to the build folder, and would win over the prefix.
-        return [self.loader[0], "--inhibit-rpath", "", "--library-path", os.pathsep.join(folders)]
+        return ["/bin/sh", "-c", _START_LOADER, self.loader[0], os.pathsep.join(self.loader[1:])]
 
 
 def describe_exit(code: int) -> str:

@@ -1,6 +1,7 @@
 """Choose the files of a CUDA toolkit, and tell CMake how to use it."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,7 @@ _PROGRAMS = (
     *("nvcc", "nvvm", "cuobjdump", "nvdisasm", "nvprune"),
     *("cuda-gdb", "nsight-compute"),
 )
+_STATIC_WITHOUT_KERNELS = {"libcudart_static.a", "libnvptxcompiler_static.a"}
 _LEAKS = (
     "CUDAARCHS",
     "CUDA_BIN_PATH",
@@ -101,6 +103,7 @@ def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Tool
             "CUDA_TOOLKIT_ROOT_DIR": str(root),
             "CUDA_HOST_COMPILER": str(host.cxx),
             "CUDA_NVCC_FLAGS": ";".join(map(_gencode, cell.archs)),
+            **({} if backend.root else _runtime_for_static_libraries(root)),
         },
         env={
             "CUDA_HOME": str(root),
@@ -118,6 +121,15 @@ def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Tool
         link_dirs=(stubs,) if any(stubs.glob("lib*.so.*")) else (),
         stubbed={} if backend.root else stubbed_libraries(root),
     )
+
+
+def _runtime_for_static_libraries(root: Path) -> dict[str, str]:
+    """They call the runtime, but CMake's targets for them do not link it."""
+    folder = root / "lib64"
+    if not {file.name for file in folder.glob("lib*_static.a")} - _STATIC_WITHOUT_KERNELS:
+        return {}
+    last = shlex.join([str(folder / "libcudart_static.a"), "-ldl", "-lrt", "-lpthread"])
+    return {f"CMAKE_{language}_STANDARD_LIBRARIES": last for language in ("C", "CXX")}
 
 
 def sdk_layout(backend: Backend, name: str) -> Layout | None:
