@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -48,8 +49,12 @@ def build_wheel(
             context.run(step, cmd, log=log, env=env | dict(extra_environ or {}), cwd=package.source)
 
         builder = ProjectBuilder(package.source, str(environment.python), run)
-        environment.install(builder.get_requires_for_build("wheel"))
-        return Path(builder.build("wheel", folder / "gpuyard" / "built"))
+        with warnings.catch_warnings(record=True) as remarks:  # the back end's own, passed on
+            environment.install(builder.get_requires_for_build("wheel"))
+            wheel = Path(builder.build("wheel", folder / "gpuyard" / "built"))
+        with log.open("a", encoding="utf-8") as file:
+            file.writelines(f"warning: {remark.message}\n" for remark in remarks)
+        return wheel
     except BuildBackendException as error:
         if isinstance(error.exception, BuildError):
             raise error.exception from None

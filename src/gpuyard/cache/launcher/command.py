@@ -63,7 +63,7 @@ def parse(argv: list[str], scratch: str) -> Command:
         if before in _TAKE_A_VALUE or (before.startswith("-X") and "=" not in before):
             flags.append(word)
             word = ""
-        elif word in files:
+        elif word in files and word != "-c":  # torch gives that twice
             raise UncacheableError(f"{word} is given twice")
         elif word in _FILE_FLAGS:
             files[word] = word if word == "-c" else next(words, "")
