@@ -117,3 +117,26 @@ def test_a_static_math_library_brings_the_runtime_that_it_calls(repo, cli):
     config = '[package.a]\nlibs = ["curand-static"]'
     repo.write({"gpuyard.toml": config, **library("a", source=source, cmake=cmake)})
     cli("build", "cuda-13.1", "--archs=80")
+
+
+def test_the_old_findcuda_compiles_through_the_cache(repo, cli):
+    lists = """
+        cmake_minimum_required(VERSION 3.20)
+        project(old CXX)
+        find_package(CUDA REQUIRED)
+        cuda_add_library(old SHARED k.cu)
+        install(TARGETS old)
+    """
+    kernel = '#include "k.h"\n__global__ void k(int* p) { *p = VALUE; }'
+    repo.write({"gpuyard.toml": "", "CMakeLists.txt": lists, "k.cu": kernel})
+
+    def slices(archs):
+        built = cli("build", "cuda-13.2", "--archs", archs, "--json").json
+        cache = built["cells"][0]["cache"]
+        assert (len(built["artifacts"][0]["archs"]), cache["uncacheable"]) == (len(archs) // 2, 0)
+        return cache["slice_hits"], cache["slice_misses"]
+
+    for _ in range(2):
+        repo.write({"k.h": f"#define VALUE {int.from_bytes(os.urandom(3))}"})
+        assert slices("80") == (0, 1)
+    assert slices("80,90") == (1, 1)

@@ -12,7 +12,7 @@ from gpuyard.builder.context import CellContext
 from gpuyard.builder.detection import reuse_detection
 from gpuyard.builder.folders import process_mark, requiring_room
 from gpuyard.builder.state import UNKNOWN, Configuration, PackageState, file_time, write_state
-from gpuyard.builder.sub_builds import TOOLCHAIN_FILE, reset_sub_builds
+from gpuyard.builder.sub_builds import TOOLCHAIN_FILE, custom_command_environment, reset_sub_builds
 from gpuyard.files import file_sha256
 from gpuyard.model.packages import Package
 from gpuyard.noop import signature, signatures
@@ -74,7 +74,8 @@ def _run_cmake(context: CellContext, package: Package, variables: Mapping[str, c
             step,
             argv,
             log=log,
-            env={process_mark(folder): "1", TOOLCHAIN_FILE: str(variables[TOOLCHAIN_FILE])},
+            env={process_mark(folder): "1", TOOLCHAIN_FILE: str(variables[TOOLCHAIN_FILE])}
+            | custom_command_environment(context),
         )
     return started
 

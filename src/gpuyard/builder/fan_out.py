@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from gpuyard.builder.cells import BuildOptions
+from gpuyard.builder.conan.sources import source_rows
 from gpuyard.cache.tools import require_ccache
 from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace
@@ -23,8 +24,11 @@ def run_shards_on_slurm(
 ) -> None:
     """`arguments` are those of `build`. What a lost shard leaves, the build afterwards compiles."""
     check_slurm()
-    prepare_toolchains(workspace, cells, store)  # the nodes may have no network
+    # The nodes may have no network.
+    prepare_toolchains(workspace, cells, store)
     require_ccache(workspace, store)
+    for backend in dict.fromkeys(cell.backend for cell in cells):
+        store.archives(source_rows(workspace, backend, store))
     total = workspace.config.build.shards or _DEFAULT_SHARDS
     build = [sys.executable, "-P", "-m", "gpuyard", "build", *arguments]
     commands = [[*build, f"--shard={number}/{total}"] for number in range(1, total + 1)]

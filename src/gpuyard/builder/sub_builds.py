@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from gpuyard.builder.context import CellContext
 from gpuyard.files import remove, write_atomically
 from gpuyard.model.archs import archs_part, cmake_variables
 from gpuyard.model.packages import Package
+from gpuyard.toolchain.protocol import vendor_of
 from gpuyard.toolchain.templating import render
 
 # Also an environment variable, which is how it reaches every CMake that the build starts.
@@ -46,13 +48,33 @@ def sub_build_environment(context: CellContext, package: Package) -> dict[str, s
     compiler = toolchain.compilers.get(toolchain.language or "")
     if archs and compiler and compiler.name in archs_part(archs[0].vendor).WRAPPED_COMPILERS:
         launcher = _retarget(context, "add,replace" if package.force_archs else "add")
-        env["PATH"] = f"{_wrap(compiler, launcher, context.folder)}:{context.env['PATH']}"
+        script = f'#!/bin/sh\nexec {launcher} {shlex.quote(str(compiler))} "$@"\n'
+        env["PATH"] = f"{_wrap(compiler, script, context.folder)}:{context.env['PATH']}"
     return env
 
 
-def _wrap(compiler: Path, launcher: str, cell_folder: Path) -> Path:
-    """Return a directory in which the compiler's name runs it behind `launcher`."""
-    script = f'#!/bin/sh\nexec {launcher} {shlex.quote(str(compiler))} "$@"\n'
+def custom_command_environment(context: CellContext) -> dict[str, str]:
+    """Put the cache before a compiler that a CMake module calls by itself, with no launcher."""
+    language = context.toolchain.language or ""
+    variable = getattr(vendor_of(context.cell.backend), "COMPILER_OF_CUSTOM_COMMANDS", "")
+    if not (variable and (launcher := context.cache.launchers.get(language))):
+        return {}
+    compiler = context.toolchain.compilers[language]
+    folder = _wrap(compiler, compiler_script(compiler, launcher), context.folder)
+    return {variable: str(folder / compiler.name)}
+
+
+def compiler_script(compiler: Path, launcher: Sequence[str]) -> str:
+    """Return a script that stands for the compiler, and has the launcher before its compiles."""
+    launched = shlex.join([*launcher, str(compiler)])
+    return (
+        f'#!/bin/sh\ncase " $* " in *" -c "*) exec {launched} "$@" ;; esac\n'
+        f'exec {shlex.quote(str(compiler))} "$@"\n'
+    )
+
+
+def _wrap(compiler: Path, script: str, cell_folder: Path) -> Path:
+    """Return a directory in which the compiler's name runs `script`."""
     root = cell_folder / f"wrapper-{_digest(script)}"
     wrapper = root / compiler.parent.name / compiler.name
     with _wrapping:

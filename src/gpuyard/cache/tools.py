@@ -14,10 +14,9 @@ CCACHE = "ccache"
 
 
 def tool_requests(workspace: Workspace, backend: Backend) -> list[PrefixRequest]:
-    """List what a backend's cache needs. One without a toolkit downloads only for a remote."""
-    if not backend.version and not chosen_remote(workspace.config.cache):
-        return []
-    return _requests(workspace)
+    """List what a backend's cache needs. One without a toolkit downloads only to share it."""
+    is_shared = chosen_remote(workspace.config.cache) or (workspace.config.build.shards or 1) > 1
+    return _requests(workspace) if backend.version or is_shared else []
 
 
 def require_ccache(workspace: Workspace, store: Store) -> None:

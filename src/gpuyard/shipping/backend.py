@@ -9,7 +9,7 @@ from pathlib import Path
 from build import BuildBackendException, BuildException, ProjectBuilder
 from gpuyard.builder import cmake
 from gpuyard.builder.context import CellContext
-from gpuyard.builder.sub_builds import sub_build_environment
+from gpuyard.builder.sub_builds import compiler_script, sub_build_environment
 from gpuyard.errors import BuildError, ConfigError
 from gpuyard.files import remove, write_atomically
 from gpuyard.model.packages import Package
@@ -139,15 +139,10 @@ def _for_setuptools(
 
 def _script(context: CellContext, language: str, folder: Path, *, cached: bool) -> str:
     """Put a compiler on PATH: back ends split $CXX at spaces, or take it for one file's name."""
-    compiler = str(context.toolchain.compilers[language])
+    compiler = context.toolchain.compilers[language]
     launcher = context.cache.launchers.get(language, ()) if cached else ()
-    script = folder / f"gpuyard-{Path(compiler).name}"
-    lines = [
-        "#!/bin/sh",
-        f'case " $* " in *" -c "*) exec {shlex.join([*launcher, compiler])} "$@" ;; esac',
-        f'exec {shlex.quote(compiler)} "$@"\n',
-    ]
-    write_atomically(script, "\n".join(lines))
+    script = folder / f"gpuyard-{compiler.name}"
+    write_atomically(script, compiler_script(compiler, launcher))
     script.chmod(0o755)
     return script.name
 

@@ -79,6 +79,7 @@ class Vendor(Protocol):
     For --no-runtime it may have `without_runtime(backend, request, catalog)`, which gives a
     request with link stubs in place of libraries.
 
+    `COMPILER_OF_CUSTOM_COMMANDS` names a variable from which a CMake module takes its compiler.
     If an SDK adds to the toolkit, `sdk_layout(backend, name)` gives its layout, and
     `with_sdks(toolchain)` the toolchain that results.
 

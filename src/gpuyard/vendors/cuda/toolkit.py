@@ -19,6 +19,7 @@ from gpuyard.vendors.cuda import checks, hip, hosts
 from gpuyard.vendors.cuda.layout import LAYOUT, STUBS_LAYOUT, stubbed_libraries
 from gpuyard.vendors.cuda.searches import SEARCHES
 
+COMPILER_OF_CUSTOM_COMMANDS = "CUDA_NVCC_EXECUTABLE"  # FindCUDA reads it from the environment
 _PROGRAMS = (
     *("nvcc", "nvvm", "cuobjdump", "nvdisasm", "nvprune"),
     *("cuda-gdb", "nsight-compute"),
