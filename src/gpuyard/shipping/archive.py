@@ -3,11 +3,13 @@
 import os
 import shutil
 import tarfile
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from isal.igzip import IGzipFile
+from isal import isal_zlib
 
 from gpuyard import process
 from gpuyard.builder.cells import BuildOptions, holding_built_cells
@@ -24,6 +26,7 @@ from gpuyard.shipping.licenses import copy_package_licenses, copy_sdk_licenses
 from gpuyard.store.manifest import walk
 from gpuyard.store.store import Store
 
+_GZIP, _PIECE = 16 + isal_zlib.MAX_WBITS, 1 << 20
 _LICENSES = "share/licenses"
 _SBOM = "share/sbom.cdx.json"
 
@@ -150,11 +153,13 @@ def _write(tree: Path, top: str, output: Path, mtime: int) -> None:
         member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
         return member
 
-    # Not zlib, whose output differs from one distribution to the next.
-    with (
-        replacing(output) as draft,
-        draft.open("wb") as file,
-        IGzipFile("", "wb", 2, file, mtime=0) as stream,  # type: ignore[no-untyped-call]
-        tarfile.open(fileobj=stream, mode="w|") as archive,
-    ):
-        archive.add(os.fspath(tree), top, filter=normalized)
+    with tempfile.TemporaryFile(dir=tree.parent) as tar:
+        with tarfile.open(fileobj=tar, mode="w") as archive:
+            archive.add(os.fspath(tree), top, filter=normalized)
+        tar.seek(0)
+        # zlib's output differs from one distribution to the next. This one's depends on the sizes
+        # of the pieces that it is given, and those of a file object differ between Pythons.
+        gzip = isal_zlib.compressobj(2, wbits=_GZIP)
+        with replacing(output) as draft, draft.open("wb") as file:
+            file.writelines(map(gzip.compress, iter(partial(tar.read, _PIECE), b"")))
+            file.write(gzip.flush())
