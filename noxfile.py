@@ -39,6 +39,7 @@ def check_newest_rocm(session: nox.Session) -> None:
     for version in session.posargs or ("7.2", "6.4"):
         env = {"TEST_ROCM_VERSION": version, "AUDIT_TEST_ROCM": f"rocm-{version}"}
         session.run(*DEV, "pytest", "tests/vendors/rocm", "tests/audit/test_real_rocm.py", env=env)
+        session.run(*DEV, "pytest", "tests/shipping", "-k", "rocm", env=env)
         session.run(*DEV, "gpuyard", "test", f"rocm-{version}", "--allow-skip")
 
 

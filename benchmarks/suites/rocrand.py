@@ -101,7 +101,8 @@ def _gpuyard(compiler: Compiler, scratch: Scratch, remote: str) -> dict[str, Sam
         held = [arch for each in built["cells"] for arch in _archs_in(Path(each["prefix"]))]
         require(sorted(held) == sorted(archs), f"gpuyard's rocRAND is for {archs}")
         counts = [each["cache"] for each in built["cells"]]
-        require(not any(each["uncacheable"] for each in counts), "no compile goes uncounted")
+        reasons = {reason for each in counts for reason in each["reasons"]}
+        require(reasons <= {".incbin"}, "only the tables, which are host code, go uncounted")
         compiled = sum(each["slice_misses"] + each["host_misses"] for each in counts)
         return msgspec.structs.replace(sample, slices_compiled=compiled)
 

@@ -189,3 +189,17 @@ print(*matrix, hex(words[0]), round(sum(normal) / 1000, 1))
 """
     # The word is the first of Random123's known answers.
     assert python(program, installed(paths, tmp_path / "site")) == "2.0 0.0 1.0 3.0 0x6627e8d5 5.0"
+
+
+@pytest.mark.parametrize("version", [os.environ.get("TEST_ROCM_VERSION", "5.7")])
+def test_rocms_libraries_stay_out_of_a_wheel_and_an_archive(repo, cli, tmp_path, version):
+    shutil.copytree(
+        Path(__file__).parents[2] / "packages/cholesky", repo.root / "packages/cholesky"
+    )
+    config = f'[backend."rocm-{version}"]\narchs = "gfx1030"\n[package.cholesky]\n'
+    repo.write({"gpuyard.toml": config + 'libs = ["hipsolver"]'})
+    (wheel,) = wheels(cli("wheel", "rocm", "--json"))
+    shutil.unpack_archive(wheel, tmp_path / "site", "zip")
+    assert [path.name for path in tmp_path.glob("site/**/lib*.so*")] == ["libcholesky.so.1"]
+    assert requirements(wheel) == []
+    assert "libhipsolver.so" in cli("dist", "rocm").stderr

@@ -14,6 +14,7 @@ from isal import isal_zlib
 from gpuyard import process
 from gpuyard.builder.cells import BuildOptions, holding_built_cells
 from gpuyard.builder.results import BuiltCell
+from gpuyard.elf.reader import read_linkage
 from gpuyard.errors import AuditError, BuildError
 from gpuyard.files import replacing, write_atomically
 from gpuyard.model.cells import Cell
@@ -25,6 +26,7 @@ from gpuyard.shipping.leaks import machine_folders, refuse_leaks
 from gpuyard.shipping.licenses import copy_package_licenses, copy_sdk_licenses
 from gpuyard.store.manifest import walk
 from gpuyard.store.store import Store
+from gpuyard.toolchain.needs import runtime_request
 
 _GZIP, _PIECE = 16 + isal_zlib.MAX_WBITS, 1 << 20
 _LICENSES = "share/licenses"
@@ -41,6 +43,8 @@ def make_archive(
     with_libs: bool,
 ) -> Path:
     cell, mtime = replace(cell, relocatable=True), source_date_epoch()
+    if with_libs and (runtime := runtime_request(workspace, cell.backend)):
+        store.fetch([runtime])  # or its stubs would be packed
     top = "-".join([*sorted(set(options.packages)), cell.name])
     output = (output or workspace.root / "dist" / f"{top}.tar.gz").absolute()
     if output.is_dir():
@@ -109,6 +113,10 @@ def _add_libraries(built: BuiltCell, tree: Path, store: Store, *, with_libs: boo
     copy_sdk_licenses(packed.values(), store, tree / _LICENSES)
     if left_out := sorted((set(names) & loaded.keys()) - packed.keys()):
         store.reporter.note(f"the machine must have {', '.join(left_out)}; --with-libs packs them")
+    linkages = filter(None, map(read_linkage, packed.values()))
+    further = {name for linkage in linkages for name in linkage.needed} - packed.keys() - own
+    if lacking := sorted(name for name in further if not libraries.is_system(name, toolchain)):
+        store.reporter.note(f"the packed libraries need the machine's {', '.join(lacking)}")
 
 
 def _relocate(built: BuiltCell, tree: Path, store: Store) -> None:

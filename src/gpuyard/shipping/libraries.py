@@ -54,12 +54,18 @@ def is_system(name: str, toolchain: Toolchain) -> bool:
     return name.startswith(_SYSTEM) or name in driver_libraries(toolchain)
 
 
+def search_path(toolchain: Toolchain) -> tuple[Path, ...]:
+    return (*toolchain.library_dirs, *toolchain.run_dirs)
+
+
 def find_library(name: str, toolchain: Toolchain) -> SdkLibrary | None:
     if name in toolchain.stubbed:
         return SdkLibrary(toolchain.stubbed[name], toolchain.cell.backend.vendor)
-    paths = (folder / name for folder in toolchain.library_dirs)
+    paths = (folder / name for folder in search_path(toolchain))
     if is_system(name, toolchain) or not (path := next(filter(Path.is_file, paths), None)):
         return None
+    if path.parent in toolchain.run_dirs:
+        return SdkLibrary(path, toolchain.cell.backend.vendor)
     roots = {toolchain.cell.backend.vendor: toolchain.root, **toolchain.sdks}
     owners = (sdk for sdk, root in roots.items() if root and path.is_relative_to(root))
     return SdkLibrary(path, next(owners, ""))

@@ -6,7 +6,13 @@ from pathlib import Path
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.versions import parse_version
-from gpuyard.shipping.libraries import SdkLibrary, driver_libraries, find_library, wheels_part
+from gpuyard.shipping.libraries import (
+    SdkLibrary,
+    driver_libraries,
+    find_library,
+    search_path,
+    wheels_part,
+)
 from gpuyard.shipping.licenses import row_of
 from gpuyard.store.store import Store
 from gpuyard.toolchain.protocol import Toolchain
@@ -38,7 +44,7 @@ class Externals:
 
     def names(self) -> list[str]:
         """List every library that stays out."""
-        files = {path.name for it in self._toolchain.library_dirs for path in it.glob("lib*.so*")}
+        files = {path.name for it in search_path(self._toolchain) for path in it.glob("lib*.so*")}
         files |= self._toolchain.stubbed.keys()
         found = filter(None, (find_library(name, self._toolchain) for name in files))
         vendor_files = [library.path.name for library in found if self._is_vendors(library)]
