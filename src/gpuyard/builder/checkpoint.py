@@ -133,6 +133,8 @@ class _HeaderSearch:
             if not top.startswith(f"{context.store.home}/"):
                 self._search(os.path.normpath(top))
         self.found -= {f"{context.prefix}/{name}" for name in installed}
+        # Two targets may have an object of one name, and no linker searches for objects.
+        self.found -= {path for path in graph.outputs if path.endswith(".o")}
 
     def _search(self, folder: str) -> None:
         if folder in self._seen:
