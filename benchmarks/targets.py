@@ -118,7 +118,7 @@ class Comparison:
 
 def compare(results: Results) -> Iterator[Comparison]:
     for target in TARGETS:
-        if suite := results.suites.get(target.suite):
+        if (suite := results.suites.get(target.suite)) and target.ours in suite.series:
             series = suite.series
             peer = min(target.peers, key=lambda name: median_seconds(series[name]), default="")
             yield Comparison(target, series[target.ours], peer, series.get(peer, []))

@@ -60,10 +60,10 @@ def test_every_example_command_has_real_flags():
     examples = [
         line
         for _, text in blocks(MANUAL)
-        for line in re.findall(r"^(?:\$ |\./dev |\w+=\S+ )*gpuyard (\w.*)", text, re.MULTILINE)
+        for line in re.findall(r"^(?:\$ |\./dev |\w+=\S+ )*gpuyard (\w(?:.*\\\n)*.*)", text, re.M)
     ]
     assert len(examples) > 20
-    for line in examples:
+    for line in (example.replace("\\\n", "") for example in examples):
         words = shlex.split(re.split(r" [|>&]| -- ", line)[0], comments=True)
         Parser(contexts=namespace.to_contexts()).parse_argv(words)
 
