@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from build import BuildBackendException, BuildException, ProjectBuilder
+
 from gpuyard.builder import cmake
 from gpuyard.builder.context import CellContext
 from gpuyard.builder.sub_builds import compiler_script, sub_build_environment
