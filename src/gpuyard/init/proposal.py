@@ -181,6 +181,7 @@ def _table(
         chosen = options.vendor_options(project, vendor)
         trace = project.configured(chosen) if chosen else project.defaults
         known, others = usage.libraries(project, vendor, trace)
+        known = [name for name in known if name != project.name.lower()]  # it is that library
         others += [name for name in known if name in recipes]
         for name in (name for name in known if name not in recipes):
             if note := _unpinned_note(name, versions.get(vendor, "")):
