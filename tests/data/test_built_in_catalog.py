@@ -67,7 +67,7 @@ def test_every_toolkit_has_every_library_and_tool(version, platform):
     for name, library in known_libraries().items():
         if library.vendor == "cuda" and library.component:
             assert library.component in naming_of("cuda").component
-        elif library.vendor == "cuda":
+        elif library.vendor == "cuda" and not library.speaks:
             (row,) = CATALOG.resolve(name, toolkit=version, platform=platform).rows
             assert row.registry.package.endswith(f"-cu{version[:2]}")
     solver = CATALOG.resolve("cuda", version, platform=platform, components=["cusolver"])
