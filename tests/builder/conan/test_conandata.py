@@ -28,7 +28,7 @@ def test_lists_and_tables_of_pins_become_named_rows():
     sources = {"lib": PIN, "data": [PIN | {"registry": registry, "license": "CC0-1.0"}]}
     main, data = source_rows("lib", "1", "MIT", sources)
     assert (main.label, main.urls, main.sha256) == ("lib 1", (PIN["url"],), "ab" * 32)
-    assert (data.label, data.urls, data.registry.package) == ("lib 1 data-1", (), "b")
+    assert (data.label, data.urls, data.registry.package) == ("lib 1 data-1", main.urls, "b")
     assert (main.license, data.license) == ("MIT", "CC0-1.0")
 
 
