@@ -1,5 +1,6 @@
 """Servers on loopback: a Redis for shared caches, and a slow link to the archives."""
 
+import re
 import socket
 import subprocess
 import threading
@@ -45,14 +46,23 @@ def slow_link(archives: Path, bytes_per_second: float) -> Iterator[Link]:
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self) -> None:
             self._file = archives / self.path.split("/")[1]
-            self.send_response(200)
-            self.send_header("Content-Length", str(self._file.stat().st_size))
+            size = self._file.stat().st_size
+            # Without ranges, uv would download each wheel once more for its metadata.
+            asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+            self._start = int(asked[1]) if asked else 0
+            self._end = min(int(asked[2]) + 1, size) if asked and asked[2] else size
+            self.send_response(206 if asked else 200)
+            if asked:
+                self.send_header("Content-Range", f"bytes {self._start}-{self._end - 1}/{size}")
+            self.send_header("Accept-Ranges", "bytes")
+            self.send_header("Content-Length", str(self._end - self._start))
             self.end_headers()
 
         def do_GET(self) -> None:
             self.do_HEAD()
             with self._file.open("rb") as file:
-                while chunk := file.read(_CHUNK):
+                file.seek(self._start)
+                while chunk := file.read(min(_CHUNK, self._end - file.tell())):
                     with lock:
                         # A little credit, or every late wake-up would lower the rate.
                         start = max(link.free_at, time.monotonic() - 0.05)

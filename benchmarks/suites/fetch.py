@@ -40,7 +40,7 @@ def measure(scratch: Scratch, runs: int | None) -> Series:
     }
     env |= dict.fromkeys(["GPUYARD_MIRROR_PYPI", "PIP_INDEX_URL", "UV_DEFAULT_INDEX"], index)
     env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-    unpacked: dict[str, set[tuple[Path, int]]] = {}
+    unpacked: dict[str, set[tuple[str, int]]] = {}
 
     def gpuyard() -> dict[str, Sample]:
         home = {"GPUYARD_HOME": str(scratch.folder / "fetched")}
@@ -74,5 +74,6 @@ def measure(scratch: Scratch, runs: int | None) -> Series:
     return series
 
 
-def _sizes(tree: Path) -> set[tuple[Path, int]]:
-    return {(f.relative_to(tree), f.stat().st_size) for f in tree.rglob("*") if f.is_file()}
+def _sizes(tree: Path) -> set[tuple[str, int]]:
+    """By name alone, since gpuyard moves the CMake configs to where CMake looks."""
+    return {(f.name, f.stat().st_size) for f in tree.rglob("*") if f.is_file()}

@@ -60,6 +60,9 @@ def measure(scratch: Scratch, runs: int | None) -> Series:
         urls = [f"{link.url}/{row.sha256}/{row.file_name}" for row in wheels]
         uv = [str(BIN / "uv"), "pip", "install", "--no-config", "--python", sys.executable]
         fetching, _ = peer.run([*uv, "--no-deps", "--no-index", "--target", "site", *urls])
+        require(
+            link.sent < 1.05 * sum(row.size or 0 for row in wheels), "uv fetches each wheel once"
+        )
         root = folder / "site" / wheels[0].strip_prefix
         (root / "lib64").symlink_to("lib")
         for library in list(root.glob("lib/*.so.*")):
