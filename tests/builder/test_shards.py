@@ -161,6 +161,19 @@ def test_a_shard_that_cannot_use_stand_ins_builds_everything(repo, cli):
 
 
 @pytest.mark.sdk
+def test_no_stand_in_is_left_among_the_sources(repo, cli):
+    lists = """
+        cmake_minimum_required(VERSION 3.25)
+        project(a C)
+        set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR})
+        add_executable(a a.c)
+    """
+    repo.write({"gpuyard.toml": "", "CMakeLists.txt": lists, "a.c": "int main() { return 3; }"})
+    assert "builds everything" in cli("build", "cpu", "--shard=1/2").stderr
+    assert subprocess.call([repo.root / "a"]) == 3
+
+
+@pytest.mark.sdk
 def test_slurm_runs_an_array_and_a_lost_shard_costs_only_time(repo, cli):
     write_project(repo, "cuda-13.2")
     config = (repo.root / "gpuyard.toml").read_text() + "[build]\nshards = 3"

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpuyard.builder import cmake, ninja
+from gpuyard.builder import cmake, file_api, ninja
 from gpuyard.builder.cells import BuildOptions, build_cells
 from gpuyard.builder.conan.client import shard_home
 from gpuyard.builder.conan.provide import provide_recipes
@@ -103,10 +103,18 @@ def _compile_package(context: CellContext, package: Package, *, install: bool) -
     context.reporter.note(f"{context.cell.backend.label}: compiling a share of {name}")
     folder.mkdir(parents=True)
     configure(context, package, cmake.cache_variables(context, package), PackageState())
+    for path in file_api.read_code_model(folder).artifacts:
+        if not path.resolve().is_relative_to(context.folder.resolve()):
+            raise BuildError(f"{name} writes {path}, where no stand-in may lie")
     run = partial(context.run, f"compiling {name}", log=context.log(name))
     env = sub_build_environment(context, package)
     if first := ninja.prerequisites_of_objects(folder):  # a code generator must be a real one
         run([ninja_program(), "-C", folder, "--", *first], env=env | WHOLE_BUILD)
     run([ninja_program(), "-C", folder], env=env)
     if install:
-        run(cmake.install(folder, context.prefix))
+        # What has an absolute destination stays in the staging directory.
+        staging = folder / "gpuyard-staging"
+        (staged := Path(f"{staging}{context.prefix}")).parent.mkdir(parents=True)
+        context.prefix.mkdir(exist_ok=True)
+        staged.symlink_to(context.prefix)
+        run(cmake.install(folder, context.prefix), env={"DESTDIR": str(staging)})

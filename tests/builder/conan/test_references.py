@@ -128,8 +128,10 @@ def test_a_reference_is_built_pinned_and_shipped(repo, cli, tmp_path, monkeypatc
         assert answer(other) == 10
         assert (other / "conan.lock").read_text() == pins
 
-        (repo.root / "conan.lock").unlink()
-        cli(*BUILD)
+        for _ in range(2):
+            (repo.root / "conan.lock").unlink()
+            cli("fetch-sdks", "--only", "cpu")
+        cli(*BUILD, "--offline")
         assert answer() == 20
 
     repo.write({"gpuyard.toml": config + "[third_party.top]\noptions.add = 1"})

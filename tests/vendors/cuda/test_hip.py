@@ -56,3 +56,12 @@ def test_host_code_and_makefiles_find_hip(example, cli, backend):
     subprocess.run([f"{cell['prefix']}/bin/host"], check=True)
     cli("run", backend, "--", "sh", "-c", "hipcc -c twice.cpp && hipcc twice.o -o made")
     assert "sm_90" in cli("audit", "made").stdout
+    main = '#include <hip/hip_runtime_api.h>\nextern "C" int c();\n'
+    example.write({"c.c": "int c() { int new = 1; return new; }"})
+    example.write({"main.cpp": main + "int main() { return hipInit(c()); }"})
+    script = "hipcc -c c.c && ar rc libc_part.a c.o && hipcc main.cpp libc_part.a -o linked"
+    cli("run", backend, "--", "sh", "-c", script)
+    needed = [
+        cli("audit", name, "--json").json["files"][0]["needed"] for name in ("made", "linked")
+    ]
+    assert ["libcuda.so.1" in each for each in needed] == [False, True]

@@ -43,8 +43,8 @@ class Pinning:
                     raise self._unavailable(str(error)) from None
             used = self._download(graph, remotes, pinned)
             new = [(kind, dated) for kind, ref, dated in used if ref not in pinned]
-            for kind, dated in new:
-                lock[kind] = [dated, *lock.get(kind, [])]
+            for kind, dated in new:  # last, since a range takes the first that fits
+                lock[kind] = [*lock.get(kind, []), dated]
             if new:
                 write_atomically(self._lockfile, json.dumps(lock, indent=4) + "\n")
                 self._offer(lock)

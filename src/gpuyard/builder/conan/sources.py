@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -20,16 +21,20 @@ def source_rows(workspace: Workspace, backend: Backend, store: Store | None = No
     if not roots:
         return []
     store = store or Store(gpuyard_home())
-    record = store.home / "conan" / "sources" / f"{fingerprint(workspace, backend, roots)}.json"
+
+    def record() -> Path:
+        """Its name changes when Conan writes the lockfile."""
+        return store.home / "conan" / "sources" / f"{fingerprint(workspace, backend, roots)}.json"
+
     try:
-        rows = msgspec.json.decode(record.read_bytes(), type=list[Row])
+        rows = msgspec.json.decode(record().read_bytes(), type=list[Row])
     except (OSError, msgspec.DecodeError):
         # The client imports this module, and the builder, which a plain fetch does not need.
         from gpuyard.builder.conan.client import resolve_graph
 
         rows = resolve_graph(workspace, backend, roots, store).sources
         with suppress(OSError):  # a read-only store still serves what it has
-            write_atomically(record, msgspec.json.encode(rows))
+            write_atomically(record(), msgspec.json.encode(rows))
     return with_own_rows(workspace, rows)
 
 
