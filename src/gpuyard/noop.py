@@ -58,7 +58,8 @@ class Shortcut:
                 start = Path.cwd()
                 root = next(each for each in (start, *start.parents) if (each / _CONFIG).is_file())
                 self._file = root / "build/.no-op" / _digest(command, sorted(given.items()))[:16]
-                self._key = _digest(start, *_inputs(root))
+                self._root, self._settings = root, _settings(root)
+                self._key = _digest(start, self._settings, *_inputs(root))
 
     def output(self) -> str | None:
         """Return the saved output, if it still holds."""
@@ -73,7 +74,8 @@ class Shortcut:
         return None
 
     def save(self, no_op: NoOp | None) -> None:
-        if not (no_op and self._key):
+        # A run that wrote a lock file has to run again if that file is deleted.
+        if not (no_op and self._key and self._settings == _settings(self._root)):
             return
         outputs = []
         for as_json in (False, True):
@@ -86,9 +88,12 @@ class Shortcut:
             self._file.write_bytes(marshal.dumps((self._key, no_op.files, no_op.in_use, outputs)))
 
 
+def _settings(root: Path) -> list[bytes]:
+    return [(root / name).read_bytes() for name in _READ if (root / name).exists()]
+
+
 def _inputs(root: Path) -> Iterator[object]:
-    """List what every command depends on. gpuyard's own files cover the saved format too."""
-    yield [(root / name).read_bytes() for name in _READ if (root / name).exists()]
+    """List what else every command depends on. gpuyard's own files cover the saved format too."""
     yield sorted([*_tree(root / "third_party"), *_tree(Path(__file__).parent)])
     yield sorted(item for item in os.environ.items() if item[0] not in _SET_BY_THE_SHELL)
     yield signatures(os.get_exec_path())  # a directory's time shows that a compiler came or went
