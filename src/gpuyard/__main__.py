@@ -1,5 +1,7 @@
 """The `gpuyard` command: the Invoke tasks, without a tasks.py."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -11,6 +13,8 @@ def main() -> None:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         print(output, end="")
     else:
+        gc.set_threshold(100_000)  # imports make many objects and no garbage
+        atexit.register(gc.freeze)  # nor is there any worth collecting at the end
         from gpuyard.cli.program import program  # Invoke takes longer to import than a no-op run
 
         program.run()

@@ -45,7 +45,7 @@ def take_checkpoint(
             Path(path).parents if after_kill and not path.startswith(str(context.folder)) else ()
         )
         above = [p for p in parents if context.workspace.root in p.parents]
-        return any(_change_time(each) > state.checkpoint for each in [Path(path), *above])
+        return max([_change_time(path), *map(_change_time, above)]) > state.checkpoint
 
     changed = {
         path
@@ -168,7 +168,7 @@ def _probed_names(path: str) -> set[str]:
     return set()
 
 
-def _change_time(path: Path) -> int:
+def _change_time(path: str | Path) -> int:
     with suppress(OSError):
-        return max(path.lstat().st_ctime_ns, path.stat().st_ctime_ns)
+        return max(os.lstat(path).st_ctime_ns, os.stat(path).st_ctime_ns)  # noqa: PTH116 (hot)
     return 0

@@ -19,6 +19,11 @@ Value = str | bool | int | Path | tuple[str, ...]
 TEMPLATES = Path(__file__).with_name("templates")
 TRACE = "gpuyard-trace.json"
 VENDORED_FIRST = TEMPLATES / "vendored-first.cmake"
+# Those with a CMAKE_POLICY_WARNING_ variable, in CMake 3.31 or a later one.
+QUIET_POLICIES = (
+    *(25, 47, 56, 60, 65, 66, 67, 82, 89, 102, 112, 116, 126, 128, 129, 156, 159, 179, 181),
+    *(199, 200, 220, 224),
+)
 _PYTHON_MODULES = ("Python", "Python3", "PYTHON")
 
 
@@ -96,7 +101,8 @@ def write_initial_cache(
         entries[name] = ("BOOL" if isinstance(value, bool) else "STRING", value)
     initial = build / "gpuyard-initial-cache.cmake"
     build.mkdir(parents=True, exist_ok=True)
-    initial.write_text(render(TEMPLATES / "initial-cache.cmake.j2", entries=entries), "utf-8")
+    template = TEMPLATES / "initial-cache.cmake.j2"
+    initial.write_text(render(template, entries=entries, quiet_policies=QUIET_POLICIES), "utf-8")
     return initial
 
 

@@ -39,12 +39,17 @@ class Matches(NamedTuple):
 def read_trace(path: Path, ignored: Sequence[Path]) -> TracedInputs:
     """Leave out the commands of CMake's modules, and files and commands below `ignored`."""
     skipped = tuple(f"{folder}/" for folder in ignored)
-    modules = f'"file":{json.dumps(str(cmake_program().parents[1]))[:-1]}'.encode()
+    modules, *others = (
+        f'"file":{json.dumps(folder)[:-1]}'.encode()
+        for folder in (str(cmake_program().parents[1]), *skipped)
+    )
     trace, current = TracedInputs(), Path()
     with path.open("rb") as lines:
         for line in lines:
             if modules in line or b'"cmd"' not in line:
                 continue
+            if b'/CMakeLists.txt"' not in line and any(map(line.__contains__, others)):
+                continue  # most lines, and parsing them is slow
             call = json.loads(os.fsdecode(line))
             if call["frame"] == 1 and call["file"].endswith("/CMakeLists.txt"):
                 current = Path(call["file"]).parent

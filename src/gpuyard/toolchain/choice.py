@@ -92,14 +92,13 @@ def _named_pinned(
     backend: Backend, limits: HostLimits, catalog: Catalog, family: str, version: str
 ) -> PinnedToolchain:
     # Rows go by the major version; a longer one must be the release that they pin.
-    offered = _offered(backend, catalog)
-    key = version if (family, version) in offered else version.partition(".")[0]
+    key = version if _is_offered(backend, catalog, family, version) else version.partition(".")[0]
     if key and not limits.accepts(family, parse_version(key)[0]):
         raise ToolchainError(
             f"{backend.name} supports {limits.ranges()}, not {family}/{version}",
             _compiler_hint(backend, limits, catalog),
         )
-    if (family, key) in offered:
+    if _is_offered(backend, catalog, family, key):
         pinned = pin(catalog, family, key, _glibc(backend, catalog), backend.platform)
         if key == version or pinned.version[: version.count(".") + 1] == parse_version(version):
             return pinned
@@ -111,7 +110,9 @@ def _named_pinned(
 
 def _best_pinned(backend: Backend, limits: HostLimits, catalog: Catalog) -> PinnedToolchain:
     """Take the catalog's default GCC if it fits, else the newest GCC, else the newest clang."""
-    fitting = _fitting(backend, limits, catalog)
+    default = (FAMILIES[0], catalog.default_version(FAMILIES[0]))
+    fits = _fits(backend, limits, catalog, *default)
+    fitting = [default] if fits else _fitting(backend, limits, catalog)
     if not fitting:
         accepted = limits.ranges() or "gcc or clang"
         raise ToolchainError(
@@ -119,34 +120,37 @@ def _best_pinned(backend: Backend, limits: HostLimits, catalog: Catalog) -> Pinn
             f"that runs on {HOST_PLATFORM}",
             "pin one with `gpuyard lock`, or set host_compiler to a program of this machine",
         )
-    default = (FAMILIES[0], catalog.default_version(FAMILIES[0]))
-    family, version = default if default in fitting else fitting[0]
-    return pin(catalog, family, version, _glibc(backend, catalog), backend.platform)
+    return pin(catalog, *fitting[0], _glibc(backend, catalog), backend.platform)
 
 
-def _offered(backend: Backend, catalog: Catalog) -> list[tuple[str, str]]:
-    return [
-        (family, version)
-        for family in FAMILIES
-        for version in _versions(catalog, compiler_sdk(family, backend.platform), HOST_PLATFORM)
-    ]
+def _is_offered(backend: Backend, catalog: Catalog, family: str, version: str) -> bool:
+    name = compiler_sdk(family, backend.platform)
+    return version in catalog.versions(name) and _has_rows(catalog, name, version, HOST_PLATFORM)
+
+
+def _fits(
+    backend: Backend, limits: HostLimits, catalog: Catalog, family: str, version: str
+) -> bool:
+    major = (*parse_version(version), 0)[0]
+    return limits.accepts(family, major) and _is_offered(backend, catalog, family, version)
 
 
 def _fitting(backend: Backend, limits: HostLimits, catalog: Catalog) -> list[tuple[str, str]]:
     return [
         (family, version)
-        for family, version in _offered(backend, catalog)
-        if limits.accepts(family, (*parse_version(version), 0)[0])
+        for family in FAMILIES
+        for version in reversed(catalog.versions(compiler_sdk(family, backend.platform)))
+        if _fits(backend, limits, catalog, family, version)
     ]
+
+
+def _has_rows(catalog: Catalog, name: str, version: str, platform: str) -> bool:
+    return any(row.platform in ("", platform) for row in catalog.rows(name, version))
 
 
 def _versions(catalog: Catalog, name: str, platform: str) -> list[str]:
     """List an SDK's versions that have rows for a platform, newest first."""
-    return [
-        version
-        for version in reversed(catalog.versions(name))
-        if any(row.platform in ("", platform) for row in catalog.rows(name, version))
-    ]
+    return [v for v in reversed(catalog.versions(name)) if _has_rows(catalog, name, v, platform)]
 
 
 def _compiler_hint(backend: Backend, limits: HostLimits, catalog: Catalog) -> str:

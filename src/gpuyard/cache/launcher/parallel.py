@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from gpuyard.cache.launcher.command import Result
 
+Job = Callable[[], Result]
 _POLL_SECONDS = 0.05
 
 
@@ -43,19 +44,25 @@ class JobSlots:
             os.write(self._fifo, self.tokens.pop())
 
 
-def side_by_side(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Run as many at once as there are slots, taking up any that come free. Stop at a failure."""
-    waiting = list(reversed(jobs))
-    started: list[Future[Result]] = []
+def side_by_side(jobs: Sequence[Job], after: Mapping[Job, Collection[Job]] = {}) -> list[Result]:
+    """Run as many at once as there are slots, taking up any that come free. Stop at a failure.
+
+    The first in `jobs` that need not wait for another, by `after`, is the next to start.
+    """
+    waiting = list(jobs)
+    started: dict[Job, Future[Result]] = {}
     with JobSlots() as slots, ThreadPoolExecutor(len(jobs)) as pool:
         while True:
-            running = [future for future in started if not future.done()]
-            if any(f.exception() or f.result().code for f in started if f not in running):
+            done = {job for job, future in started.items() if future.done()}
+            running = [future for job, future in started.items() if job not in done]
+            if any(started[job].exception() or started[job].result().code for job in done):
                 waiting.clear()
-            slots.keep(len(running) + len(waiting) - 1)
-            if waiting and (len(running) <= len(slots.tokens) or slots.borrow()):
-                started.append(pool.submit(waiting.pop()))
+            ready = [job for job in waiting if done.issuperset(after.get(job, ()))]
+            slots.keep(len(running) + len(ready) - 1)
+            if ready and (len(running) <= len(slots.tokens) or slots.borrow()):
+                waiting.remove(ready[0])
+                started[ready[0]] = pool.submit(ready[0])
             elif running:
-                wait(running, _POLL_SECONDS if waiting else None, FIRST_COMPLETED)
+                wait(running, _POLL_SECONDS if ready else None, FIRST_COMPLETED)
             else:
-                return [future.result() for future in started]
+                return [future.result() for future in started.values()]

@@ -13,7 +13,7 @@ from gpuyard.cache.launcher.ccache import ask
 from gpuyard.cache.launcher.command import Command, Result
 from gpuyard.cache.launcher.paths import Paths
 
-_LINE_MARKER = re.compile(rb'(\n# \d+ ")((?:[^"\\\n]|\\.)*)')
+_LINE_MARKER = re.compile(rb'(\n# \d+ ")((?:[^"\\\n]++|\\.)*+)')
 _ESCAPE = re.compile(rb"\\([0-7]{3}|.)")
 _SPARE_BYTES = 1 << 20
 

@@ -11,7 +11,6 @@ fat binary, so it need not wait for ptxas, and its key does not change with the 
 import os
 import re
 import tempfile
-import threading
 from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,7 +21,7 @@ from gpuyard.cache.launcher.build import Build, LauncherError, OnlyPartError
 from gpuyard.cache.launcher.ccache import cached
 from gpuyard.cache.launcher.command import Command, Result, run, split_folders
 from gpuyard.cache.launcher.embed import with_fatbin
-from gpuyard.cache.launcher.parallel import side_by_side
+from gpuyard.cache.launcher.parallel import Job, side_by_side
 from gpuyard.cache.launcher.paths import Paths
 from gpuyard.cache.launcher.steps import digest, portable_text, require_space, stored
 from gpuyard.vendors.cuda.dryrun import (
@@ -74,11 +73,10 @@ class _Unit:
         self._seed = digest(paths.portable(command.source), command.target)[:8]
         self._has_seed = plan.release >= _FIRST_WITH_SEED
         self._given_id = ""
+        self._translated_with: str | None = None  # the `_given_id` that suits the host's source
         self._slices = [s for at, s in enumerate(plan.slices) if build.owns(command.source, at)]
         self._results: dict[str, Result] = {}  # by the step's command line
         self._texts: dict[str, str] = {}  # the digest of each preprocessed file
-        # What the host compiler waits for.
-        self._translated, self._has_stub = threading.Event(), threading.Event()
 
     def compile(self) -> Result:
         plan = self._plan
@@ -110,32 +108,45 @@ class _Unit:
         chosen = (self._folder / "host.id").read_text()
         self._given_id = _RANDOM_ID.sub(self._seed, chosen)
         if self._given_id == chosen:
-            return
+            self._translated_with = chosen
         self._translate_host()
 
     def _compile_parts(self) -> None:
-        leading = self._plan.leading
-        self._has_stub.clear()
-        # What the host compiler waits for starts before it, however few job slots there are.
-        jobs: list[Callable[[], None]] = [
-            partial(self._slice, each) for each in reversed(self._slices) if each is not leading
-        ]
-        if leading in self._slices:  # the host half needs its stub, and so goes with it
-            translate = [] if self._translated.is_set() else [self._translate_host]
-            jobs = [partial(self._slice, leading), *translate, *jobs, self._compile_host]
-        results = side_by_side([partial(_outcome, job) for job in jobs])
+        """Go stage by stage, so that the short steps come last and keep every job slot busy."""
+        plan = self._plan
+        stages: list[list[Job]] = [[], [], []]
+        after: dict[Job, list[Job]] = {}
+
+        def chain(*steps: Callable[[], object]) -> list[Job]:
+            jobs: list[Job] = [partial(_outcome, step) for step in steps]
+            for at, job in enumerate(jobs):
+                stages[at].append(job)
+                after[job] = jobs[:at]
+            return jobs
+
+        for each in reversed(self._slices):
+            _, translated, _ = chain(
+                partial(self._text_digest, each.preprocess),
+                partial(self._translate_device, each),
+                partial(self._assemble, each),
+            )
+            if each is plan.leading:  # the host half needs its stub, and so goes with it
+                *_, compiled = chain(
+                    partial(self._text_digest, plan.preprocess),
+                    self._translate_host,
+                    self._compile_host,
+                )
+                after[compiled].append(translated)
+        results = side_by_side([job for stage in stages for job in stage], after)
         if failed := [result for result in results if result.code]:
             raise _StepError(failed[0])
 
-    def _slice(self, each: Slice) -> None:
-        try:
-            outputs = [
-                value(each.cicc, f) for f in ("-o", "-olto", "--stub_file_name") if f in each.cicc
-            ]
-            self._front_end(each.cicc, each.preprocess, outputs)
-        finally:
-            if each is self._plan.leading:
-                self._has_stub.set()
+    def _translate_device(self, each: Slice) -> None:
+        flags = ("-o", "-olto", "--stub_file_name")
+        outputs = [value(each.cicc, flag) for flag in flags if flag in each.cicc]
+        self._front_end(each.cicc, each.preprocess, outputs)
+
+    def _assemble(self, each: Slice) -> None:
         ptx = Path(value(each.cicc, "-o"))
         for ptxas in each.ptxas:
             # A step that only checks the PTX still needs a file to be stored by.
@@ -144,11 +155,10 @@ class _Unit:
             self._step(ptxas, ptxas, [ptx.read_bytes()], [cubin])
 
     def _translate_host(self) -> None:
-        try:
+        if self._translated_with != self._given_id:
             plan = self._plan
             self._front_end(plan.cudafe, plan.preprocess, [f"{self._folder}/{HOST_SOURCE}"])
-        finally:
-            self._translated.set()
+            self._translated_with = self._given_id
 
     def _front_end(self, step: list[str], preprocess: list[str], outputs: list[str]) -> None:
         """Run cicc or cudafe++."""
@@ -214,12 +224,7 @@ class _Unit:
         return result, digest(content)
 
     def _compile_host(self) -> None:
-        self._translated.wait()
-        self._has_stub.wait()
         plan, folder = self._plan, self._folder
-        needed = [self._results.get(str(step)) for step in (plan.cudafe, plan.leading.cicc)]
-        if not all(result and not result.code for result in needed):
-            return  # The step that failed says why.
         (folder / STUB).write_bytes(Path(value(plan.leading.cicc, "--stub_file_name")).read_bytes())
         (folder / FATBIN).write_bytes(self._empty_fatbin())
         # The rest is preprocessed already, so macros and include folders reach only the stub.
@@ -279,7 +284,7 @@ class _Unit:
         return self._results[str(step)]
 
 
-def _outcome(job: Callable[[], None]) -> Result:
+def _outcome(job: Callable[[], object]) -> Result:
     try:
         job()
     except _StepError as error:
