@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuyard import errors
+from gpuyard.builder import cmake
 from gpuyard.builder.conan.messages import (
     Action,
     Answer,
@@ -25,6 +26,7 @@ from gpuyard.builder.conan.messages import (
 from gpuyard.builder.conan.recipes import all_recipes
 from gpuyard.builder.conan.sources import with_own_rows
 from gpuyard.builder.context import CellContext
+from gpuyard.builder.detection import reuse_detection
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.conan import remote_url
 from gpuyard.model.recipes import LOCKFILE
@@ -84,7 +86,7 @@ def _converse(
     home.parent.mkdir(parents=True, exist_ok=True)
     own, native = context.files.conan_profile, context.files.conan_build_profile
     profiles = [f"--profile:host={own}", f"--profile:build={native or own}"]
-    profiles += [f"--profile:{'host' if native else 'all'}={_launcher_profile(context, scratch)}"]
+    profiles += [f"--profile:{'host' if native else 'all'}={_cache_profile(context, scratch)}"]
     request = _request(action, home, profiles, workspace, backend, roots, store)
     step = "publishing" if action == "upload" else "third-party libraries"
     log = context.log(f"conan-{action}")
@@ -107,6 +109,7 @@ def _converse(
         fetched = {row.sha256: str(path) for row, path in zip(answer.sources, paths, strict=True)}
         request = replace(request, archives=request.archives | fetched, download=False)
         context.reporter.note(f"{backend.name}: building {', '.join(answer.to_build)}")
+        _cache_profile(context, scratch, with_detection=context.use_cache)
 
 
 def _request(
@@ -137,15 +140,18 @@ def _request(
     return replace(request, remote=remote_url(workspace.config.conan)) if needs_remote else request
 
 
-def _launcher_profile(context: CellContext, folder: Path) -> Path:
-    """A second profile, of which nothing enters a package ID."""
+def _cache_profile(context: CellContext, folder: Path, *, with_detection: bool = False) -> Path:
+    """Write a second profile, of which nothing enters a package ID."""
     arguments = [
         shlex.quote(f"-D{name}={';'.join(value)}")
         for name, value in context.cache.cmake_variables.items()
     ]
-    path = folder / "launchers.profile"
-    conf = conf_lines({"tools.cmake:configure_args": arguments})
-    path.write_text(render_profile({"conf": conf}), encoding="utf-8")
+    conf: dict[str, object] = {"tools.cmake:configure_args": arguments}
+    if with_detection and (entries := reuse_detection(context, folder / "detection")):
+        initial_cache = cmake.write_initial_cache(folder / "detection", {}, entries)
+        conf["user.gpuyard:detection"] = [str(initial_cache)]
+    path = folder / "cache.profile"
+    path.write_text(render_profile({"conf": conf_lines(conf)}), encoding="utf-8")
     return path
 
 

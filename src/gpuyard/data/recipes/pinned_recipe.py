@@ -102,6 +102,14 @@ class PinnedRecipe(ConanFile):
             unzip(self, str(archive), str(destination), strip_root=True, extract_filter="data")
         shutil.rmtree(scratch)
 
+    def reuse_detection(self) -> list[str]:
+        """Return CMake's arguments for not examining the toolchain's compilers once more."""
+        arguments = []
+        for initial_cache in map(Path, self.conf.get("user.gpuyard:detection", default=[])):
+            shutil.copytree(initial_cache.parent, self.build_folder, dirs_exist_ok=True)
+            arguments += ["-C", initial_cache.name]
+        return arguments
+
     def advertise_own_config(self, package: str, target: str) -> None:
         """Consumers use the CMake files that upstream installs, not generated ones."""
         self.cpp_info.set_property("cmake_find_mode", "none")
@@ -142,6 +150,9 @@ class RocmRecipe(PinnedRecipe):
         if self.gpu_vendor == "rocm":
             toolchain.blocks["hipcc"] = _Hipcc
         return toolchain
+
+    def reuse_detection(self) -> list[str]:
+        return [] if self.gpu_vendor == "rocm" else super().reuse_detection()  # see _Hipcc
 
     def tame_cmake_files(self) -> None:
         forbid_downloads(self.tree)

@@ -29,7 +29,7 @@ class GoogleTest(pinned.PinnedRecipe):
     def build(self):
         self.unpack(self.name, self.tree)
         cmake = CMake(self)
-        cmake.configure(build_script_folder=str(self.tree))
+        cmake.configure(build_script_folder=str(self.tree), cli_args=self.reuse_detection())
         cmake.build()
 
     def package(self):

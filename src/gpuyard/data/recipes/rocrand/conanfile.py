@@ -100,7 +100,7 @@ class RocRand(pinned.RocmRecipe):
         variables = self.cmake_variables(printed.getvalue().split()[2])
         self._provide_sources()
         cmake = CMake(self)
-        cmake.configure(variables, build_script_folder=str(self.tree))
+        cmake.configure(variables, str(self.tree), self.reuse_detection())
         cmake.build()
 
     def cmake_variables(self, cmake_version: str) -> dict:
