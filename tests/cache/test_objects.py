@@ -66,6 +66,19 @@ def test_a_path_in_a_macro_reaches_the_object_and_the_key(user):
         assert os.fsencode(path) in result.object.read_bytes()
 
 
+@pytest.mark.parametrize("change", ['ln "$header" "$header.link"', 'echo // >> "$header"'])
+def test_a_header_that_changes_meanwhile_costs_only_the_entry(user, tmp_path, change):
+    """A fetch in another process does that, by linking to the store's files."""
+    header, runs = user.root / "include/f.h", tmp_path / "runs"
+    once = f'[ -e "{runs}" ] || {{ sleep 0.3; header="{header}"; {change}; }}'
+    compiler = write_script(tmp_path / "g++", f'g++ "$@" || exit\n{once}\necho >> "{runs}"')
+    first = user.compile("a.cpp", compiler=compiler)
+    assert (first.counts, runs.read_text()) == (MISS, "\n")
+    assert first.object.read_bytes().startswith(b"\x7fELF")
+    assert str(header) in depfile.read(first.depfile)
+    assert user.compile("a.cpp", compiler=compiler).counts == MISS
+
+
 def test_a_changed_compiler_misses(user, tmp_path):
     compiler = write_script(tmp_path / "g++", 'exec g++ "$@"')
     assert user.compile("a.cpp", compiler=compiler).counts == MISS

@@ -33,6 +33,8 @@ ON_MISS = f'echo >&3 && read -r _ && exec /bin/cat "${_MESSAGES}" >&2\n'
 
 # Seconds that one object may spend in ccache itself before the remote counts as slow.
 _PATIENCE = 5
+# ccache then stores nothing, but what was made is good. A new hard link to a header is enough.
+_INPUT_CHANGED = b"Result: modified_input_file"
 _DAMAGE = (b"Error reading manifest", b"Failed to look up result key", b"Failed to get result from")
 
 
@@ -114,8 +116,9 @@ def ask(
     finally:
         found = Result(wait(child), output.take(), hit=True)
         os.close(messages.descriptor)
-    _report_trouble(build, log.take(), "CCACHE_REMOTE_STORAGE" in env, time.monotonic() - began)
-    if found.code and not (made and made.code):
+    logged = log.take()
+    _report_trouble(build, logged, "CCACHE_REMOTE_STORAGE" in env, time.monotonic() - began)
+    if found.code and not (made and (made.code or _INPUT_CHANGED in logged)):
         reason = os.fsdecode(found.messages.rpartition(b"\0")[2])
         raise LauncherError(reason or f"ccache: exit code {found.code}")
     return made or found
