@@ -15,8 +15,8 @@ from benchmarks.report import table, update_doc
 from benchmarks.results import Results, Series, SuiteResult, read_results, write_results
 from benchmarks.scratch import ROOT, Scratch
 from benchmarks.suites import fetch, first_build, monorepo, packages, rocrand, shards, zfp
-from gpuyard.builder.jobs import find_resources
 from gpuyard.errors import GpuyardError
+from gpuyard.execution.jobs import find_resources
 
 _SUITES: dict[str, Callable[[Scratch, int | None], Series]] = {
     "packages": packages.measure,

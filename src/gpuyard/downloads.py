@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuyard import vendors
-from gpuyard.builder.conan.sources import source_rows
 from gpuyard.cache.tools import tool_requests
+from gpuyard.conan.sources import source_rows
 from gpuyard.errors import ConfigError, choices_hint
 from gpuyard.model.cells import Backend, split_backend_name
 from gpuyard.model.checks import catalog_backends

@@ -7,8 +7,8 @@ from support import binaries as make
 from support.projects import library
 
 from gpuyard.builder.auditing import compare_archs, partial_files, read_package
-from gpuyard.builder.retarget import retarget
 from gpuyard.model.archs import parse_arch
+from gpuyard.systems.cmake.retarget import retarget
 
 CELL = SimpleNamespace(archs=(parse_arch("80"), parse_arch("90")))
 BOTH, AMPERE = make.fatbin("sm_80", "sm_90"), make.fatbin("sm_80")

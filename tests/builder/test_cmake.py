@@ -1,6 +1,6 @@
 import re
 
-from gpuyard.builder.cmake import QUIET_POLICIES
+from gpuyard.systems.cmake.commands import QUIET_POLICIES
 from gpuyard.toolchain.programs import cmake_program
 
 

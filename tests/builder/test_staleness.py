@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from gpuyard.builder.folders import requiring_room
+from gpuyard.execution.disk import requiring_room
 from gpuyard.toolchain.programs import cmake_program
 
 PREFIX = "build/cpu-release/prefix"

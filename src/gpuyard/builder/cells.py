@@ -3,23 +3,20 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpuyard.builder import cmake, runtimes
+from gpuyard.builder import runtimes
+from gpuyard.builder import third_party as provide
 from gpuyard.builder.auditing import compare_archs, partial_files, read_archs, require_all_archs
-from gpuyard.builder.conan import provide
-from gpuyard.builder.context import CellContext
-from gpuyard.builder.folders import locked, naming_a_full_disk
-from gpuyard.builder.jobs import find_resources, job_limit
+from gpuyard.builder.folders import locked
 from gpuyard.builder.package import PackageBuild
 from gpuyard.builder.portability import check_portable
 from gpuyard.builder.prefix import Prefix, check_overlaps
 from gpuyard.builder.record import update_record
+from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import UP_TO_DATE, BuiltCell, ThirdParty
-from gpuyard.builder.runner import Runner
-from gpuyard.builder.scheduler import Failures, Step, run_steps
 from gpuyard.builder.selection import Selection, select
 from gpuyard.builder.state import (
     FILE_NAME,
@@ -29,17 +26,21 @@ from gpuyard.builder.state import (
     read_state,
 )
 from gpuyard.builder.targets import TargetSearch, require_targets
-from gpuyard.builder.trace import write_trace
 from gpuyard.cache.compiler_cache import CompilerCache
 from gpuyard.editors.links import serve_editors
 from gpuyard.errors import BuildError
+from gpuyard.execution.context import CellContext
+from gpuyard.execution.disk import naming_a_full_disk
+from gpuyard.execution.jobs import find_resources, job_limit
+from gpuyard.execution.runner import Runner
+from gpuyard.execution.scheduler import Failures, Step, run_steps
+from gpuyard.execution.trace import write_trace
 from gpuyard.files import remove
-from gpuyard.model.cells import Cell
-from gpuyard.model.config import Options
 from gpuyard.model.workspace import Workspace
 from gpuyard.noop import signatures
 from gpuyard.store.folders import MANIFEST
 from gpuyard.store.store import Store
+from gpuyard.systems.cmake import commands
 from gpuyard.toolchain.files import write_files
 from gpuyard.toolchain.needs import backend_requests
 from gpuyard.toolchain.prepare import prepare_toolchains
@@ -49,46 +50,26 @@ _Key = tuple[str, str]
 _THIRD_PARTY = "third-party libraries"
 
 
-@dataclass(frozen=True)
-class BuildOptions:
-    packages: Sequence[str] = ()  # packages or recipes; empty: all
-    cache: bool = True
-    jobs: int | None = None
-    trace: Path | None = None
-    verbose: bool = False
-    targets: Sequence[str] = ()  # CMake's; empty: the default ones, which are then installed
-    defines: Options = field(default_factory=dict)  # they win over every package's options
-
-
-def build_cells(
-    workspace: Workspace, cells: Sequence[Cell], store: Store, options: BuildOptions | None = None
-) -> list[BuiltCell]:
+def build_cells(request: BuildRequest) -> list[BuiltCell]:
     """Build all cells at once, under one job limit."""
-    with holding_built_cells(workspace, cells, store, options) as results:
+    with holding_built_cells(request) as results:
         return results
 
 
 @contextmanager
-def holding_built_cells(
-    workspace: Workspace, cells: Sequence[Cell], store: Store, options: BuildOptions | None = None
-) -> Iterator[list[BuiltCell]]:
+def holding_built_cells(request: BuildRequest) -> Iterator[list[BuiltCell]]:
     """Build the cells, and let no other build change them until the block ends."""
     with ExitStack() as locks:
-        yield _build_cells(workspace, cells, store, options or BuildOptions(), locks)
+        yield _build_cells(request, locks)
 
 
-def _build_cells(
-    workspace: Workspace,
-    cells: Sequence[Cell],
-    store: Store,
-    options: BuildOptions,
-    locks: ExitStack,
-) -> list[BuiltCell]:
-    selections = select(workspace, cells, options.packages, options.defines)
+def _build_cells(request: BuildRequest, locks: ExitStack) -> list[BuiltCell]:
+    workspace, cells, store = request.workspace, request.cells, request.store
+    selections = select(workspace, cells, request.packages, request.defines)
     for name in dict.fromkeys(name for it in selections.values() for name in it.wheels_only):
         store.reporter.note(f"{name} has no CMakeLists.txt: `gpuyard wheel` builds it")
     toolchains = prepare_toolchains(workspace, list(selections), store)
-    limit = job_limit(find_resources(), workspace.config.build, options.jobs)
+    limit = job_limit(find_resources(), workspace.config.build, request.jobs)
     with naming_a_full_disk(workspace.root / "build"), ExitStack() as stack:
         for folder in sorted(map(workspace.cell_folder, selections)):
             locks.enter_context(locked(folder, store.reporter))
@@ -96,21 +77,21 @@ def _build_cells(
         builds = []
         for toolchain in toolchains:
             folder = workspace.cell_folder(toolchain.cell)
-            cache = CompilerCache(workspace, toolchain, folder, store, options.cache)
+            cache = CompilerCache(workspace, toolchain, folder, store, request.cache)
             stack.callback(cache.close)
             files = write_files(workspace, toolchain, store.home)
             context = CellContext(
-                workspace, toolchain, files, store, cache, runner, options.cache, options.verbose
+                workspace, toolchain, files, store, cache, runner, request.cache, request.verbose
             )
-            builds.append(_CellBuild(context, selections[toolchain.cell], options))
-        failures = (_run_targets if options.targets else _run_all)(builds, runner, limit.jobs)
-        if options.trace:
-            write_trace(options.trace, runner.timings)
+            builds.append(_CellBuild(context, selections[toolchain.cell], request))
+        failures = (_run_targets if request.targets else _run_all)(builds, runner, limit.jobs)
+        if request.trace:
+            write_trace(request.trace, runner.timings)
         for build in builds:  # also after a failure, which is when an editor is wanted
             build.serve_editors()
         _raise_failures(failures)
-        if options.targets:
-            require_targets(options.targets, [build.search for build in builds])
+        if request.targets:
+            require_targets(request.targets, [build.search for build in builds])
             return [build.result_of_targets() for build in builds]
         results = [build.result() for build in builds]
         for result in results:
@@ -174,7 +155,7 @@ def no_op_inputs(
 
 
 class _CellBuild:
-    def __init__(self, context: CellContext, selection: Selection, options: BuildOptions) -> None:
+    def __init__(self, context: CellContext, selection: Selection, request: BuildRequest) -> None:
         self._context = context
         self._recipes = selection.recipes
         self._third_party: list[ThirdParty] = []
@@ -212,7 +193,7 @@ class _CellBuild:
             )
             for package in selection.packages
         ]
-        self.search = TargetSearch(options.targets, self._packages, options.packages)
+        self.search = TargetSearch(request.targets, self._packages, request.packages)
         self._needed_by_targets: set[str] = set()
 
     def _needed_files(self, name: str) -> set[str]:
@@ -267,7 +248,7 @@ class _CellBuild:
         self._signatures.clear()  # it may have installed what others read
 
     def serve_editors(self) -> None:
-        serve_editors(self._context.folder, self._context.files, cmake.VENDORED_FIRST)
+        serve_editors(self._context.folder, self._context.files, commands.VENDORED_FIRST)
 
     def result(self) -> BuiltCell:
         context, cell = self._context, self._context.cell

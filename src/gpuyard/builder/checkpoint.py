@@ -11,11 +11,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from gpuyard.builder import ninja
-from gpuyard.builder.context import CellContext
 from gpuyard.builder.state import PackageState, file_time
+from gpuyard.execution.context import CellContext
 from gpuyard.model.packages import Package
 from gpuyard.noop import signatures
+from gpuyard.systems.cmake import ninja
 
 _HAS_INCLUDE = re.compile(r'__has_include\w*\s*\(\s*[<"]([^>"\n]+)')
 _BINARY = (".o", ".a", ".so", ".gch", ".pch")  # which a linker's dependency file lists

@@ -6,16 +6,21 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpuyard.builder import cmake, file_api, ninja
 from gpuyard.builder.cmake_trace import matches, read_trace
-from gpuyard.builder.context import CellContext
-from gpuyard.builder.detection import reuse_detection
-from gpuyard.builder.folders import process_mark, requiring_room
+from gpuyard.builder.folders import process_mark
 from gpuyard.builder.state import UNKNOWN, Configuration, PackageState, file_time, write_state
-from gpuyard.builder.sub_builds import TOOLCHAIN_FILE, custom_command_environment, reset_sub_builds
+from gpuyard.execution.context import CellContext
+from gpuyard.execution.disk import requiring_room
 from gpuyard.files import file_sha256
 from gpuyard.model.packages import Package
 from gpuyard.noop import signature, signatures
+from gpuyard.systems.cmake import commands, file_api, ninja
+from gpuyard.systems.cmake.detection import reuse_detection
+from gpuyard.systems.cmake.sub_builds import (
+    TOOLCHAIN_FILE,
+    custom_command_environment,
+    reset_sub_builds,
+)
 from gpuyard.toolchain.programs import cmake_program
 
 # Options such as CMAKE_CXX_FLAGS can change what CMake finds out about the compilers.
@@ -36,7 +41,7 @@ def is_current(configuration: Configuration) -> bool:
 def configure(
     context: CellContext,
     package: Package,
-    variables: Mapping[str, cmake.Value],
+    variables: Mapping[str, commands.Value],
     state: PackageState,
 ) -> None:
     """Run CMake from an empty cache, so that no old option, default or search result survives."""
@@ -57,7 +62,9 @@ def configure(
     state.configuring = 0
 
 
-def _run_cmake(context: CellContext, package: Package, variables: Mapping[str, cmake.Value]) -> int:
+def _run_cmake(
+    context: CellContext, package: Package, variables: Mapping[str, commands.Value]
+) -> int:
     folder = context.package_folder(package)
     (folder / "CMakeCache.txt").unlink(missing_ok=True)
     for findings in folder.glob("CMakeFiles/*/CMakeSystem.cmake"):
@@ -66,7 +73,10 @@ def _run_cmake(context: CellContext, package: Package, variables: Mapping[str, c
     own = package.options_for(context.cell, None)
     may_reuse = context.use_cache and not any(map(_COMPILER_OPTION.match, own))
     detected = reuse_detection(context, folder) if may_reuse else {}
-    argv = [*cmake.configure(package.source, folder, variables, detected), *cmake.trace(folder)]
+    argv = [
+        *commands.configure(package.source, folder, variables, detected),
+        *commands.trace(folder),
+    ]
     started = file_time(folder)
     with requiring_room(folder):
         step, log = f"configuring {package.name}", context.log(package.name)
@@ -82,8 +92,8 @@ def _run_cmake(context: CellContext, package: Package, variables: Mapping[str, c
 
 def _read_configuration(context: CellContext, folder: Path, started: int) -> Configuration:
     listfiles = file_api.read_listfiles(folder)
-    trace = read_trace(folder / cmake.TRACE, ignored=[context.folder, context.store.home])
-    (folder / cmake.TRACE).unlink()
+    trace = read_trace(folder / commands.TRACE, ignored=[context.folder, context.store.home])
+    (folder / commands.TRACE).unlink()
     own = [folder / name for name in ("CMakeCache.txt", "build.ninja", ".cmake/api/v1/reply")]
     files = signatures([*listfiles, *trace.files, *own, cmake_program()])
     variables: set[str] = set()

@@ -3,26 +3,18 @@
 import sys
 from collections.abc import Sequence
 
-from gpuyard.builder.cells import BuildOptions
-from gpuyard.builder.conan.sources import source_rows
+from gpuyard.builder.request import BuildRequest
 from gpuyard.cache.tools import require_ccache
-from gpuyard.model.cells import Cell
-from gpuyard.model.workspace import Workspace
+from gpuyard.conan.sources import source_rows
 from gpuyard.slurm import check_slurm, run_jobs
-from gpuyard.store.store import Store
 from gpuyard.toolchain.prepare import prepare_toolchains
 
 _DEFAULT_SHARDS = 4
 
 
-def run_shards_on_slurm(
-    workspace: Workspace,
-    cells: Sequence[Cell],
-    store: Store,
-    options: BuildOptions,
-    arguments: Sequence[str],
-) -> None:
+def run_shards_on_slurm(request: BuildRequest, arguments: Sequence[str]) -> None:
     """`arguments` are those of `build`. What a lost shard leaves, the build afterwards compiles."""
+    workspace, cells, store = request.workspace, request.cells, request.store
     check_slurm()
     # The nodes may have no network.
     prepare_toolchains(workspace, cells, store)
@@ -33,7 +25,7 @@ def run_shards_on_slurm(
     build = [sys.executable, "-P", "-m", "gpuyard", "build", *arguments]
     commands = [[*build, f"--shard={number}/{total}"] for number in range(1, total + 1)]
     logs = workspace.root / "build" / "slurm"
-    jobs = run_jobs("gpuyard-build", commands, logs, store.reporter, cpus=options.jobs or 0)
+    jobs = run_jobs("gpuyard-build", commands, logs, store.reporter, cpus=request.jobs or 0)
     for number, job in enumerate(jobs, 1):
         if job.result is None or job.result.returncode:
             lines = job.result.stderr.strip().splitlines() if job.result else []

@@ -7,22 +7,22 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from gpuyard.builder import cmake, file_api, ninja
 from gpuyard.builder.auditing import read_package, suggesting_force_archs
 from gpuyard.builder.checkpoint import take_checkpoint
 from gpuyard.builder.cmake_trace import files_in, matches
 from gpuyard.builder.configure import configure, is_current
-from gpuyard.builder.context import CellContext
 from gpuyard.builder.folders import process_mark
 from gpuyard.builder.prefix import Prefix, files_below
 from gpuyard.builder.results import BuiltPackage
 from gpuyard.builder.state import PackageState, SignatureCache, write_state
-from gpuyard.builder.sub_builds import sub_build_environment
 from gpuyard.errors import BuildError
+from gpuyard.execution.context import CellContext
 from gpuyard.files import remove
 from gpuyard.model.packages import Package
 from gpuyard.noop import signatures
 from gpuyard.process import Argv, end_marked
+from gpuyard.systems.cmake import commands, file_api, ninja
+from gpuyard.systems.cmake.sub_builds import sub_build_environment
 from gpuyard.toolchain.files import SEARCH_PATHS
 from gpuyard.toolchain.programs import ninja_program
 
@@ -49,7 +49,7 @@ class PackageBuild:
         self._needed_files = needed_files
         self._folder = context.package_folder(package)
         self._log = context.log(package.name)
-        self._variables = cmake.cache_variables(context, package)
+        self._variables = commands.cache_variables(context, package)
         self._searched = [context.env.get(name, "") for name in SEARCH_PATHS if "LD_" not in name]
         compilers = signatures(context.toolchain.compilers.values())
         self._environment = _digest(context.toolchain.identity, compilers, self._searched)
@@ -78,7 +78,7 @@ class PackageBuild:
         env = {
             k: v for k, v in self._context.env.items() if k in read or _CMAKE_VARIABLE.fullmatch(k)
         }
-        flags, needed = cmake.flag_variables(), sorted(self._needed_files())
+        flags, needed = commands.flag_variables(), sorted(self._needed_files())
         return _digest(
             self.package.source,
             self._variables,
@@ -215,7 +215,7 @@ class PackageBuild:
         """Install into a staging directory, from which the prefix takes what has changed."""
         context, name, prefix = self._context, self.package.name, self._prefix.folder
         remove(staging := self._folder / "gpuyard-staging")
-        argv = cmake.install(self._folder, prefix)
+        argv = commands.install(self._folder, prefix)
         context.run(f"installing {name}", argv, log=self._log, env={"DESTDIR": str(staging)})
         for path in files_below(staging):
             if not Path("/", path).is_relative_to(prefix):

@@ -5,35 +5,34 @@ launcher compiles what falls to this shard, and writes stand-ins for all other o
 what is linked. Those are installed, which gives the next package its headers and CMake files.
 """
 
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpuyard.builder import cmake, file_api, ninja
-from gpuyard.builder.cells import BuildOptions, build_cells
-from gpuyard.builder.conan.client import shard_home
-from gpuyard.builder.conan.provide import provide_recipes
+from gpuyard.builder.cells import build_cells
 from gpuyard.builder.configure import configure
-from gpuyard.builder.context import CellContext
-from gpuyard.builder.folders import locked, naming_a_full_disk, remove_contents
-from gpuyard.builder.jobs import find_resources, job_limit
+from gpuyard.builder.folders import locked, remove_contents
 from gpuyard.builder.prefix import Prefix
-from gpuyard.builder.runner import Runner
-from gpuyard.builder.scheduler import Step, run_steps
+from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.selection import Selection, select
 from gpuyard.builder.state import PackageState, ThirdPartyState
-from gpuyard.builder.sub_builds import sub_build_environment
+from gpuyard.builder.third_party import provide_recipes
 from gpuyard.cache.compiler_cache import WHOLE_BUILD, CacheStats, CompilerCache
 from gpuyard.cache.tools import require_ccache
+from gpuyard.conan.client import shard_home
 from gpuyard.errors import BuildError
+from gpuyard.execution.context import CellContext
+from gpuyard.execution.disk import naming_a_full_disk
+from gpuyard.execution.jobs import find_resources, job_limit
+from gpuyard.execution.runner import Runner
+from gpuyard.execution.scheduler import Step, run_steps
 from gpuyard.files import remove
 from gpuyard.model.cells import Cell
 from gpuyard.model.packages import Package
 from gpuyard.model.shards import Shard
-from gpuyard.model.workspace import Workspace
-from gpuyard.store.store import Store
+from gpuyard.systems.cmake import commands, file_api, ninja
+from gpuyard.systems.cmake.sub_builds import sub_build_environment
 from gpuyard.toolchain.files import write_files
 from gpuyard.toolchain.prepare import prepare_toolchains
 from gpuyard.toolchain.programs import ninja_program
@@ -42,25 +41,23 @@ _Key = tuple[Cell, str]  # with a package's name, or _RECIPES
 _RECIPES = ""
 
 
-def build_shard(
-    workspace: Workspace, cells: Sequence[Cell], store: Store, options: BuildOptions, shard: Shard
-) -> dict[Cell, CacheStats | None]:
+def build_shard(request: BuildRequest, shard: Shard) -> dict[Cell, CacheStats | None]:
+    workspace, store = request.workspace, request.store
     require_ccache(workspace, store)
     try:
-        return _compile_share(replace(workspace, shard=shard), cells, store, options)
+        return _compile_share(replace(request, workspace=replace(workspace, shard=shard)))
     except BuildError as error:
         # Such as a package that runs another's program. A real error comes again, in its own words.
         cause = error.message.partition("\n")[0]
         store.reporter.warn(f"shard {shard} builds everything, since its share failed: {cause}")
-    return {built.cell: built.cache for built in build_cells(workspace, cells, store, options)}
+    return {built.cell: built.cache for built in build_cells(request)}
 
 
-def _compile_share(
-    workspace: Workspace, cells: Sequence[Cell], store: Store, options: BuildOptions
-) -> dict[Cell, CacheStats | None]:
-    selections = select(workspace, cells, options.packages, options.defines)
+def _compile_share(request: BuildRequest) -> dict[Cell, CacheStats | None]:
+    workspace, cells, store = request.workspace, request.cells, request.store
+    selections = select(workspace, cells, request.packages, request.defines)
     toolchains = prepare_toolchains(workspace, list(selections), store)
-    limit = job_limit(find_resources(), workspace.config.build, options.jobs)
+    limit = job_limit(find_resources(), workspace.config.build, request.jobs)
     steps: dict[_Key, Step[_Key]] = {}
     caches = {}
     with naming_a_full_disk(workspace.root / "build"), ExitStack() as stack:
@@ -75,7 +72,7 @@ def _compile_share(
             caches[cell] = stack.enter_context(closing(cache))
             files = write_files(workspace, toolchain, store.home)
             context = CellContext(
-                workspace, toolchain, files, store, cache, runner, verbose=options.verbose
+                workspace, toolchain, files, store, cache, runner, verbose=request.verbose
             )
             stack.callback(remove, shard_home(context))
             stack.callback(remove, Path(f"{shard_home(context)}.lock"))
@@ -102,7 +99,7 @@ def _compile_package(context: CellContext, package: Package, *, install: bool) -
     folder, name = context.package_folder(package), package.name
     context.reporter.note(f"{context.cell.backend.label}: compiling a share of {name}")
     folder.mkdir(parents=True)
-    configure(context, package, cmake.cache_variables(context, package), PackageState())
+    configure(context, package, commands.cache_variables(context, package), PackageState())
     for path in file_api.read_code_model(folder).artifacts:
         if not path.resolve().is_relative_to(context.folder.resolve()):
             raise BuildError(f"{name} writes {path}, where no stand-in may lie")
@@ -117,4 +114,4 @@ def _compile_package(context: CellContext, package: Package, *, install: bool) -
         (staged := Path(f"{staging}{context.prefix}")).parent.mkdir(parents=True)
         context.prefix.mkdir(exist_ok=True)
         staged.symlink_to(context.prefix)
-        run(cmake.install(folder, context.prefix), env={"DESTDIR": str(staging)})
+        run(commands.install(folder, context.prefix), env={"DESTDIR": str(staging)})

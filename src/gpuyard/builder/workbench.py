@@ -3,37 +3,35 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from gpuyard.builder.cells import BuildOptions, holding_built_cells
-from gpuyard.builder.context import CellContext
-from gpuyard.builder.folders import locked, naming_a_full_disk
-from gpuyard.builder.jobs import find_resources, job_limit
-from gpuyard.builder.runner import Runner
+from gpuyard.builder.cells import holding_built_cells
+from gpuyard.builder.folders import locked
+from gpuyard.builder.request import BuildRequest
 from gpuyard.cache.compiler_cache import CompilerCache
-from gpuyard.model.cells import Cell
-from gpuyard.model.workspace import Workspace
-from gpuyard.store.store import Store
+from gpuyard.execution.context import CellContext
+from gpuyard.execution.disk import naming_a_full_disk
+from gpuyard.execution.jobs import find_resources, job_limit
+from gpuyard.execution.runner import Runner
 from gpuyard.toolchain.files import write_files
 from gpuyard.toolchain.prepare import prepare_toolchains
 
 
 @contextmanager
-def working_in_cell(
-    workspace: Workspace, cell: Cell, store: Store, options: BuildOptions
-) -> Iterator[CellContext]:
-    """Build the packages and recipes that `options` names, if any, and keep the cell locked."""
+def working_in_cell(request: BuildRequest) -> Iterator[CellContext]:
+    """Build the packages and recipes that `request` names, if any, and keep the cell locked."""
+    workspace, (cell,), store = request.workspace, request.cells, request.store
     folder = workspace.cell_folder(cell)
     with naming_a_full_disk(folder.parent), ExitStack() as stack:
-        if options.packages:
-            (built,) = stack.enter_context(holding_built_cells(workspace, [cell], store, options))
+        if request.packages:
+            (built,) = stack.enter_context(holding_built_cells(request))
             toolchain = built.toolchain
         else:
             (toolchain,) = prepare_toolchains(workspace, [cell], store)
             stack.enter_context(locked(folder, store.reporter))
-        limit = job_limit(find_resources(), workspace.config.build, options.jobs)
+        limit = job_limit(find_resources(), workspace.config.build, request.jobs)
         runner = stack.enter_context(closing(Runner(limit, store.reporter)))
-        cache = CompilerCache(workspace, toolchain, folder, store, options.cache)
+        cache = CompilerCache(workspace, toolchain, folder, store, request.cache)
         stack.callback(cache.close)
         files = write_files(workspace, toolchain, store.home)
-        yield CellContext(workspace, toolchain, files, store, cache, runner, options.cache)
+        yield CellContext(workspace, toolchain, files, store, cache, runner, request.cache)
         if stats := cache.stats():
             store.reporter.note(f"cache: {stats}")

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from gpuyard.builder.cells import BuildOptions, build_cells, no_op_inputs
+from gpuyard.builder.cells import build_cells, no_op_inputs
 from gpuyard.builder.fan_out import run_shards_on_slurm
+from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import Artifact, BuiltCell
 from gpuyard.builder.shards import build_shard
 from gpuyard.cache.compiler_cache import CacheStats
@@ -67,7 +68,10 @@ def build(
         for cell in workspace.cells(chosen.name, archs, build_type, platform, split=split)
     ]
     store = open_store(workspace, offline=offline)
-    options = BuildOptions(
+    request = BuildRequest(
+        workspace,
+        store,
+        cells,
         packages=package or (),
         cache=not no_cache,
         jobs=_count(jobs),
@@ -77,7 +81,7 @@ def build(
         defines=parse_defines(D or ()),
     )
     if share:
-        _show_shard(share, build_shard(workspace, cells, store, options, share), json)
+        _show_shard(share, build_shard(request, share), json)
         return None
     if slurm:
         values = {"archs": archs, "build-type": build_type, "platform": platform, "jobs": jobs}
@@ -88,8 +92,8 @@ def build(
             *(f"--package={name}" for name in package or ()),
             *(f"-D{d}" for d in D or ()),
         ]
-        run_shards_on_slurm(workspace, cells, store, options, arguments)
-    results = build_cells(workspace, cells, store, options)
+        run_shards_on_slurm(request, arguments)
+    results = build_cells(request)
     warnings = [warning for result in results for warning in build_warnings(result)]
     for warning in warnings:
         store.reporter.warn(warning)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuyard.builder.cells import BuildOptions
+from gpuyard.builder.request import BuildRequest
 from gpuyard.cli.terminal import format_size, short_path, show_json
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.testing.bundling import make_bundle
@@ -32,9 +32,9 @@ def bundle(
     workspace = open_workspace(runtime=not no_runtime, with_libs=with_libs)
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
-    building = BuildOptions(package or (), cache=not no_cache)
+    request = BuildRequest(workspace, store, [cell], package or (), cache=not no_cache)
     target = Path(output) if output else None
-    with prepare(workspace, [cell], store, building, elsewhere=with_libs) as [planned]:
+    with prepare(request, elsewhere=with_libs) as [planned]:
         path = make_bundle(planned, workspace, store, target, with_libs=with_libs)
     if json:
         show_json({"path": path, "size": path.stat().st_size})

@@ -1,11 +1,12 @@
 """The `check-includes` command."""
 
 from gpuyard.audit import includes
-from gpuyard.builder.cells import BuildOptions, build_cells
-from gpuyard.builder.ninja import compiled_sources
+from gpuyard.builder.cells import build_cells
+from gpuyard.builder.request import BuildRequest
 from gpuyard.cli.terminal import short_path, show_json, show_table
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import AuditError
+from gpuyard.systems.cmake.ninja import compiled_sources
 
 
 def check_includes(
@@ -23,7 +24,7 @@ def check_includes(
     workspace = open_workspace(runtime=not no_runtime)
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
-    [built] = build_cells(workspace, [cell], store, BuildOptions(package or ()))
+    [built] = build_cells(BuildRequest(workspace, store, [cell], package or ()))
     from_recipes = [file for library in built.third_party for file in library.files]
     policy = includes.IncludePolicy(workspace, built.toolchain, built.prefix, from_recipes)
     opened = [pair for each in built.packages for pair in compiled_sources(each.build_folder)]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuyard.builder.cells import BuildOptions
+from gpuyard.builder.request import BuildRequest
 from gpuyard.cli.terminal import format_size, short_path, show_json
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.shipping.archive import make_archive
@@ -30,9 +30,9 @@ def dist(
     workspace = open_workspace(runtime=not no_runtime, with_libs=with_libs)
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
-    options = BuildOptions(package or (), cache=not no_cache)
+    request = BuildRequest(workspace, store, [cell], package or (), cache=not no_cache)
     target = Path(output) if output else None
-    path = make_archive(workspace, cell, store, options, target, with_libs=with_libs)
+    path = make_archive(request, target, with_libs=with_libs)
     if json:
         show_json({"path": path})
     else:

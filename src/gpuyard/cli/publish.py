@@ -1,8 +1,9 @@
 """The `publish` command."""
 
-from gpuyard.builder.conan.publish import publish_cells
+from gpuyard.builder.request import BuildRequest
 from gpuyard.cli.terminal import show_json, show_table
 from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.shipping.publish import publish_cells
 
 HELP = {
     "backend": "for example rocm-5.7; several with commas, or `all`",
@@ -25,7 +26,9 @@ def publish(
         for chosen in workspace.named_backends(backend)
         for cell in workspace.cells(chosen.name, archs, build_type, platform)
     ]
-    published = publish_cells(workspace, cells, open_store(workspace), use_cache=not no_cache)
+    published = publish_cells(
+        BuildRequest(workspace, open_store(workspace), cells, cache=not no_cache)
+    )
     rows = [
         (cell.name, binary.reference)
         for cell, binaries in published.binaries.items()

@@ -4,7 +4,8 @@ import os
 import sys
 
 from gpuyard import process
-from gpuyard.builder.cells import BuildOptions, build_cells
+from gpuyard.builder.cells import build_cells
+from gpuyard.builder.request import BuildRequest
 from gpuyard.cli.exports import with_record
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import CommandNotStarted, ConfigError
@@ -30,7 +31,7 @@ def run(
     workspace = open_workspace()
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
-    [built] = build_cells(workspace, [cell], store, BuildOptions(package or (), not no_cache))
+    [built] = build_cells(BuildRequest(workspace, store, [cell], package or (), not no_cache))
     for warning in built.warnings:
         store.reporter.warn(warning)
     changes = with_record(shell_exports(write_files(workspace, built.toolchain, store.home)))

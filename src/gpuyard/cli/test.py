@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from gpuyard.builder.cells import BuildOptions
+from gpuyard.builder.request import BuildRequest
 from gpuyard.cli.terminal import TerminalReporter
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import ConfigError
@@ -76,8 +76,8 @@ def test(
             )
     clear_junit(report)
     store = open_store(workspace, offline=offline)
-    building = BuildOptions(package or (), cache=not no_cache)
-    with prepare(workspace, cells, store, building, sanitize=sanitize, elsewhere=slurm) as plans:
+    request = BuildRequest(workspace, store, cells, package or (), cache=not no_cache)
+    with prepare(request, sanitize=sanitize, elsewhere=slurm) as plans:
         if not slurm:
             outcome = run_cells(workspace, plans, options, store.reporter)
             return conclude(

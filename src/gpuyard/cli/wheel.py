@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuyard.builder.cells import BuildOptions
+from gpuyard.builder.request import BuildRequest
 from gpuyard.cli.terminal import format_size, short_path, show_json
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.shipping.wheels import make_wheels
@@ -31,9 +31,9 @@ def wheel(
     workspace = open_workspace(runtime=not no_runtime)
     cell = workspace.cell(backend, archs, build_type, platform)
     store = open_store(workspace, offline=offline)
-    options = BuildOptions(package or (), cache=not no_cache)
+    request = BuildRequest(workspace, store, [cell], package or (), cache=not no_cache)
     versions = [each for value in python or () for each in value.split(",")]
-    paths = make_wheels(workspace, cell, store, options, versions, Path(output) if output else None)
+    paths = make_wheels(request, versions, Path(output) if output else None)
     if json:
         show_json({"wheels": [{"path": path} for path in paths]})
     for path in () if json else paths:

@@ -11,10 +11,10 @@ from cyclonedx.model.component import Component, ComponentScope, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 
 from gpuyard.audit.binary import is_binary
-from gpuyard.builder.conan.client import resolve_graph
-from gpuyard.builder.conan.messages import Node
-from gpuyard.builder.conan.sources import with_own_rows
 from gpuyard.builder.record import Part, read_record
+from gpuyard.conan.client import resolve_graph
+from gpuyard.conan.messages import Node
+from gpuyard.conan.sources import with_own_rows
 from gpuyard.model.cells import Cell
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import Package

@@ -12,13 +12,12 @@ from pathlib import Path
 from isal import isal_zlib
 
 from gpuyard import process
-from gpuyard.builder.cells import BuildOptions, holding_built_cells
+from gpuyard.builder.cells import holding_built_cells
+from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import BuiltCell
 from gpuyard.elf.reader import read_linkage
 from gpuyard.errors import AuditError, BuildError
 from gpuyard.files import replacing, write_atomically
-from gpuyard.model.cells import Cell
-from gpuyard.model.workspace import Workspace
 from gpuyard.sbom.document import Shipment, cyclonedx_json, linked_recipes
 from gpuyard.shipping import libraries, relocation
 from gpuyard.shipping.epoch import source_date_epoch
@@ -33,29 +32,22 @@ _LICENSES = "share/licenses"
 _SBOM = "share/sbom.cdx.json"
 
 
-def make_archive(
-    workspace: Workspace,
-    cell: Cell,
-    store: Store,
-    options: BuildOptions,
-    output: Path | None,
-    *,
-    with_libs: bool,
-) -> Path:
+def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool) -> Path:
+    workspace, (cell,), store = request.workspace, request.cells, request.store
     cell, mtime = replace(cell, relocatable=True), source_date_epoch()
     if with_libs and (runtime := runtime_request(workspace, cell.backend)):
         store.fetch([runtime])  # or its stubs would be packed
-    top = "-".join([*sorted(set(options.packages)), cell.name])
+    top = "-".join([*sorted(set(request.packages)), cell.name])
     output = (output or workspace.root / "dist" / f"{top}.tar.gz").absolute()
     if output.is_dir():
         output /= f"{top}.tar.gz"
     with (
-        holding_built_cells(workspace, [cell], store, options) as (built,),
+        holding_built_cells(replace(request, cells=[cell])) as (built,),
         process.temporary_directory(parent=str(built.folder)) as tree,
     ):
         packages = [each.package for each in built.packages]
-        roots = workspace.recipes(cell.backend, packages if options.packages else None)
-        named = [name for name in options.packages if name not in workspace.config.package]
+        roots = workspace.recipes(cell.backend, packages if request.packages else None)
+        named = [name for name in request.packages if name not in workspace.config.package]
         recipes = [*(recipe.name for recipe in roots), *named]
         owned = _installed(built, linked_recipes(workspace, cell, recipes, store))
         _copy(built.prefix, [name for names in owned.values() for name in names], tree)

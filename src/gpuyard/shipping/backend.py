@@ -8,13 +8,13 @@ from pathlib import Path
 
 from build import BuildBackendException, BuildException, ProjectBuilder
 
-from gpuyard.builder import cmake
-from gpuyard.builder.context import CellContext
-from gpuyard.builder.sub_builds import compiler_script, sub_build_environment
 from gpuyard.errors import BuildError, ConfigError
+from gpuyard.execution.context import CellContext
 from gpuyard.files import remove, write_atomically
 from gpuyard.model.packages import Package
 from gpuyard.shipping.environments import Environment
+from gpuyard.systems.cmake import commands
+from gpuyard.systems.cmake.sub_builds import compiler_script, sub_build_environment
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.toolchain.python import Python, Torch
 
@@ -93,10 +93,10 @@ def _for_cmake(
     context: CellContext, package: Package, python: Python, folder: Path
 ) -> dict[str, str]:
     """scikit-build-core reads these, and so do most setup.py files that run CMake."""
-    variables = cmake.project_variables(context, package, Path(python.executable))
+    variables = commands.project_variables(context, package, Path(python.executable))
     searched = {name: variables.pop(name) for name in _SEARCH_PATHS}
     lists = {name: ":".join(it) for name, it in searched.items() if isinstance(it, tuple)}
-    initial = cmake.write_initial_cache(folder / "gpuyard", variables)
+    initial = commands.write_initial_cache(folder / "gpuyard", variables)
     return {
         **{name: value.replace(";", ":") for name, value in lists.items()},
         "CMAKE_ARGS": shlex.join([f"-C{initial}", *shlex.split(os.environ.get("CMAKE_ARGS", ""))]),

@@ -11,8 +11,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gpuyard import process
-from gpuyard.builder.context import CellContext
 from gpuyard.errors import ConfigError, FetchError, ToolchainError
+from gpuyard.execution.context import CellContext
 from gpuyard.files import remove
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.paths import user_path

@@ -14,11 +14,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuyard.builder.auditing import compare_archs, partial_files, read_archs, require_all_archs
-from gpuyard.builder.cells import BuildOptions
-from gpuyard.builder.context import CellContext
+from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.selection import check_names, is_python_project
 from gpuyard.builder.workbench import working_in_cell
 from gpuyard.errors import AuditError, BuildError, ConfigError
+from gpuyard.execution.context import CellContext
 from gpuyard.files import replacing, write_atomically
 from gpuyard.model.cells import Cell
 from gpuyard.model.packages import Package, with_dependencies
@@ -31,24 +31,17 @@ from gpuyard.shipping.environments import default_python, find_python
 from gpuyard.shipping.leaks import machine_folders, refuse_leaks
 from gpuyard.shipping.requirements import Externals, Supplier
 from gpuyard.store.manifest import walk
-from gpuyard.store.store import Store
 from gpuyard.toolchain.python import Python
 from gpuyard.toolchain.torch import fitting_torch, uses_torch
 
 
-def make_wheels(
-    workspace: Workspace,
-    cell: Cell,
-    store: Store,
-    options: BuildOptions,
-    versions: Sequence[str],
-    output: Path | None,
-) -> list[Path]:
+def make_wheels(request: BuildRequest, versions: Sequence[str], output: Path | None) -> list[Path]:
+    workspace, (cell,), store = request.workspace, request.cells, request.store
     cell, catalog = replace(cell, relocatable=True), workspace.catalog
     output = (output or workspace.root / "dist" / cell.name).absolute()
     if output.exists() and not output.is_dir():
         raise ConfigError(f"--output: {output} is a file", "name a directory")
-    packages = _chosen(workspace, cell, options.packages)
+    packages = _chosen(workspace, cell, request.packages)
     epoch.source_date_epoch()
     pythons = [find_python(it, catalog, store) for it in versions] or [
         default_python(catalog, store)
@@ -61,7 +54,7 @@ def make_wheels(
     }
     needs = [name for package in packages for name in (*package.needs, *package.recipes)]
     made: dict[Path, None] = {}
-    with working_in_cell(workspace, cell, store, replace(options, packages=needs)) as context:
+    with working_in_cell(replace(request, cells=[cell], packages=needs)) as context:
         for package in packages:
             for python in pythons:
                 torch = torches.get((package.name, python.executable))

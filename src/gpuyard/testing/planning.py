@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuyard.audit.binary import Binary
-from gpuyard.builder.cells import BuildOptions, holding_built_cells
+from gpuyard.builder.cells import holding_built_cells
+from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import BuiltCell, BuiltPackage, ThirdParty
-from gpuyard.model.cells import Backend, Cell
+from gpuyard.model.cells import Backend
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import with_dependencies
 from gpuyard.model.workspace import Workspace
@@ -39,22 +40,17 @@ class Planned:
 
 @contextmanager
 def prepare(
-    workspace: Workspace,
-    cells: Sequence[Cell],
-    store: Store,
-    options: BuildOptions,
-    *,
-    sanitize: bool = False,
-    elsewhere: bool = False,
+    request: BuildRequest, *, sanitize: bool = False, elsewhere: bool = False
 ) -> Iterator[list[Planned]]:
     """Build and plan the cells. Other builds of them wait until the block ends.
 
     With `elsewhere`, the vendor's libraries are to run on another machine than this.
     """
+    workspace, cells, store = request.workspace, request.cells, request.store
     if sanitize and not any(has_sanitizer(cell.backend.vendor) for cell in cells):
         vendor_sanitizer(cells[0].backend.vendor)
-    names = options.packages
-    with holding_built_cells(workspace, cells, store, options) as results:
+    names = request.packages
+    with holding_built_cells(request) as results:
         for backend in dict.fromkeys(cell.backend for cell in cells):
             fetch_runtime(workspace, backend, store, always=elsewhere)
         yield [

@@ -1,19 +1,19 @@
 """Upload Conan packages, so that others download what they would have compiled."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from gpuyard.builder.cells import BuildOptions, build_cells
-from gpuyard.builder.conan.client import OWN_RECIPE, get_binaries
-from gpuyard.builder.conan.messages import BinaryPackage
-from gpuyard.builder.context import CellContext
-from gpuyard.builder.jobs import find_resources, job_limit
+from gpuyard.builder.cells import build_cells
+from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import BuiltCell
-from gpuyard.builder.runner import Runner
-from gpuyard.builder.scheduler import Step, run_steps
 from gpuyard.cache.compiler_cache import CompilerCache
+from gpuyard.conan.client import OWN_RECIPE, get_binaries
+from gpuyard.conan.messages import BinaryPackage
 from gpuyard.errors import ConfigError
+from gpuyard.execution.context import CellContext
+from gpuyard.execution.jobs import find_resources, job_limit
+from gpuyard.execution.runner import Runner
+from gpuyard.execution.scheduler import Step, run_steps
 from gpuyard.model.cells import Cell
 from gpuyard.model.conan import REMOTE_VARIABLE, remote_url
 from gpuyard.model.workspace import Workspace
@@ -27,10 +27,9 @@ class Publication:
     binaries: dict[Cell, list[BinaryPackage]]
 
 
-def publish_cells(
-    workspace: Workspace, cells: Sequence[Cell], store: Store, *, use_cache: bool = True
-) -> Publication:
+def publish_cells(request: BuildRequest) -> Publication:
     """Nothing is sent unless every cell builds and passes its audit."""
+    workspace, cells, store = request.workspace, request.cells, request.store
     remote = remote_url(workspace.config.conan)
     if not remote:
         raise ConfigError(
@@ -47,8 +46,8 @@ def publish_cells(
             "name a third_party recipe in `needs`, or add a conanfile.py beside gpuyard.toml",
         )
     binaries = {
-        built.cell: _upload(workspace, built, store, roots[built.cell], use_cache)
-        for built in build_cells(workspace, cells, store, BuildOptions(cache=use_cache))
+        built.cell: _upload(workspace, built, store, roots[built.cell], request.cache)
+        for built in build_cells(request)
         if roots[built.cell]
     }
     return Publication(remote, binaries)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gpuyard.builder.runner import ReadTimings, Runner
 from gpuyard.cache.compiler_cache import CompilerCache
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
+from gpuyard.execution.runner import ReadTimings, Runner
 from gpuyard.model.cells import Cell
 from gpuyard.model.packages import Package
 from gpuyard.model.workspace import Workspace

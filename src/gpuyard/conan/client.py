@@ -14,8 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuyard import errors
-from gpuyard.builder import cmake
-from gpuyard.builder.conan.messages import (
+from gpuyard.conan.messages import (
     Action,
     Answer,
     BinaryPackage,
@@ -23,15 +22,16 @@ from gpuyard.builder.conan.messages import (
     References,
     Request,
 )
-from gpuyard.builder.conan.recipes import all_recipes
-from gpuyard.builder.conan.sources import with_own_rows
-from gpuyard.builder.context import CellContext
-from gpuyard.builder.detection import reuse_detection
+from gpuyard.conan.recipes import all_recipes
+from gpuyard.conan.sources import with_own_rows
+from gpuyard.execution.context import CellContext
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.conan import remote_url
 from gpuyard.model.recipes import LOCKFILE
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
+from gpuyard.systems.cmake import commands
+from gpuyard.systems.cmake.detection import reuse_detection
 from gpuyard.toolchain.conan_profile import conf_lines, graph_profile, render_profile
 
 # The name under which the repository's own conanfile.py is required.
@@ -148,7 +148,7 @@ def _cache_profile(context: CellContext, folder: Path, *, with_detection: bool =
     ]
     conf: dict[str, object] = {"tools.cmake:configure_args": arguments}
     if with_detection and (entries := reuse_detection(context, folder / "detection")):
-        initial_cache = cmake.write_initial_cache(folder / "detection", {}, entries)
+        initial_cache = commands.write_initial_cache(folder / "detection", {}, entries)
         conf["user.gpuyard:detection"] = [str(initial_cache)]
     path = folder / "cache.profile"
     path.write_text(render_profile({"conf": conf_lines(conf)}), encoding="utf-8")
@@ -159,7 +159,7 @@ def _ask(request: Request, folder: Path, run: Callable[[list[str]], None], store
     question, reply = folder / "request.json", folder / "answer.json"
     question.write_bytes(msgspec.json.encode(request))
     # -P: a conan/ or gpuyard/ in the current folder must not shadow the real one.
-    run([sys.executable, "-P", "-m", "gpuyard.builder.conan.driver", str(question), str(reply)])
+    run([sys.executable, "-P", "-m", "gpuyard.conan.driver", str(question), str(reply)])
     answer = msgspec.json.decode(reply.read_bytes(), type=Answer)
     if answer.pinned:
         store.reporter.note(f"pinned {', '.join(answer.pinned)} in {LOCKFILE}: commit that file")

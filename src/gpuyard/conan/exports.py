@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 from conan.errors import ConanException
 
-from gpuyard.builder.conan.conandata import RecipeData, default_version, parse_data
-from gpuyard.builder.conan.messages import RecipeFolder, Request
+from gpuyard.conan.conandata import RecipeData, default_version, parse_data
+from gpuyard.conan.messages import RecipeFolder, Request
 from gpuyard.errors import ConfigError
 from gpuyard.model.checks import errors_at, require
 from gpuyard.model.config import FILE_NAME

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from gpuyard import process
-from gpuyard.builder.trace import Timing
+from gpuyard.execution.trace import Timing
 from gpuyard.files import write_atomically
 from gpuyard.toolchain.programs import ninja_program
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from gpuyard.builder.conan.recipes import fingerprint
+from gpuyard.conan.recipes import fingerprint
 from gpuyard.files import write_atomically
 from gpuyard.model.cells import Backend
 from gpuyard.model.rows import Row
@@ -30,7 +30,7 @@ def source_rows(workspace: Workspace, backend: Backend, store: Store | None = No
         rows = msgspec.json.decode(record().read_bytes(), type=list[Row])
     except (OSError, msgspec.DecodeError):
         # The client imports this module, and the builder, which a plain fetch does not need.
-        from gpuyard.builder.conan.client import resolve_graph
+        from gpuyard.conan.client import resolve_graph
 
         rows = resolve_graph(workspace, backend, roots, store).sources
         with suppress(OSError):  # a read-only store still serves what it has

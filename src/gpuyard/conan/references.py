@@ -7,8 +7,8 @@ from typing import Any
 
 from conan.errors import ConanException
 
-from gpuyard.builder.conan.exports import Conan
-from gpuyard.builder.conan.messages import References
+from gpuyard.conan.exports import Conan
+from gpuyard.conan.messages import References
 from gpuyard.errors import ConfigError, FetchError
 from gpuyard.files import file_lock, replacing, write_atomically
 

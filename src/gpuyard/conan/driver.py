@@ -1,4 +1,4 @@
-"""Runs Conan: `python -m gpuyard.builder.conan.driver REQUEST ANSWER`, both JSON files.
+"""Runs Conan: `python -m gpuyard.conan.driver REQUEST ANSWER`, both JSON files.
 
 One process serves all the commands of a request, since starting Conan costs more than most do.
 """
@@ -17,11 +17,11 @@ from conan.cli.cli import Cli
 from conan.errors import ConanException
 from msgspec.structs import replace
 
-from gpuyard.builder.conan.cmake_configs import cmake_configs
-from gpuyard.builder.conan.conandata import source_rows
-from gpuyard.builder.conan.exports import export_recipes
-from gpuyard.builder.conan.messages import Answer, BinaryPackage, Node, Request
-from gpuyard.builder.conan.references import Pinning
+from gpuyard.conan.cmake_configs import cmake_configs
+from gpuyard.conan.conandata import source_rows
+from gpuyard.conan.exports import export_recipes
+from gpuyard.conan.messages import Answer, BinaryPackage, Node, Request
+from gpuyard.conan.references import Pinning
 from gpuyard.errors import BuildError, ConfigError, GpuyardError
 from gpuyard.model.checks import errors_at
 from gpuyard.model.rows import Row

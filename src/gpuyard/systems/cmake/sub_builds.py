@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gpuyard.builder import ninja
-from gpuyard.builder.context import CellContext
+from gpuyard.execution.context import CellContext
 from gpuyard.files import remove, write_atomically
 from gpuyard.model.archs import archs_part, cmake_variables
 from gpuyard.model.packages import Package
+from gpuyard.systems.cmake import ninja
 from gpuyard.toolchain.protocol import vendor_of
 from gpuyard.toolchain.templating import render
 

@@ -4,10 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gpuyard.builder.auditing import read_archs
-from gpuyard.builder.conan.client import get_binaries
-from gpuyard.builder.conan.messages import BinaryPackage
-from gpuyard.builder.conan.recipes import fingerprint
-from gpuyard.builder.context import CellContext
 from gpuyard.builder.prefix import Prefix, files_below
 from gpuyard.builder.results import UP_TO_DATE, ThirdParty
 from gpuyard.builder.state import (
@@ -16,7 +12,11 @@ from gpuyard.builder.state import (
     ThirdPartyState,
     write_state,
 )
+from gpuyard.conan.client import get_binaries
+from gpuyard.conan.messages import BinaryPackage
+from gpuyard.conan.recipes import fingerprint
 from gpuyard.errors import BuildError
+from gpuyard.execution.context import CellContext
 from gpuyard.files import write_atomically
 from gpuyard.model.packages import Recipe
 from gpuyard.noop import signatures

@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from gpuyard.builder.jobs import JobLimit, JobServer, job_server
-from gpuyard.builder.trace import STEP, Timing
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
+from gpuyard.execution.jobs import JobLimit, JobServer, job_server
+from gpuyard.execution.trace import STEP, Timing
 from gpuyard.process import Argv, Group
 
 # Lists the commands within a step that started at the given time.

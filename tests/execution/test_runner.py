@@ -2,9 +2,9 @@ import os
 import sys
 from contextlib import closing
 
-from gpuyard.builder import runner
-from gpuyard.builder.jobs import JobLimit
 from gpuyard.events import Reporter
+from gpuyard.execution import runner
+from gpuyard.execution.jobs import JobLimit
 
 WAITING = """
 import os, time

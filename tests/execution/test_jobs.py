@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gpuyard.builder.jobs import Resources, find_resources, job_limit
+from gpuyard.execution.jobs import Resources, find_resources, job_limit
 from gpuyard.model.config import BuildTable
 
 BIG_MACHINE = Resources(cores=64, memory=8 << 30)

@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuyard.builder.context import CellContext
-from gpuyard.builder.sub_builds import TOOLCHAIN_FILE, package_toolchain
+from gpuyard.execution.context import CellContext
 from gpuyard.model.libraries import libraries_parts
 from gpuyard.model.packages import HOOKS, Package
 from gpuyard.process import Argv
+from gpuyard.systems.cmake.sub_builds import TOOLCHAIN_FILE, package_toolchain
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.toolchain.python import active_python, describe
 from gpuyard.toolchain.templating import render

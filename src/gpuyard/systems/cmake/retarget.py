@@ -1,6 +1,6 @@
 """Run a compile or link command with the cell's architectures in place of those that it names.
 
-    python -m gpuyard.builder.retarget MODES sm_80,sm_90 COMMAND...
+    python -m gpuyard.systems.cmake.retarget MODES sm_80,sm_90 COMMAND...
 
 MODES has "replace", for a command that names architectures, and "add", for one that names none.
 Only here are all flags seen, whether they came from variables, properties, generator expressions,

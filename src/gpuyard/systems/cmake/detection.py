@@ -13,15 +13,15 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from gpuyard.builder import cmake
-from gpuyard.builder.context import CellContext
-from gpuyard.builder.folders import requiring_room
+from gpuyard.execution.context import CellContext
+from gpuyard.execution.disk import requiring_room
 from gpuyard.model.archs import cmake_variables
 from gpuyard.noop import signature
+from gpuyard.systems.cmake import commands
 from gpuyard.toolchain.programs import cmake_program
 from gpuyard.toolchain.templating import render
 
-_TEMPLATE = cmake.TEMPLATES / "detect.cmake.j2"
+_TEMPLATE = commands.TEMPLATES / "detect.cmake.j2"
 # The cache entries that only the examination makes.
 _ENTRY = re.compile(
     r"^(CMAKE_(?!MAKE_PROGRAM|TOOLCHAIN_FILE|\w+_COMPILER:)\w+(?=:FILEPATH)"
@@ -54,7 +54,7 @@ def _findings_folder(context: CellContext) -> Path:
     """Name the findings' directory. They do not depend on the architectures or the build type."""
     toolchain = context.toolchain
     programs = [*map(str, toolchain.compilers.values()), str(cmake_program())]
-    key = (toolchain.identity, programs, list(map(signature, programs)), cmake.flag_variables())
+    key = (toolchain.identity, programs, list(map(signature, programs)), commands.flag_variables())
     digest = hashlib.sha256(repr(key).encode()).hexdigest()[:12]
     return context.files.folder.with_name(f"{context.cell.backend.name}-compilers-{digest}")
 
@@ -64,8 +64,8 @@ def _detect(context: CellContext, findings: Path) -> None:
     with tempfile.TemporaryDirectory(dir=findings.parent, prefix=".detect-") as scratch:
         source, build = Path(scratch), Path(scratch, "build")
         (source / "CMakeLists.txt").write_text(render(_TEMPLATE, languages=toolchain.compilers))
-        variables = cmake_variables(context.cell.archs[:1]) | cmake.toolchain_variables(context)
-        argv = cmake.configure(source, build, variables)
+        variables = cmake_variables(context.cell.archs[:1]) | commands.toolchain_variables(context)
+        argv = commands.configure(source, build, variables)
         with requiring_room(build):
             context.run("checking the compilers", argv, log=context.log("compilers"))
         try:

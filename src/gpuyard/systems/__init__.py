@@ -1,0 +1,1 @@
+"""The build systems that packages may use, one folder each."""

@@ -1,0 +1,1 @@
+"""Drive a CMake project with Ninja."""
