@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuyard.builder import runtimes
 from gpuyard.builder import third_party as provide
 from gpuyard.builder.auditing import compare_archs, partial_files, read_archs, require_all_archs
-from gpuyard.builder.folders import locked
+from gpuyard.builder.folders import locked, process_mark
 from gpuyard.builder.package import PackageBuild
 from gpuyard.builder.portability import check_portable
 from gpuyard.builder.prefix import Prefix, check_overlaps
@@ -162,7 +162,9 @@ class _CellBuild:
         self._signatures = SignatureCache()
         packages = context.folder / "packages"
         for folder in packages.glob("*/"):
-            if folder.name not in selection.all_names:
+            # A copied checkout's state, and CMake's files, name the original.
+            place = read_state(folder, PackageState).place
+            if folder.name not in selection.all_names or place != process_mark(folder):
                 remove(folder)
         states = {name: read_state(packages / name, PackageState) for name in selection.all_names}
         self._conan = read_state(context.folder / provide.FOLDER, ThirdPartyState)

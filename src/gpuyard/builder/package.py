@@ -129,6 +129,7 @@ class PackageBuild:
         if state.environment != self._environment:  # also in a directory of an older gpuyard
             for stale in [self._folder / ".ninja_log", *self._folder.glob("gpuyard-*")]:
                 remove(stale)
+        state.place = process_mark(self._folder)
         state.environment, state.settled = self._environment, False
 
     def _configure(self) -> None:

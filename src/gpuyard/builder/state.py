@@ -60,6 +60,8 @@ class Configuration(msgspec.Struct):
 
 
 class PackageState(Installation):
+    # A digest of the directory's path.
+    place: str = ""
     # Those of `installed` for which the prefix has another package's file.
     overridden: list[str] = []
     # A digest of what it was configured with; empty if it is not configured.
