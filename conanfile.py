@@ -11,7 +11,7 @@ from conan.tools.build import cmd_args_to_string
 from conan.tools.cmake import CMake, CMakeToolchain
 from conan.tools.files import collect_libs, copy, load
 
-_RECIPES = ("third_party", "src/gpuyard/data/recipes")
+_RECIPES = ("third_party",)
 
 
 class Monorepo(ConanFile):

@@ -51,7 +51,7 @@ class Scratch:
         folder = self.empty(name)
         for file in ("gpuyard.toml", "tasks.py", "conanfile.py"):
             shutil.copy(ROOT / file, folder)
-        for tree in ("packages", "src/gpuyard/data/recipes"):
+        for tree in ("packages", "third_party"):
             shutil.copytree(ROOT / tree, folder / tree)
         return folder
 

@@ -145,7 +145,7 @@ def _peer(compiler: Compiler, scratch: Scratch, name: str) -> _Peer:
     by_hand = ByHand.with_toolchain(scratch, name, original, *cell)
     options = [f"--version={_VERSION}", f"--conf=tools.cmake:cmake_program={shutil.which('true')}"]
     options += ["--conf=user.gpuyard:trees=!"]  # a source tree of its own
-    by_hand.run(by_hand.conan("build", original / "src/gpuyard/data/recipes/rocrand", *options))
+    by_hand.run(by_hand.conan("build", original / "third_party/rocrand", *options))
     generated = by_hand.folder / "build/generators"
     [preset] = json.loads((generated / "CMakePresets.json").read_text())["configurePresets"]
     toolchain = {"CMAKE_TOOLCHAIN_FILE": generated / "conan_toolchain.cmake"}

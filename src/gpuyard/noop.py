@@ -94,7 +94,9 @@ def _settings(root: Path) -> list[bytes]:
 
 def _inputs(root: Path) -> Iterator[object]:
     """List what else every command depends on. gpuyard's own files cover the saved format too."""
-    yield sorted([*_tree(root / "third_party"), *_tree(Path(__file__).parent)])
+    package = Path(__file__).parent  # an editable install has its recipes beside src/
+    folders = (root / "third_party", package, package.parents[1] / "third_party")
+    yield sorted(file for folder in folders for file in _tree(folder))
     yield sorted(item for item in os.environ.items() if item[0] not in _SET_BY_THE_SHELL)
     yield signatures(os.get_exec_path())  # a directory's time shows that a compiler came or went
     yield Path(os.environ.get("GPUYARD_HOME") or root).resolve()  # it may be a link

@@ -5,7 +5,10 @@ from pathlib import Path
 
 from gpuyard.errors import ConfigError
 
-BUILT_IN = Path(__file__).parents[1] / "data" / "recipes"
+_PACKAGE = Path(__file__).parents[1]
+# The wheel carries third_party/ inside the package. An editable install uses the checkout's.
+_IN_WHEEL = _PACKAGE / "third_party"
+BUILT_IN = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parents[1] / "third_party"
 LOCKFILE = "conan.lock"
 _PART = r"[a-z0-9_][a-z0-9_+.-]*"
 _REFERENCE = re.compile(
