@@ -3,13 +3,16 @@
 import sys
 
 from importlinter import Contract, ContractCheck, fields, output
+from importlinter.application.contract_utils import AlertLevel, remove_ignored_imports
 
 
 class StandardLibraryOnly(Contract):
     source_modules = fields.SetField(subfield=fields.StringField())  # wildcards are allowed
     allowed_packages = fields.SetField(subfield=fields.StringField())
+    ignored_imports = fields.SetField(subfield=fields.ImportExpressionField())
 
     def check(self, graph, verbose):
+        remove_ignored_imports(graph, self.ignored_imports, AlertLevel.ERROR)
         sources = {
             found for name in self.source_modules for found in graph.find_matching_modules(name)
         }

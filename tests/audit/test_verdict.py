@@ -146,7 +146,7 @@ def test_a_newer_driver_or_more_code_never_hurts(held, gpu, branches):
 def test_it_needs_only_the_standard_library():
     script = (
         "import sys; before = set(sys.modules); import gpuyard.audit.verdict;"
-        "gpuyard.vendors.each('compat');"
+        "[gpuyard.vendors.parts(name).compat for name in gpuyard.vendors.GPU];"
         "print({m.split('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{'gpuyard'}\n"

@@ -6,7 +6,7 @@ from gpuyard.errors import ConfigError, FetchError
 from gpuyard.lock.pinning import remarks
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend
-from gpuyard.vendors.cuda.toolkit import toolkit
+from gpuyard.vendors.cuda.toolkit import VENDOR
 
 KEYS = ["cuda_nvcc", "cuda_cudart", "libnvvm", "cuda_crt", "libnew"]
 
@@ -27,7 +27,7 @@ def test_what_an_archive_holds_besides_its_own_component_is_not_lacking(site, pi
     assert "cublas-static" in remark
     assert "cuda-driver" not in remark and "curand" not in remark
     catalog, backend = Catalog(locked=rows), Backend("cuda", "13.3")
-    request = toolkit(backend, ["cuda-driver", "curand-static"], catalog)
+    request = VENDOR.toolkit(backend, ["cuda-driver", "curand-static"], catalog)
     assert {row.component for row in request.sdk.rows} == {row.component for row in rows} - {
         "libnew"
     }

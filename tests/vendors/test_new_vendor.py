@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support.archives import Program, archive, sha256
 
 import gpuyard
@@ -52,6 +54,35 @@ def add_toy_vendor(folder):
     table = copy / "vendors/__init__.py"
     table.write_text(table.read_text().replace("NAMES = (", 'NAMES = ("toy", '))
     return {"PYTHONPATH": folder}
+
+
+@pytest.mark.slow
+def test_mypy_passes_a_whole_vendor_and_finds_each_mistake(tmp_path):
+    add_toy_vendor(tmp_path)
+    mistakes = {
+        "whole": ("toolkit", "", ""),
+        "misspelt": (
+            "toolkit",
+            "\n\nVENDOR",
+            "    @override\n    def limits(self) -> None: ...\nVENDOR",
+        ),
+        "mistyped": ("toolkit", "components: Sequence[str]", "components: str"),
+        "unmarked": ("toolkit", "    @override\n", ""),
+        "unknown_setting": ("toolkit", "Toy()", 'Toy(drivers=("toy++",))'),
+        "incomplete": ("archs", "def compiler_flags", "def flags"),
+        "wrong_constant": ("binary", 'b"toy_register"', '"toy_register"'),
+    }
+    folder = tmp_path / "gpuyard/vendors"
+    for name, (part, old, new) in mistakes.items():
+        for file in shutil.copytree(folder / "toy", folder / name).glob("*.py"):
+            text = file.read_text().replace("vendors.toy", f"vendors.{name}")
+            file.write_text(text.replace(old, new) if file.stem == part else text)
+    config = Path(__file__).parents[2] / "pyproject.toml"
+    command = [sys.executable, "-m", "mypy", f"--config-file={config}", "--cache-dir=/dev/null"]
+    command += [f"gpuyard/vendors/{name}" for name in mistakes]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    failed = set(re.findall(r"^gpuyard/vendors/(\w+)/.*: error:", output, re.MULTILINE))
+    assert failed == set(mistakes) - {"whole"}, output
 
 
 def test_a_new_vendor_is_fetched_built_audited_and_bundled(cli, repo, tmp_path):

@@ -34,9 +34,17 @@ _READABLE = "give an ELF file, a static archive, a file of device code, a wheel 
 class BinaryPart(Protocol):
     """What `vendors/*/binary.py` provides."""
 
-    MAGICS: tuple[bytes, ...]  # of its containers, when they are files of their own
-    ELF_MACHINE: int  # of its code objects
-    REGISTER_SYMBOL: bytes  # the function to which host code hands its device code
+    @property
+    def MAGICS(self) -> tuple[bytes, ...]:
+        """How its containers start, when they are files of their own."""
+
+    @property
+    def ELF_MACHINE(self) -> int:
+        """The machine number of its code objects."""
+
+    @property
+    def REGISTER_SYMBOL(self) -> bytes:
+        """The function to which host code hands its device code."""
 
     def read_sections(self, host: Elf, inventory: Inventory, /) -> None: ...
     def read_embedded(self, data: ByteView, inventory: Inventory, /) -> None: ...
@@ -81,7 +89,8 @@ class Binary:
 @cache
 def _formats() -> dict[int, BinaryPart]:
     """Return each vendor's reader, by the ELF machine number of its code objects."""
-    return {part.ELF_MACHINE: part for part in vendors.each("binary").values()}
+    parts = (vendors.parts(vendor).binary for vendor in vendors.GPU)
+    return {part.ELF_MACHINE: part for part in parts}
 
 
 def has_binary_magic(head: bytes) -> bool:

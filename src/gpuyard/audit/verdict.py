@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from gpuyard import vendors
-from gpuyard.model.archs import Arch, sort_archs
+from gpuyard.model.archs import Arch, OwnArch_contra, sort_archs
 from gpuyard.model.versions import Version
 
 _MAX_LISTED = 16
@@ -28,18 +28,19 @@ class Verdict:
     given: str = field(default="", compare=False)
 
 
-class CompatPart(Protocol):
+class CompatPart(Protocol[OwnArch_contra]):
     """What `vendors/*/compat.py` provides."""
 
-    GPUS: Mapping[str, str]  # product names by architecture
+    @property
+    def GPUS(self) -> Mapping[str, str]:
+        """Product names by architecture."""
 
-    def judge(self, images: Sequence[Image], gpu: Arch, driver: str | None) -> Verdict:
+    def judge(self, images: Sequence[Image], gpu: OwnArch_contra, driver: str | None) -> Verdict:
         """Judge this vendor's images, perhaps none, on this vendor's GPU."""
 
 
-def compat_part(vendor: str) -> CompatPart:
-    part: CompatPart = vendors.load(vendor, "compat")
-    return part
+def compat_part(vendor: str) -> CompatPart[Arch]:
+    return vendors.parts(vendor).compat
 
 
 def verdict(images: Sequence[Image], gpu: Arch, driver: str | None) -> Verdict:

@@ -1,10 +1,9 @@
-"""Turn a build's compile commands into ones that clangd and clang-tidy read without errors.
-
-A vendor's optional `clangd` part has `clang_command(words, folder, toolchain)`.
-"""
+"""Turn a build's compile commands into ones that clangd and clang-tidy read without errors."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 from gpuyard import vendors
 from gpuyard.toolchain.protocol import Toolchain
@@ -12,8 +11,17 @@ from gpuyard.toolchain.protocol import Toolchain
 Entry = dict[str, str]
 
 
+class ClangdPart(Protocol):
+    """What `vendors/*/clangd.py` provides."""
+
+    def clang_command(
+        self, words: Sequence[str], folder: Path, toolchain: Toolchain, /
+    ) -> list[str]:
+        """Rewrite a command of the vendor's compiler, which runs in `folder`, as one of Clang's."""
+
+
 def for_clangd(entries: list[Entry], toolchain: Toolchain) -> list[Entry]:
-    part = vendors.find(toolchain.cell.backend.vendor, "clangd")
+    part = vendors.parts(toolchain.cell.backend.vendor).clangd
     # GCC's own warnings would otherwise be errors under -Werror.
     flags = ["-Wno-unknown-warning-option"]
     if toolchain.host and (pinned := toolchain.host.pinned):

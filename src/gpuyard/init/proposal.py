@@ -17,6 +17,7 @@ from gpuyard.model.packages import dependency_order
 from gpuyard.model.recipes import find_recipes
 from gpuyard.model.versions import parse_version
 from gpuyard.toolchain.python import active_python, describe
+from gpuyard.toolchain.torch import torch_parts
 
 _TORCH_GLIBC = "2.28"  # that of torch's own wheels
 
@@ -56,7 +57,7 @@ def propose(root: Path, found: Sequence[Project]) -> tuple[Config, list[str]]:
 def propose_extension(root: Path) -> Config:
     """Propose a config for a PyTorch extension with only a setup.py, to fit the user's torch."""
     catalog, torch = Catalog(), describe(active_python()).torch
-    parts = vendors.each("torch")
+    parts = torch_parts()
     built_for = {
         vendor: parse_version(torch.toolkits[part.TOOLKIT])[:1]
         for vendor, part in parts.items()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from gpuyard import vendors
 from gpuyard.errors import ConfigError
@@ -29,33 +29,49 @@ class Arch(Protocol):
         """Itself or, for code that the driver compiles, the first GPU that it is compiled for."""
 
 
-class ArchsPart(Protocol):
+# A vendor's own type of architecture. Its parts are never given another vendor's.
+OwnArch = TypeVar("OwnArch", bound=Arch)
+OwnArch_contra = TypeVar("OwnArch_contra", bound=Arch, contravariant=True)
+
+
+class ArchsPart(Protocol[OwnArch]):
     """What `vendors/*/archs.py` provides."""
 
-    DEFAULT: str
-    EXAMPLES: tuple[str, ...]  # for hints, and the list that `init` writes
-    ARCH_OPTIONS: tuple[str, ...]  # of its compiler, each followed by a value
-    REFUSAL: str  # a regex for the compiler's or CMake's error about an architecture
-    WRAPPED_COMPILERS: tuple[str, ...]  # those that take no default list from the environment
+    @property
+    def DEFAULT(self) -> str: ...
+    @property
+    def EXAMPLES(self) -> tuple[str, ...]:
+        """For hints, and the list that `init` writes."""
+
+    @property
+    def ARCH_OPTIONS(self) -> tuple[str, ...]:
+        """Options of its compiler, each followed by a value."""
+
+    @property
+    def REFUSAL(self) -> str:
+        """A regex for the compiler's or CMake's error about an architecture."""
+
+    @property
+    def WRAPPED_COMPILERS(self) -> tuple[str, ...]:
+        """Those that take no default list from the environment."""
 
     def compiler_flags(
-        self, archs: Sequence[Arch], replaced: Sequence[str], command: Sequence[str]
+        self, archs: Sequence[OwnArch], replaced: Sequence[str], command: Sequence[str]
     ) -> list[str] | None:
         """Select `archs` in place of the values `replaced`; None if `command` must keep those."""
 
-    def parse(self, token: str) -> Sequence[Arch]: ...
-    def expand(self, token: str, version: Version) -> Sequence[Arch]: ...
-    def check_together(self, archs: Sequence[Arch]) -> None: ...
-    def cmake_variables(self, archs: Sequence[Arch]) -> dict[str, str]: ...
+    def parse(self, token: str) -> Sequence[OwnArch]: ...
+    def expand(self, token: str, version: Version) -> Sequence[OwnArch]: ...
+    def check_together(self, archs: Sequence[OwnArch]) -> None: ...
+    def cmake_variables(self, archs: Sequence[OwnArch]) -> dict[str, str]: ...
 
 
 # Takes a vendor, and gives the architectures of its GPUs in this machine.
 FindNative = Callable[[str], Sequence[Arch]]
 
 
-def archs_part(vendor: str) -> ArchsPart:
-    part: ArchsPart = vendors.load(vendor, "archs")
-    return part
+def archs_part(vendor: str) -> ArchsPart[Arch]:
+    return vendors.parts(vendor).archs
 
 
 def cmake_variables(archs: Sequence[Arch]) -> dict[str, str]:

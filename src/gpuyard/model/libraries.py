@@ -48,12 +48,14 @@ class CMakeNames(NamedTuple):
 class LibrariesPart(Protocol):
     """What `vendors/*/libraries.py` provides."""
 
-    LIBRARIES: Mapping[str, Library]
-    CMAKE_NAMES: CMakeNames
+    @property
+    def LIBRARIES(self) -> Mapping[str, Library]: ...
+    @property
+    def CMAKE_NAMES(self) -> CMakeNames: ...
 
 
 def libraries_parts() -> dict[str, LibrariesPart]:
-    return vendors.each("libraries")
+    return {vendor: vendors.parts(vendor).libraries for vendor in vendors.GPU}
 
 
 @cache

@@ -11,7 +11,7 @@ from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import Package
 from gpuyard.model.versions import Version
 from gpuyard.store.manifest import walk
-from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.toolchain.protocol import Toolchain, vendor_of
 
 # The machine's own, even where an SDK shares its directory with them.
 _SYSTEM = (
@@ -22,8 +22,6 @@ _SYSTEM = (
 
 class WheelsPart(Protocol):
     """What `vendors/*/wheels.py` provides, for a vendor that publishes its libraries as wheels."""
-
-    DRIVER_LIBRARIES: tuple[str, ...]
 
     def wheel_of(self, file_name: str, toolkit: Version, /) -> tuple[str, str, str] | None: ...
 
@@ -42,12 +40,11 @@ def host_binaries(folder: Path) -> dict[Path, Linkage]:
 
 
 def wheels_part(toolchain: Toolchain) -> WheelsPart | None:
-    part: WheelsPart | None = vendors.find(toolchain.cell.backend.vendor, "wheels")
-    return part
+    return vendors.parts(toolchain.cell.backend.vendor).wheels
 
 
 def driver_libraries(toolchain: Toolchain) -> tuple[str, ...]:
-    return part.DRIVER_LIBRARIES if (part := wheels_part(toolchain)) else ()
+    return vendor_of(toolchain.cell.backend).driver_libraries
 
 
 def is_system(name: str, toolchain: Toolchain) -> bool:

@@ -41,7 +41,7 @@ class Linker:
         cell_folder: Path,
         prefix: Path,
         vendor_folders: Sequence[Path],
-        driver_library: str,
+        driver_libraries: Sequence[str],
         stubbed: Mapping[str, Path] = {},
     ) -> None:
         """`stubbed` has the libraries that may be absent, each with the path it would have."""
@@ -49,7 +49,7 @@ class Linker:
         self._cell_folder = cell_folder
         self._prefix = prefix
         self._vendor_folders = vendor_folders
-        self._driver_library = driver_library
+        self._driver_libraries = driver_libraries
         self._read = cache(read_binary)
 
     def closure(self, files: Iterable[Path]) -> Closure:
@@ -75,7 +75,7 @@ class Linker:
         return [folder for folder in folders if folder.is_relative_to(self._cell_folder)]
 
     def _vendor_library(self, name: str) -> Path | None:
-        system = name.startswith(_SYSTEM) or name == self._driver_library
+        system = name.startswith(_SYSTEM) or name in self._driver_libraries
         return None if system else _find(name, self._vendor_folders) or self._stubbed.get(name)
 
     def by_link_name(self, stem: str) -> dict[str, Path]:

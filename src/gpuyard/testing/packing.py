@@ -53,7 +53,8 @@ def _runner_files() -> dict[str, Path]:
     modules = ["testing.runner.bundle", "testing.runner.pytest_worker", "testing.plugin"]
     modules += [f"vendors.{vendor}" for vendor in vendors.NAMES]
     modules += [f"vendors.{vendor}.{part}" for vendor in vendors.GPU for part in _VENDOR_PARTS]
-    finder = ModuleFinder(path=[])  # which finds nothing outside the package
+    # With no path it finds nothing outside the package. Only mypy follows the excluded import.
+    finder = ModuleFinder(path=[], excludes=["gpuyard.vendors.protocol"])
     finder.load_package("gpuyard", str(_SOURCE))
     for module in modules:
         finder.import_hook(f"gpuyard.{module}")

@@ -19,13 +19,14 @@ from gpuyard.store.store import Store
 from gpuyard.testing.linking import Linker, is_elf
 from gpuyard.testing.listing import list_ctests
 from gpuyard.testing.runner.ctest_file import TEST_FILE
-from gpuyard.testing.runner.devices import driver_library, find_devices
+from gpuyard.testing.runner.devices import find_devices
 from gpuyard.testing.runner.plan import CTest, DeviceCode, Hook, Plan, Suite, VendorLibrary
 from gpuyard.testing.runner.sanitizer import has_sanitizer, vendor_sanitizer
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.files import environment
 from gpuyard.toolchain.needs import backend_requests, runtime_request, sanitizer_request
 from gpuyard.toolchain.programs import cmake_program
+from gpuyard.toolchain.protocol import vendor_of
 from gpuyard.toolchain.stubs import with_stubs
 
 
@@ -143,7 +144,7 @@ class _Planner:
         self._built = built
         self._test_sdks = test_sdks
         self._env = with_stubs(environment(built.toolchain), built.toolchain, built.folder)
-        driver = driver_library(built.cell.backend.vendor)
+        driver = vendor_of(built.cell.backend).driver_libraries
         self.library_path = (*built.toolchain.library_dirs, *built.toolchain.run_dirs)
         self.linker = Linker(
             built.folder, built.prefix, self.library_path, driver, built.toolchain.stubbed

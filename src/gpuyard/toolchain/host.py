@@ -159,8 +159,8 @@ def machine_path() -> list[str]:
 
 
 def _is_gpu_driver(program: str) -> bool:
-    toolkits = vendors.each("toolkit").values()
-    return any(Path(program).name in getattr(toolkit, "CXX_DRIVERS", ()) for toolkit in toolkits)
+    toolkits = (vendors.parts(vendor).toolkit for vendor in vendors.GPU)
+    return any(Path(program).name in toolkit.VENDOR.cxx_drivers for toolkit in toolkits)
 
 
 @cache

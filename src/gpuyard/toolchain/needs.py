@@ -120,7 +120,7 @@ def machine_dependent(workspace: Workspace, backend: Backend) -> list[PrefixRequ
 
 def missing_programs(backend: Backend) -> list[str]:
     """List the binutils that a fetched toolkit with its own compiler needs, and PATH lacks."""
-    names = () if backend.root else getattr(vendor_of(backend), "BINUTILS", ())
+    names = () if backend.root else vendor_of(backend).binutils
     return [name for name in names if not shutil.which(name, path=os.pathsep.join(machine_path()))]
 
 
@@ -133,7 +133,7 @@ def sdk_requests(
     workspace: Workspace, backend: Backend, *, tests: bool = False
 ) -> dict[str, PrefixRequest]:
     """Map SDK names to requests. The toolkit, unless it is installed, has its vendor's name."""
-    catalog = workspace.catalog
+    catalog, vendor = workspace.catalog, vendor_of(backend)
     sdk_names = catalog.names()
     components: list[str] = []
     requests = {}
@@ -146,27 +146,22 @@ def sdk_requests(
                 continue
             elif library or name in sdk_names:
                 if sdk := _resolve(catalog, name, version, backend):
-                    layout = getattr(vendor_of(backend), "sdk_layout", None)
-                    requests[name] = PrefixRequest(sdk, layout(backend, name) if layout else None)
+                    requests[name] = PrefixRequest(sdk, vendor.sdk_layout(backend, name))
             else:
                 rows = catalog.rows(backend.vendor, backend.version)
                 components += [row.component for row in rows if name in row.aliases][:1]
-        toolkit = vendor_of(backend).toolkit(backend, components, catalog)
-        lean = getattr(vendor_of(backend), "without_runtime", None)
-        if toolkit and lean and not workspace.runtime:
-            toolkit = lean(backend, toolkit, catalog)
+        toolkit = vendor.toolkit(backend, components, catalog)
+        if toolkit and not workspace.runtime:
+            toolkit = vendor.without_runtime(backend, toolkit, catalog)
     return ({backend.vendor: toolkit} if toolkit else {}) | requests
 
 
 def runtime_request(workspace: Workspace, backend: Backend) -> PrefixRequest | None:
     """Request the toolkit's libraries that only running needs, since a build links their stubs."""
-    if not (runtime := getattr(vendor_of(backend), "runtime", None)):
-        return None
     named = (known_libraries().get(name) for name in named_libs(workspace, backend, tests=True))
     components = [library.component for library in named if library and library.component]
     with errors_at(backend.name):
-        request: PrefixRequest | None = runtime(backend, components, workspace.catalog)
-    return request
+        return vendor_of(backend).runtime(backend, components, workspace.catalog)
 
 
 def _check_sysroot(

@@ -100,11 +100,10 @@ def toolchain_at(
         toolchain = _with_runtime(workspace, toolchain, store)
     if runtime := runtime_request(workspace, backend):
         folder = store.folders.prefixes / prefix_name(runtime) / "lib"  # once it is fetched
-        lacking = getattr(vendor_of(backend), "missing_kernels", None)
         toolchain = replace(
             toolchain,
             run_dirs=(folder, *toolchain.run_dirs),
-            warnings=tuple(lacking(cell, runtime.sdk.rows)) if lacking else (),
+            warnings=tuple(vendor_of(backend).missing_kernels(cell, runtime.sdk.rows)),
         )
     libraries = [name for name in named_libs(workspace, backend) if name in known_libraries()]
     for name in libraries:
@@ -129,8 +128,7 @@ def toolchain_at(
         prefixes=tuple(dict.fromkeys([*toolchain.prefixes, *sdks.values()])),
         library_dirs=tuple(dict.fromkeys([*toolchain.library_dirs, *folders])),
     )
-    if with_sdks := getattr(vendor_of(backend), "with_sdks", None):
-        toolchain = with_sdks(toolchain)
+    toolchain = vendor_of(backend).with_sdks(toolchain)
     if toolchain.host and toolchain.host.pinned:  # a linker looks for a RUNPATH inside its sysroot
         toolchain = replace(toolchain, link_dirs=(*toolchain.library_dirs, *toolchain.link_dirs))
     return replace(

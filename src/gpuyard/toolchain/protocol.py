@@ -1,6 +1,7 @@
-"""The protocol of a vendor's `toolkit` module, and the toolchain that it describes."""
+"""The base class of vendors, and the toolchain that one describes."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -8,7 +9,8 @@ from typing import Protocol
 from gpuyard import vendors
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
-from gpuyard.store.request import PrefixRequest
+from gpuyard.model.rows import Row
+from gpuyard.store.request import Layout, PrefixRequest
 from gpuyard.toolchain.host import HostLimits, HostToolchain
 
 COMPILER_VARIABLES = {"C": "CC", "CXX": "CXX"}  # by CMake language
@@ -73,25 +75,31 @@ class Toolchain:
         return relative if self.cell.relocatable else (*relative, *folders)
 
 
-class Vendor(Protocol):
-    """A `toolkit` module.
+@dataclass(frozen=True, kw_only=True)
+class Vendor(ABC):
+    """A vendor's toolkits: what to fetch, and how to compile. No method uses the network."""
 
-    For --no-runtime it may have `without_runtime(backend, request, catalog)`, which gives a
-    request with link stubs in place of libraries.
+    # Programs that users put in $CXX, and that are not to be taken for the host compiler.
+    cxx_drivers: tuple[str, ...] = ()
+    # The programs that a host compiler of its own takes from PATH.
+    binutils: tuple[str, ...] = ()
+    # The variable from which a CMake module takes the compiler for its custom commands.
+    compiler_variable: str = ""
+    # Sonames that belong to the machine's driver, and so are never taken from an SDK.
+    driver_libraries: tuple[str, ...] = ()
 
-    `COMPILER_OF_CUSTOM_COMMANDS` names a variable from which a CMake module takes its compiler.
-    If an SDK adds to the toolkit, `sdk_layout(backend, name)` gives its layout, and
-    `with_sdks(toolchain)` the toolchain that results.
-
-    It may also list, in `CXX_DRIVERS`, programs that users put in $CXX; and in `BINUTILS`, those
-    that a compiler of its own takes from PATH. A toolkit that links some libraries as stubs also
-    has `runtime`, which requests those as `toolkit` does, and `missing_kernels(cell, rows)`.
-    """
-
+    @abstractmethod
     def toolkit(
         self, backend: Backend, components: Sequence[str], catalog: Catalog
     ) -> PrefixRequest | None:
-        """Request the compiler and `components`; None if there is nothing to fetch. No network."""
+        """Request the compiler and `components`; None if there is nothing to fetch."""
+
+    @abstractmethod
+    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
+        """Check the toolkit at `root`, fetched or installed, and describe it.
+
+        Every build calls this, even with nothing to do, so it must take only milliseconds.
+        """
 
     def host_limits(
         self, backend: Backend, root: Path | None, catalog: Catalog
@@ -100,14 +108,43 @@ class Vendor(Protocol):
 
         `root` is None until the toolkit is fetched.
         """
+        return HostLimits()
 
-    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
-        """Check the toolkit at `root`, fetched or installed, and describe it.
+    def without_runtime(
+        self, backend: Backend, request: PrefixRequest, catalog: Catalog
+    ) -> PrefixRequest:
+        """Put link stubs in place of the request's libraries, for --no-runtime."""
+        return request
 
-        Every build calls this, even with nothing to do, so it must take only milliseconds.
-        """
+    def runtime(
+        self, backend: Backend, components: Sequence[str], catalog: Catalog
+    ) -> PrefixRequest | None:
+        """Request the libraries that the toolkit holds only stubs of."""
+        return None
+
+    def missing_kernels(self, cell: Cell, rows: Sequence[Row]) -> Iterable[str]:
+        """Warn of the cell's architectures that the runtime's rows have no kernels for."""
+        return ()
+
+    def sdk_layout(self, backend: Backend, name: str) -> Layout | None:
+        """Return the layout of an SDK that adds to the toolkit."""
+        return None
+
+    def with_sdks(self, toolchain: Toolchain) -> Toolchain:
+        """Add the languages and settings that the toolchain's SDKs bring."""
+        return toolchain
+
+    def shell_variables(self, toolchain: Toolchain) -> dict[str, str]:
+        """Return what `env` and `run` also export, for compilers that are started by hand."""
+        return {}
+
+
+class ToolkitPart(Protocol):
+    """What `vendors/*/toolkit.py` provides."""
+
+    @property
+    def VENDOR(self) -> Vendor: ...
 
 
 def vendor_of(backend: Backend) -> Vendor:
-    vendor: Vendor = vendors.load(backend.vendor, "toolkit")
-    return vendor
+    return vendors.parts(backend.vendor).toolkit.VENDOR

@@ -34,6 +34,4 @@ def shell_exports(files: ToolchainFiles) -> dict[str, str | None]:
     prepend("LIBRARY_PATH", toolchain.library_dirs)
     # Not the prefix: its libraries would win over the newer ones of a build made by hand.
     prepend("LD_LIBRARY_PATH", toolchain.library_dirs)
-    if defaults := getattr(vendor_of(backend), "shell_variables", None):
-        changes |= defaults(toolchain)
-    return changes
+    return changes | vendor_of(backend).shell_variables(toolchain)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from gpuyard import vendors
 from gpuyard.errors import ToolchainError
-from gpuyard.model.archs import Arch
+from gpuyard.model.archs import Arch, OwnArch_contra
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.packages import Package
 from gpuyard.model.versions import parse_version
@@ -22,14 +22,25 @@ _USES_TORCH = re.compile(
 )
 
 
-class TorchPart(Protocol):
+class TorchPart(Protocol[OwnArch_contra]):
     """What `vendors/*/torch.py` provides."""
 
-    TOOLKIT: str  # the vendor's name in torch.version
-    LIBS: Sequence[str]  # whose headers torch's own include, or which its CMake config links
-    ARCHS_VARIABLE: str
+    @property
+    def TOOLKIT(self) -> str:
+        """The vendor's name in torch.version."""
 
-    def archs_value(self, archs: Sequence[Arch], /) -> str: ...
+    @property
+    def LIBS(self) -> Sequence[str]:
+        """Those whose headers torch's own include, or which its CMake config links."""
+
+    @property
+    def ARCHS_VARIABLE(self) -> str: ...
+    def archs_value(self, archs: Sequence[OwnArch_contra], /) -> str: ...
+
+
+def torch_parts() -> dict[str, TorchPart[Arch]]:
+    """Map each vendor that torch supports to its part."""
+    return {vendor: part for vendor in vendors.GPU if (part := vendors.parts(vendor).torch)}
 
 
 @cache
@@ -40,19 +51,19 @@ def uses_torch(source: Path) -> bool:
 
 
 def implied_libs(package: Package, backend: Backend) -> Sequence[str]:
-    part: TorchPart | None = vendors.find(backend.vendor, "torch")
+    part = vendors.parts(backend.vendor).torch
     return part.LIBS if part and uses_torch(package.source) else ()
 
 
 def archs_variables(cell: Cell) -> dict[str, str]:
     """Torch ignores CMake's architectures, and reads its own from the environment."""
-    part: TorchPart | None = vendors.find(cell.backend.vendor, "torch")
+    part = vendors.parts(cell.backend.vendor).torch
     return {part.ARCHS_VARIABLE: part.archs_value(cell.archs)} if part and cell.archs else {}
 
 
 def fitting_torch(package: Package, backend: Backend, python: Python) -> Torch:
     """Return the torch that `python` has, or refuse it."""
-    torch, part = python.torch, vendors.find(backend.vendor, "torch")
+    torch, part = python.torch, vendors.parts(backend.vendor).torch
     if torch is None:
         raise ToolchainError(
             f"{package.name} is a PyTorch extension, and {python.executable} has no torch",
@@ -64,10 +75,9 @@ def fitting_torch(package: Package, backend: Backend, python: Python) -> Torch:
             f"build it on {backend.platform}",
         )
     if part and parse_version(torch.toolkits.get(part.TOOLKIT, ""))[:1] != backend.release[:1]:
-        parts = vendors.each("torch").items()
         built = [
             f"{name}-{'.'.join(torch.toolkits[each.TOOLKIT].split('.')[:2])}"
-            for name, each in parts
+            for name, each in torch_parts().items()
             if each.TOOLKIT in torch.toolkits
         ]
         built_for = built[0] if built else vendors.HOST

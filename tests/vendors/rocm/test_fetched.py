@@ -22,7 +22,7 @@ from gpuyard.toolchain.files import environment, write_files
 from gpuyard.toolchain.prepare import toolkit_at
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.vendors.rocm import archs as amdgpu_archs
-from gpuyard.vendors.rocm import toolkit as vendor
+from gpuyard.vendors.rocm.toolkit import VENDOR
 
 pytestmark = pytest.mark.sdk
 
@@ -76,7 +76,7 @@ def describe(prefix, *targets):
 
 @pytest.fixture(scope="module")
 def stored():
-    return Store(gpuyard_home()).fetch([vendor.toolkit(BACKEND, [], Catalog())])[0]
+    return Store(gpuyard_home()).fetch([VENDOR.toolkit(BACKEND, [], Catalog())])[0]
 
 
 @pytest.fixture(scope="module")

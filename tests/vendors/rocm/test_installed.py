@@ -12,7 +12,7 @@ from gpuyard.model.cells import Backend, Cell
 from gpuyard.toolchain.files import environment
 from gpuyard.toolchain.prepare import toolkit_at
 from gpuyard.toolchain.programs import cmake_program, ninja_program
-from gpuyard.vendors.rocm import toolkit as vendor
+from gpuyard.vendors.rocm.toolkit import VENDOR
 
 pytestmark = pytest.mark.slow
 
@@ -149,7 +149,7 @@ def test_stale_variables_are_replaced_and_other_folders_stay(root, tmp_path, mon
 
 
 def test_nothing_is_fetched_for_an_installed_toolkit(root):
-    assert vendor.toolkit(Backend("rocm", "5.7", root), [], Catalog()) is None
+    assert VENDOR.toolkit(Backend("rocm", "5.7", root), [], Catalog()) is None
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from gpuyard.model.cells import Backend
 from gpuyard.model.workspace import gpuyard_home
 from gpuyard.store.store import Store
 from gpuyard.vendors.rocm import stubs
-from gpuyard.vendors.rocm import toolkit as vendor
 from gpuyard.vendors.rocm.libraries import LIBRARIES
+from gpuyard.vendors.rocm.toolkit import VENDOR
 
 pytestmark = pytest.mark.sdk
 
@@ -93,8 +93,8 @@ def test_a_stub_has_every_c_function_of_the_real_library():
     names = ["hipblas", "hipsolver", "hipsparse"]
     backend, store = Backend("rocm", VERSION), Store(gpuyard_home())
     components = [LIBRARIES[name].component for name in LINKED | HEADERS_ONLY]
-    (prefix,) = store.fetch([vendor.toolkit(backend, components, Catalog())])
-    rows = vendor.runtime(backend, components, Catalog()).sdk.rows
+    (prefix,) = store.fetch([VENDOR.toolkit(backend, components, Catalog())])
+    rows = VENDOR.runtime(backend, components, Catalog()).sdk.rows
     nm = next(prefix.glob("**/llvm/bin")) / "llvm-nm"
     with store.fetching() as fetcher:
         for name in names:
@@ -121,7 +121,7 @@ def test_a_stub_says_what_it_is_when_it_is_called(repo, cli):
     """
     project(repo, ["hipsparse"], {"use.cpp": use}, cmake)
     prefix = Path(cli("build", BACKEND, "--json").json["prefix"])
-    request = vendor.toolkit(Backend("rocm", VERSION), ["libhipsparse-dev"], Catalog())
+    request = VENDOR.toolkit(Backend("rocm", VERSION), ["libhipsparse-dev"], Catalog())
     env = {"LD_LIBRARY_PATH": str(Store(gpuyard_home()).find(request) / "lib/stubs")}
     done = subprocess.run([prefix / "bin/use"], env=env, capture_output=True, text=True)
     assert done.returncode == 127

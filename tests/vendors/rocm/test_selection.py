@@ -6,8 +6,8 @@ from gpuyard.errors import ConfigError
 from gpuyard.model.archs import parse_arch
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
-from gpuyard.vendors.rocm import toolkit as vendor
 from gpuyard.vendors.rocm.libraries import LIBRARIES
+from gpuyard.vendors.rocm.toolkit import VENDOR
 
 VERSIONS = ["5.7", "6.4", "7.2"]
 
@@ -21,25 +21,25 @@ def rows(request, version, *names):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_all_libraries_add_a_few_megabytes_to_a_build_and_only_when_named(version):
     names = [name for name in LIBRARIES if (name, version) != ("rccl", "6.4")]
-    added = rows(vendor.toolkit, version, *names) - rows(vendor.toolkit, version)
+    added = rows(VENDOR.toolkit, version, *names) - rows(VENDOR.toolkit, version)
     assert {LIBRARIES[name].component for name in names} <= {row.component for row in added}
     assert sum(row.size for row in added) < 10e6
-    assert sum(row.size for row in rows(vendor.runtime, version, *names)) > 1e9
+    assert sum(row.size for row in rows(VENDOR.runtime, version, *names)) > 1e9
 
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_running_takes_the_kernels_behind_a_wrapper_and_no_others(version):
     taken = {
-        row.component.rstrip("0123456789") for row in rows(vendor.runtime, version, "hipsolver")
+        row.component.rstrip("0123456789") for row in rows(VENDOR.runtime, version, "hipsolver")
     }
     assert taken >= {"libhipsolver", "librocsolver", "librocblas"}
     assert not taken & {"librocsparse", "libc"}
-    assert not rows(vendor.runtime, version, "hipfft", "rocprim")
+    assert not rows(VENDOR.runtime, version, "hipfft", "rocprim")
 
 
 def test_a_library_that_a_version_lacks_is_named_with_those_that_have_it():
     with pytest.raises(ConfigError, match=r"ROCm 6\.4 has no rccl") as caught:
-        rows(vendor.toolkit, "6.4", "rccl")
+        rows(VENDOR.toolkit, "6.4", "rccl")
     assert "rocm-5.7 or rocm-7.2" in caught.value.hint
 
 
@@ -55,7 +55,7 @@ def test_a_library_that_a_version_lacks_is_named_with_those_that_have_it():
 )
 def test_a_target_without_kernels_is_named(version, targets, lacking):
     cell = Cell(Backend("rocm", version), tuple(map(parse_arch, targets.split())))
-    solver = [r for r in rows(vendor.runtime, version, "rocsolver") if "solver" in r.component]
-    warnings = list(vendor.missing_kernels(cell, solver))
+    solver = [r for r in rows(VENDOR.runtime, version, "rocsolver") if "solver" in r.component]
+    warnings = list(VENDOR.missing_kernels(cell, solver))
     assert len(warnings) == bool(lacking)
     assert all(f"rocsolver has no kernels for {lacking};" in text for text in warnings)

@@ -1,23 +1,36 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+from typing_extensions import override
+
+from gpuyard.model.catalog import Catalog
+from gpuyard.model.cells import Backend, Cell
 from gpuyard.store.request import PrefixRequest
-from gpuyard.toolchain.host import HostLimits
-from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.toolchain.host import HostToolchain
+from gpuyard.toolchain.protocol import Toolchain, Vendor
 
 
-def toolkit(backend, components, catalog):
-    return PrefixRequest(catalog.resolve("toy", backend.version, components=["cc", *components]))
+class Toy(Vendor):
+    @override
+    def toolkit(
+        self, backend: Backend, components: Sequence[str], catalog: Catalog
+    ) -> PrefixRequest:
+        return PrefixRequest(
+            catalog.resolve("toy", backend.version, components=["cc", *components])
+        )
+
+    @override
+    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
+        assert root and host
+        return Toolchain(
+            cell,
+            compilers={"CXX": root / "bin/toy++"},
+            identity=f"toy {cell.backend.version}",
+            root=root,
+            cmake={"CMAKE_CXX_FLAGS_INIT": f"--toy={','.join(map(str, cell.archs))}"},
+            env={"TOY_HOST": str(host.cxx)},
+            prefixes=(root,),
+        )
 
 
-def host_limits(backend, root, catalog):
-    return HostLimits()
-
-
-def toolchain(cell, root, host):
-    return Toolchain(
-        cell,
-        compilers={"CXX": root / "bin/toy++"},
-        identity=f"toy {cell.backend.version}",
-        root=root,
-        cmake={"CMAKE_CXX_FLAGS_INIT": f"--toy={','.join(map(str, cell.archs))}"},
-        env={"TOY_HOST": str(host.cxx)},
-        prefixes=(root,),
-    )
+VENDOR = Toy()

@@ -51,7 +51,7 @@ def main(argv: list[str]) -> int:
 
 def understand(vendor: str, argv: list[str], scratch: str) -> tuple[Command, bool]:
     """Parse a command, and say whether it is device code. May raise `UncacheableError`."""
-    slicer = vendors.find(vendor, "slicer")
+    slicer = vendors.parts(vendor).slicer
     command = parse(slicer.normalize(argv) if slicer else argv, scratch)
     if slicer and slicer.claims(command):
         slicer.check(command)
@@ -72,9 +72,8 @@ def _compile(build: Build, argv: list[str]) -> Result:
     paths = Paths(build, command)
 
     def make() -> Result:
-        if sliced:
-            result: Result = vendors.load(build.vendor, "slices").compile_sliced(build, command)
-            return result
+        if sliced and (slices := vendors.parts(build.vendor).slices):
+            return slices.compile_sliced(build, command)
         return run([*paths.to_compile(command).argv(), *paths.macro_maps()])
 
     try:

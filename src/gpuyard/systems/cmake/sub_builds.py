@@ -56,7 +56,7 @@ def sub_build_environment(context: CellContext, package: Package) -> dict[str, s
 def custom_command_environment(context: CellContext) -> dict[str, str]:
     """Put the cache before a compiler that a CMake module calls by itself, with no launcher."""
     language = context.toolchain.language or ""
-    variable = getattr(vendor_of(context.cell.backend), "COMPILER_OF_CUSTOM_COMMANDS", "")
+    variable = vendor_of(context.cell.backend).compiler_variable
     if not (variable and (launcher := context.cache.launchers.get(language))):
         return {}
     compiler = context.toolchain.compilers[language]

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from gpuyard import vendors
 from gpuyard.model.archs import Arch
+from gpuyard.testing.runner.sanitizer import Sanitizer
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,11 @@ class Runtime(Protocol):
 
 
 class DevicesPart(Protocol):
-    """What `vendors/*/devices.py` provides.
+    """What `vendors/*/devices.py` provides."""
 
-    It may also have a `SANITIZER`, and a `DRIVER_LIBRARY`: the soname of a library that belongs
-    to the machine's driver, and so is never taken from an SDK.
-    """
+    @property
+    def SANITIZER(self) -> Sanitizer | None:
+        """Its memory checker, for --sanitize."""
 
     def devices(self) -> Sequence[Device]:
         """Return the visible GPUs, or raise NoDevice."""
@@ -50,12 +51,7 @@ class DevicesPart(Protocol):
 
 
 def devices_part(vendor: str) -> DevicesPart:
-    part: DevicesPart = vendors.load(vendor, "devices")
-    return part
-
-
-def driver_library(vendor: str) -> str:
-    return getattr(vendors.find(vendor, "devices"), "DRIVER_LIBRARY", "")
+    return vendors.parts(vendor).devices
 
 
 def survey(vendor: str) -> tuple[list[Device], str]:

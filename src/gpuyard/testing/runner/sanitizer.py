@@ -59,11 +59,11 @@ class Sanitizer:
 
 
 def has_sanitizer(vendor: str) -> bool:
-    return hasattr(vendors.find(vendor, "devices"), "SANITIZER")
+    return vendor in vendors.GPU and vendors.parts(vendor).devices.SANITIZER is not None
 
 
 def vendor_sanitizer(vendor: str) -> Sanitizer:
-    found: Sanitizer | None = getattr(vendors.find(vendor, "devices"), "SANITIZER", None)
+    found = vendors.parts(vendor).devices.SANITIZER if vendor in vendors.GPU else None
     if not found:
         raise ConfigError(f"--sanitize cannot check a {vendor} build", "leave it out")
     return found

@@ -8,7 +8,7 @@ from gpuyard.testing.runner.devices import Device, NoDevice
 from gpuyard.testing.runner.sanitizer import Sanitizer
 from gpuyard.vendors.cuda.archs import CudaArch
 
-DRIVER_LIBRARY = "libcuda.so.1"
+_DRIVER = "libcuda.so.1"
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 _STREAM_NON_BLOCKING = 1
@@ -29,7 +29,7 @@ SANITIZER = Sanitizer(
 
 class _Api:
     def __init__(self) -> None:
-        self._library = ctypes.CDLL(DRIVER_LIBRARY)
+        self._library = ctypes.CDLL(_DRIVER)
         self.call("cuInit", 0)
 
     def call(self, function: str, *arguments: object) -> None:
@@ -54,7 +54,7 @@ def devices() -> list[Device]:
         entries = visible.split(",") if visible else [str(ordinal) for ordinal in range(count)]
         found = [_describe(api, ordinal, entry) for ordinal, entry in enumerate(entries[:count])]
     except OSError:
-        raise NoDevice(f"no NVIDIA driver: {DRIVER_LIBRARY} cannot be loaded") from None
+        raise NoDevice(f"no NVIDIA driver: {_DRIVER} cannot be loaded") from None
     except RuntimeError as error:
         raise NoDevice(f"no NVIDIA GPU{setting}: {error}") from None
     if not found:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from typing_extensions import override
+
 from gpuyard.lock.components import holder, with_stubs
 from gpuyard.model.archs import Arch
 from gpuyard.model.catalog import Catalog
@@ -14,12 +16,11 @@ from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.rows import Row, Sdk
 from gpuyard.store.request import Layout, PrefixRequest
 from gpuyard.toolchain.host import HostLimits, HostToolchain
-from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.toolchain.protocol import Toolchain, Vendor
 from gpuyard.vendors.cuda import checks, hip, hosts
-from gpuyard.vendors.cuda.layout import LAYOUT, STUBS_LAYOUT, stubbed_libraries
+from gpuyard.vendors.cuda.layout import DRIVER_SONAMES, LAYOUT, STUBS_LAYOUT, stubbed_libraries
 from gpuyard.vendors.cuda.searches import SEARCHES
 
-COMPILER_OF_CUSTOM_COMMANDS = "CUDA_NVCC_EXECUTABLE"  # FindCUDA reads it from the environment
 _PROGRAMS = (
     *("nvcc", "nvvm", "cuobjdump", "nvdisasm", "nvprune"),
     *("cuda-gdb", "nsight-compute"),
@@ -38,25 +39,106 @@ _LEAKS = (
 )
 
 
-def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> PrefixRequest | None:
-    if backend.root is None:
-        sdk = _fetched(backend, ["nvcc", *components], catalog)
-        checks.check_rows(sdk)
-        return PrefixRequest(sdk, LAYOUT)
-    if any(backend.root.glob("lib/libcudart.so.*")) and not (backend.root / "lib64").exists():
-        # A tree of wheels. It is not ours to change, so its links go into a prefix of our own.
-        row = Row("cuda", backend.version, path=str(backend.root))
-        return PrefixRequest(Sdk("cuda", backend.version, (row,)), LAYOUT)
-    return None
+class Cuda(Vendor):
+    @override
+    def toolkit(
+        self, backend: Backend, components: Sequence[str], catalog: Catalog
+    ) -> PrefixRequest | None:
+        if backend.root is None:
+            sdk = _fetched(backend, ["nvcc", *components], catalog)
+            checks.check_rows(sdk)
+            return PrefixRequest(sdk, LAYOUT)
+        if any(backend.root.glob("lib/libcudart.so.*")) and not (backend.root / "lib64").exists():
+            # A tree of wheels. It is not ours to change, so its links go into a prefix of our own.
+            row = Row("cuda", backend.version, path=str(backend.root))
+            return PrefixRequest(Sdk("cuda", backend.version, (row,)), LAYOUT)
+        return None
+
+    @override
+    def without_runtime(
+        self, backend: Backend, request: PrefixRequest, catalog: Catalog
+    ) -> PrefixRequest:
+        if backend.root:
+            return request
+        offered = catalog.resolve("cuda", backend.version, platform=backend.platform).rows
+        rows = with_stubs("cuda", request.sdk.rows, offered)
+        lean = PrefixRequest(replace(request.sdk, rows=rows), STUBS_LAYOUT)
+        return request if rows == request.sdk.rows else lean
+
+    @override
+    def host_limits(self, backend: Backend, root: Path | None, catalog: Catalog) -> HostLimits:
+        if root is None:
+            limits = hosts.limits_of_release(backend.release)
+        else:
+            checks.check_files(backend, root)
+            limits = hosts.limits_of_toolkit(root)
+        return replace(limits, can_cross_compile=not backend.root)
+
+    @override
+    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
+        assert root and host
+        backend = cell.backend
+        nvcc, stubs = root / "bin" / "nvcc", root / "lib64" / "stubs"
+        if root == backend.root:  # a fetched one was checked when it was laid out
+            checks.check_built_in_releases(root)
+        release = checks.nvcc_release(backend, nvcc)
+        return Toolchain(
+            cell=cell,
+            compilers={"CUDA": nvcc},
+            identity=f"nvcc {release}",
+            root=root,
+            language="CUDA",
+            cmake={
+                "CMAKE_CUDA_ARCHITECTURES": ";".join(arch.cmake for arch in cell.archs),
+                "CMAKE_CUDA_HOST_COMPILER": str(host.cxx),
+                "CUDAToolkit_ROOT": str(root),
+                # For projects that still use FindCUDA.
+                "CUDA_TOOLKIT_ROOT_DIR": str(root),
+                "CUDA_HOST_COMPILER": str(host.cxx),
+                "CUDA_NVCC_FLAGS": ";".join(map(_gencode, cell.archs)),
+                **({} if backend.root else _runtime_for_static_libraries(root)),
+            },
+            env={
+                "CUDA_HOME": str(root),
+                "CUDA_PATH": str(root),
+                "CUDAToolkit_ROOT": str(root),
+                "CUDACXX": str(nvcc),
+                "CUDAHOSTCXX": str(host.cxx),
+            },
+            unset=_LEAKS,
+            markers=("cuda_runtime.h", "libcudart.so*"),
+            searches={} if backend.root else SEARCHES,
+            bin_dirs=(root / "bin",),
+            prefixes=(root,),
+            library_dirs=(root / "lib64",),
+            link_dirs=(stubs,) if any(stubs.glob("lib*.so.*")) else (),
+            stubbed={} if backend.root else stubbed_libraries(root),
+        )
+
+    @override
+    def sdk_layout(self, backend: Backend, name: str) -> Layout | None:
+        return hip.layout(backend.release[0]) if name == hip.SDK else None
+
+    @override
+    def with_sdks(self, toolchain: Toolchain) -> Toolchain:
+        return hip.with_hip_language(toolchain) if hip.SDK in toolchain.sdks else toolchain
+
+    @override
+    def shell_variables(self, toolchain: Toolchain) -> dict[str, str]:
+        """Give a plain `nvcc` the cell's architectures and host compiler."""
+        languages = [name for name, path in toolchain.compilers.items() if path.name == "nvcc"]
+        launchers = [f"CMAKE_{language}_COMPILER_LAUNCHER" for language in languages]
+        unset = ["env", "-u", "NVCC_APPEND_FLAGS"]
+        return {
+            "NVCC_APPEND_FLAGS": " ".join(map(_gencode, toolchain.cell.archs)),
+            "NVCC_CCBIN": toolchain.env["CUDAHOSTCXX"],
+            # CMake names the architectures itself, and a target may have its own.
+            **{name: ";".join(filter(None, [*unset, os.environ.get(name)])) for name in launchers},
+        }
 
 
-def without_runtime(backend: Backend, request: PrefixRequest, catalog: Catalog) -> PrefixRequest:
-    if backend.root:
-        return request
-    offered = catalog.resolve("cuda", backend.version, platform=backend.platform).rows
-    rows = with_stubs("cuda", request.sdk.rows, offered)
-    lean = PrefixRequest(replace(request.sdk, rows=rows), STUBS_LAYOUT)
-    return request if rows == request.sdk.rows else lean
+# FindCUDA reads that variable from the environment.
+VENDOR = Cuda(compiler_variable="CUDA_NVCC_EXECUTABLE", driver_libraries=DRIVER_SONAMES)
 
 
 def _fetched(backend: Backend, components: Sequence[str], catalog: Catalog) -> Sdk:
@@ -74,56 +156,6 @@ def _fetched(backend: Backend, components: Sequence[str], catalog: Catalog) -> S
     return replace(sdk, rows=(*rows, *(row for row in here.rows if row.component in _PROGRAMS)))
 
 
-def host_limits(backend: Backend, root: Path | None, catalog: Catalog) -> HostLimits:
-    if root is None:
-        limits = hosts.limits_of_release(backend.release)
-    else:
-        checks.check_files(backend, root)
-        limits = hosts.limits_of_toolkit(root)
-    return replace(limits, can_cross_compile=not backend.root)
-
-
-def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
-    assert root and host
-    backend = cell.backend
-    nvcc, stubs = root / "bin" / "nvcc", root / "lib64" / "stubs"
-    if root == backend.root:  # a fetched one was checked when it was laid out
-        checks.check_built_in_releases(root)
-    release = checks.nvcc_release(backend, nvcc)
-    return Toolchain(
-        cell=cell,
-        compilers={"CUDA": nvcc},
-        identity=f"nvcc {release}",
-        root=root,
-        language="CUDA",
-        cmake={
-            "CMAKE_CUDA_ARCHITECTURES": ";".join(arch.cmake for arch in cell.archs),
-            "CMAKE_CUDA_HOST_COMPILER": str(host.cxx),
-            "CUDAToolkit_ROOT": str(root),
-            # For projects that still use FindCUDA.
-            "CUDA_TOOLKIT_ROOT_DIR": str(root),
-            "CUDA_HOST_COMPILER": str(host.cxx),
-            "CUDA_NVCC_FLAGS": ";".join(map(_gencode, cell.archs)),
-            **({} if backend.root else _runtime_for_static_libraries(root)),
-        },
-        env={
-            "CUDA_HOME": str(root),
-            "CUDA_PATH": str(root),
-            "CUDAToolkit_ROOT": str(root),
-            "CUDACXX": str(nvcc),
-            "CUDAHOSTCXX": str(host.cxx),
-        },
-        unset=_LEAKS,
-        markers=("cuda_runtime.h", "libcudart.so*"),
-        searches={} if backend.root else SEARCHES,
-        bin_dirs=(root / "bin",),
-        prefixes=(root,),
-        library_dirs=(root / "lib64",),
-        link_dirs=(stubs,) if any(stubs.glob("lib*.so.*")) else (),
-        stubbed={} if backend.root else stubbed_libraries(root),
-    )
-
-
 def _runtime_for_static_libraries(root: Path) -> dict[str, str]:
     """They call the runtime, but CMake's targets for them do not link it."""
     folder = root / "lib64"
@@ -131,27 +163,6 @@ def _runtime_for_static_libraries(root: Path) -> dict[str, str]:
         return {}
     last = shlex.join([str(folder / "libcudart_static.a"), "-ldl", "-lrt", "-lpthread"])
     return {f"CMAKE_{language}_STANDARD_LIBRARIES": last for language in ("C", "CXX")}
-
-
-def sdk_layout(backend: Backend, name: str) -> Layout | None:
-    return hip.layout(backend.release[0]) if name == hip.SDK else None
-
-
-def with_sdks(toolchain: Toolchain) -> Toolchain:
-    return hip.with_hip_language(toolchain) if hip.SDK in toolchain.sdks else toolchain
-
-
-def shell_variables(toolchain: Toolchain) -> dict[str, str]:
-    """Give a plain `nvcc` the cell's architectures and host compiler."""
-    languages = [name for name, path in toolchain.compilers.items() if path.name == "nvcc"]
-    launchers = [f"CMAKE_{language}_COMPILER_LAUNCHER" for language in languages]
-    unset = ["env", "-u", "NVCC_APPEND_FLAGS"]
-    return {
-        "NVCC_APPEND_FLAGS": " ".join(map(_gencode, toolchain.cell.archs)),
-        "NVCC_CCBIN": toolchain.env["CUDAHOSTCXX"],
-        # CMake names the architectures itself, and a target may have its own.
-        **{name: ";".join(filter(None, [*unset, os.environ.get(name)])) for name in launchers},
-    }
 
 
 def _gencode(arch: Arch) -> str:

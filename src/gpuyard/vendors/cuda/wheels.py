@@ -2,9 +2,6 @@
 
 from gpuyard.model.versions import Version
 
-# The driver's, of which a toolkit has only stubs.
-DRIVER_LIBRARIES = ("libcuda.so.1", "libnvidia-ml.so.1")
-
 # By name in `libs`: the wheel, without its prefix, and the file names of its libraries.
 _WHEELS = {
     "cublas": ("cublas", ("libcublas", "libnvblas")),

@@ -13,7 +13,7 @@ from gpuyard.elf.view import ByteView, check_count, damaged
 from gpuyard.errors import AuditError, ConfigError
 from gpuyard.vendors.rocm import archs
 from gpuyard.vendors.rocm.code_object import read_code_object as read_code_object
-from gpuyard.vendors.rocm.code_object import read_kernels
+from gpuyard.vendors.rocm.code_object import read_kernels as read_kernels
 
 _PLAIN = "__CLANG_OFFLOAD_BUNDLE__"
 _COMPRESSED = b"CCOB"

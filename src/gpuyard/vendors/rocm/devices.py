@@ -10,6 +10,8 @@ from gpuyard.model.versions import parse_version
 from gpuyard.testing.runner.devices import Device, NoDevice
 from gpuyard.vendors.rocm.archs import AmdArch
 
+SANITIZER = None
+
 _LIBRARIES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5")
 _VISIBLE = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 _STREAM_NON_BLOCKING = 1

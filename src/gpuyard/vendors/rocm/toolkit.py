@@ -1,27 +1,27 @@
 """Choose the files of a ROCm toolkit, and tell CMake how to use it."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+from typing_extensions import override
 
 from gpuyard.errors import ToolchainError
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
+from gpuyard.model.rows import Row
 from gpuyard.model.versions import format_version
 from gpuyard.store.request import Layout, PrefixRequest
 from gpuyard.toolchain.choice import choose_host
 from gpuyard.toolchain.host import PLAIN_NAMES, HostLimits, HostToolchain
 from gpuyard.toolchain.pinned import PinnedToolchain, pin
-from gpuyard.toolchain.protocol import Toolchain
-from gpuyard.vendors.rocm import assembly, relocation, selection, stubs
+from gpuyard.toolchain.protocol import Toolchain, Vendor
+from gpuyard.vendors.rocm import assembly, kernels, relocation, selection, stubs
 from gpuyard.vendors.rocm.archs import SPIRV
 from gpuyard.vendors.rocm.editing import link
 from gpuyard.vendors.rocm.installation import Installation, find_installation
-from gpuyard.vendors.rocm.kernels import missing_kernels as missing_kernels
 
-CXX_DRIVERS = ("hipcc",)
-BINUTILS = ("ar",)
 # Clang, hipcc, the HIP runtime or their CMake files would take another toolkit's parts from these.
 _LEAKS = (
     "CCC_OVERRIDE_OPTIONS",
@@ -50,29 +50,84 @@ _LEAKS = (
 _MARKERS = ("hip/hip_runtime.h", "libamdhip64.so*")
 
 
-def toolkit(backend: Backend, components: Sequence[str], catalog: Catalog) -> PrefixRequest | None:
-    if backend.root:
-        return None
-    sdk = catalog.resolve("rocm", backend.version)
-    named = selection.named_rows(sdk, components, catalog)
-    wanted = selection.for_building(sdk, named)
-    if major := selection.missing_clang(sdk):
-        host = choose_host(backend, host_limits(backend, None, catalog), catalog)
-        assert isinstance(host, PinnedToolchain)
-        clang = pin(catalog, "clang", major, format_version(host.glibc), backend.platform)
-        return assembly.request(wanted, clang, catalog.resolve("clang-tools", major))
-    least = selection.for_building(sdk, named, possible=False)
-    layout = relocation.layout(sdk)
-    return PrefixRequest(wanted, layout, PrefixRequest(least, layout) if least != wanted else None)
+class Rocm(Vendor):
+    @override
+    def toolkit(
+        self, backend: Backend, components: Sequence[str], catalog: Catalog
+    ) -> PrefixRequest | None:
+        if backend.root:
+            return None
+        sdk = catalog.resolve("rocm", backend.version)
+        named = selection.named_rows(sdk, components, catalog)
+        wanted = selection.for_building(sdk, named)
+        if major := selection.missing_clang(sdk):
+            host = choose_host(backend, self.host_limits(backend, None, catalog), catalog)
+            assert isinstance(host, PinnedToolchain)
+            clang = pin(catalog, "clang", major, format_version(host.glibc), backend.platform)
+            return assembly.request(wanted, clang, catalog.resolve("clang-tools", major))
+        least = selection.for_building(sdk, named, possible=False)
+        layout = relocation.layout(sdk)
+        return PrefixRequest(
+            wanted, layout, PrefixRequest(least, layout) if least != wanted else None
+        )
+
+    @override
+    def runtime(
+        self, backend: Backend, components: Sequence[str], catalog: Catalog
+    ) -> PrefixRequest | None:
+        """Request the libraries that the toolkit holds only stubs of."""
+        if backend.root or not components:
+            return None
+        sdk = catalog.resolve("rocm", backend.version)
+        loaded = selection.for_running(sdk, selection.named_rows(sdk, components, catalog))
+        return PrefixRequest(loaded, _RUNTIME_LAYOUT) if loaded.rows else None
+
+    @override
+    def host_limits(
+        self, backend: Backend, root: Path | None, catalog: Catalog
+    ) -> HostLimits | None:
+        """Accept any compiler, unless the toolkit is made of Debian's packages."""
+        if not backend.root and backend.version in catalog.versions("rocm"):
+            sdk = catalog.resolve("rocm", backend.version)
+            if selection.has_debians_compiler(sdk):
+                return None
+            if major := selection.missing_clang(sdk):
+                # By default the same clang: hip::device makes the C++ compiler compile HIP.
+                same = {} if backend.host_compiler else {"clang": range(int(major), int(major) + 1)}
+                return HostLimits(same, pinned_only=True)
+        if root and relocation.fingerprint_of(rocm := find_installation(root)):
+            return HostLimits(pinned_only=True) if assembly.is_assembled(rocm) else None
+        return HostLimits()
+
+    @override
+    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
+        assert root is not None
+        root = root.resolve()
+        if set(str(root)) & set(":;,"):
+            raise ToolchainError(
+                f'the path {root} has one of ":;,", which split search paths or linker flags',
+                "move the toolkit, or GPUYARD_HOME, to a path without them",
+            )
+        rocm = find_installation(root)
+        if rocm.hip_version[:2] != cell.backend.release:
+            found = format_version(rocm.hip_version[:2])
+            raise ToolchainError(
+                f"{root} holds HIP {found}, not {cell.backend.version}",
+                f'name the backend "rocm-{found}", or point root at ROCm {cell.backend.version}',
+            )
+        _check_targets(cell, rocm)
+        if fingerprint := relocation.fingerprint_of(rocm):
+            if assembly.is_assembled(rocm):
+                return _assembled(cell, rocm, host, fingerprint)
+            return _relocated(cell, rocm, fingerprint)
+        return _installed(cell, rocm, host)
+
+    @override
+    def missing_kernels(self, cell: Cell, rows: Sequence[Row]) -> Iterable[str]:
+        return kernels.missing_kernels(cell, rows)
 
 
-def runtime(backend: Backend, components: Sequence[str], catalog: Catalog) -> PrefixRequest | None:
-    """Request the libraries that the toolkit holds only stubs of."""
-    if backend.root or not components:
-        return None
-    sdk = catalog.resolve("rocm", backend.version)
-    loaded = selection.for_running(sdk, selection.named_rows(sdk, components, catalog))
-    return PrefixRequest(loaded, _RUNTIME_LAYOUT) if loaded.rows else None
+VENDOR = Rocm(cxx_drivers=("hipcc",), binutils=("ar",))
 
 
 def _link_lib(prefix: Path) -> None:
@@ -80,44 +135,6 @@ def _link_lib(prefix: Path) -> None:
 
 
 _RUNTIME_LAYOUT = Layout("rocm-runtime-1", _link_lib)
-
-
-def host_limits(backend: Backend, root: Path | None, catalog: Catalog) -> HostLimits | None:
-    """Accept any compiler, unless the toolkit is made of Debian's packages."""
-    if not backend.root and backend.version in catalog.versions("rocm"):
-        sdk = catalog.resolve("rocm", backend.version)
-        if selection.has_debians_compiler(sdk):
-            return None
-        if major := selection.missing_clang(sdk):
-            # By default the same clang: hip::device makes the C++ compiler compile HIP.
-            same = {} if backend.host_compiler else {"clang": range(int(major), int(major) + 1)}
-            return HostLimits(same, pinned_only=True)
-    if root and relocation.fingerprint_of(rocm := find_installation(root)):
-        return HostLimits(pinned_only=True) if assembly.is_assembled(rocm) else None
-    return HostLimits()
-
-
-def toolchain(cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
-    assert root is not None
-    root = root.resolve()
-    if set(str(root)) & set(":;,"):
-        raise ToolchainError(
-            f'the path {root} has one of ":;,", at which search paths or linker flags are split',
-            "move the toolkit, or GPUYARD_HOME, to a path without them",
-        )
-    rocm = find_installation(root)
-    if rocm.hip_version[:2] != cell.backend.release:
-        found = format_version(rocm.hip_version[:2])
-        raise ToolchainError(
-            f"{root} holds HIP {found}, not {cell.backend.version}",
-            f'name the backend "rocm-{found}", or point root at ROCm {cell.backend.version}',
-        )
-    _check_targets(cell, rocm)
-    if fingerprint := relocation.fingerprint_of(rocm):
-        if assembly.is_assembled(rocm):
-            return _assembled(cell, rocm, host, fingerprint)
-        return _relocated(cell, rocm, fingerprint)
-    return _installed(cell, rocm, host)
 
 
 def _check_targets(cell: Cell, rocm: Installation) -> None:
