@@ -19,7 +19,7 @@ _CHUNK = 1 << 18
 @contextmanager
 def redis(scratch: Scratch) -> Iterator[str]:
     """Yield the URL of an empty one."""
-    _, fetched = scratch.task(ROOT / ".ci/tools", "fetch-sdks", "--only", "test-tools")
+    _, fetched = scratch.task(ROOT / "ci/tools", "fetch-sdks", "--only", "test-tools")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     program = Path(fetched["sdks"][0]["path"], "bin/redis-server")

@@ -61,7 +61,18 @@ def test_tasks_py_names_the_command_that_installs_the_rest(repo):
     shutil.copy(PROJECT / "tasks.py", repo.root)
     done = python(repo, "-S", "tasks.py")
     assert done.returncode == 1
-    assert "pip install -e" in done.stderr and "Traceback" not in done.stderr
+    assert "dev invoke" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_this_repositorys_chores_stand_beside_gpuyards_tasks(repo):
+    shutil.copy(PROJECT / "tasks.py", repo.root)
+    repo.write({"gpuyard.toml": CONFIG, "docs/gpuyard.schema.json": "old"})
+    done = python(repo, "-m", "invoke", "update-schema", "matrix")
+    assert "cuda-12.9" in done.stdout, done.stderr
+    assert (
+        "backend" in json.loads((repo.root / "docs/gpuyard.schema.json").read_text())["properties"]
+    )
 
 
 @pytest.mark.parametrize(

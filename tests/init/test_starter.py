@@ -91,8 +91,12 @@ def test_with_only_nox_the_noxfile_installs_gpuyard_once(repo, cli, wheel, tmp_p
 
 
 def test_the_wheel_holds_every_template_and_data_file(wheel):
-    source = CHECKOUT / "src"
-    files = (path for path in source.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    files = [
+        f"gpuyard/{path.relative_to(top)}"
+        for top, folder in [(CHECKOUT / "src/gpuyard", "."), (CHECKOUT, "third_party")]
+        for path in (top / folder).rglob("*")
+        if path.is_file() and path.suffix != ".pyc"
+    ]
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert packed == {str(path.relative_to(source)) for path in files}
+    assert packed == set(files)
