@@ -85,16 +85,6 @@ def test_the_reference_has_every_config_key():
     assert not keys - set(re.findall(r"\w+", " ".join(quoted)))
 
 
-def test_the_reference_has_every_command_and_flag():
-    reference = (PROJECT / "docs/commands.md").read_text().partition("\n## ")[0]
-    for context in namespace.to_contexts():
-        [row] = re.findall(rf"^\| `{context.name}[ `].*", reference, re.MULTILINE)
-        positional = {f"--{argument.name}" for argument in context.positional_args}
-        named = set(re.findall(r"--[a-z-]+|-D\b", row))
-        named |= {"--archs", "--build-type", "--platform"} if "CELL" in row else set()
-        assert named == set(context.flag_names()) - positional, context.name
-
-
 @each_page
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

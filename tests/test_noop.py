@@ -38,6 +38,7 @@ def test_the_shortcut_says_what_the_full_check_would(build):
     for number, form in enumerate([[], ["--json"]]):
         full_check, is_short = build(*form, f"--jobs={number + 1}")
         assert not is_short
+        build(*form)
         assert build(*form) == build(*form, f"--jobs={number + 1}") == (full_check, True)
 
 

@@ -1,16 +1,15 @@
 """Repeat the output of a command that has nothing to do, until one of its inputs changes.
 
-Importing Invoke, the model and the toolchain would be most of such a run, so this module imports
-none of them. A command only returns a `NoOp`; the entry points do the rest.
+Importing the model and the toolchain would be most of such a run, so this module imports
+neither. A command only returns a `NoOp`; the entry points do the rest.
 """
 
 import marshal
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from hashlib import sha256
-from io import StringIO
 from pathlib import Path
 
 COMMANDS = ("build", "fetch-sdks")
@@ -37,27 +36,26 @@ def signatures(paths: Iterable[str | Path]) -> dict[str, int]:
 class NoOp:
     """A command's promise that it has nothing to do for as long as `files` keep their signatures.
 
-    `in_use` are the parts of the store that it needs. `show` prints what it would, as JSON or not.
+    `in_use` are the parts of the store that it needs. `output` is what it would print.
     """
 
-    def __init__(
-        self, files: dict[str, int], in_use: Iterable[Path], show: Callable[[bool], None]
-    ) -> None:
-        self.files, self.in_use, self.show = files, list(map(str, in_use)), show
+    def __init__(self, files: dict[str, int], in_use: Iterable[Path], output: str) -> None:
+        self.files, self.in_use, self.output = files, list(map(str, in_use)), f"{output}\n"
 
 
 class Shortcut:
-    """Create it before the config is read, so that an edit in between cannot be missed."""
+    """The saved output of one command line.
 
-    def __init__(self, command: str, flags: Mapping[str, object]) -> None:
-        self._json = bool(flags.get("json"))
+    Create it before the config is read, so that an edit in between cannot be missed.
+    """
+
+    def __init__(self, words: Sequence[str]) -> None:
         self._key = ""
-        given = {name: flags[name] for name in flags.keys() - {"json", "offline"} if flags[name]}
         with suppress(OSError, StopIteration):  # the command will report it
-            if command in COMMANDS:
+            if words and words[0] in COMMANDS:
                 start = Path.cwd()
                 root = next(each for each in (start, *start.parents) if (each / _CONFIG).is_file())
-                self._file = root / "build/.no-op" / _digest(command, sorted(given.items()))[:16]
+                self._file = root / "build/.no-op" / _digest(*words)[:16]
                 self._root, self._settings = root, _settings(root)
                 self._key = _digest(start, self._settings, *_inputs(root))
 
@@ -66,26 +64,23 @@ class Shortcut:
         if not self._key:
             return None
         with suppress(OSError, EOFError, ValueError, TypeError):
-            key, files, in_use, outputs = marshal.loads(self._file.read_bytes())
+            key, files, in_use, output = marshal.loads(self._file.read_bytes())
             if key == self._key and all(signature(path) == files[path] for path in files):
                 for path in in_use:
                     os.utime(path)  # fails if it is gone, and tells gc that it is in use
-                return str(outputs[self._json])
+                return str(output)
         return None
 
-    def save(self, no_op: NoOp | None) -> None:
+    def save(self, no_op: NoOp) -> None:
         # A run that wrote a lock file has to run again if that file is deleted.
-        if not (no_op and self._key and self._settings == _settings(self._root)):
+        if not (self._key and self._settings == _settings(self._root)):
             return
-        outputs = []
-        for as_json in (False, True):
-            with redirect_stdout(StringIO()) as output:
-                no_op.show(as_json)
-            outputs.append(output.getvalue())
         with suppress(OSError):  # the checkout may be read-only
             self._file.parent.mkdir(parents=True, exist_ok=True)
             self._file.with_name(".gitignore").write_text("*\n")
-            self._file.write_bytes(marshal.dumps((self._key, no_op.files, no_op.in_use, outputs)))
+            self._file.write_bytes(
+                marshal.dumps((self._key, no_op.files, no_op.in_use, no_op.output))
+            )
 
 
 def _settings(root: Path) -> list[bytes]:

@@ -6,10 +6,8 @@ import subprocess
 import sysconfig
 
 import pytest
-from invoke import Program
 
 from gpuyard.cli.completion import SHELLS, candidates
-from gpuyard.tasks import namespace
 
 CONFIG = '[backend."cuda-13.2"]\n[backend.cpu]\n[package.solver]'
 LOAD = {
@@ -37,8 +35,7 @@ LOAD = {
 )
 def test_tasks_flags_and_values_are_offered(repo, monkeypatch, line, expected):
     monkeypatch.chdir(repo.write({"gpuyard.toml": CONFIG}))
-    core = Program(namespace=namespace).initial_context
-    assert candidates(line.split(" "), core, namespace.to_contexts()) == expected
+    assert candidates(line.split(" ")) == expected
 
 
 def test_a_broken_config_completes_nothing_and_an_unknown_shell_is_refused(repo, cli):

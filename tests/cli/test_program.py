@@ -12,13 +12,13 @@ from gpuyard.cli.table import COMMANDS
 
 @pytest.mark.parametrize("words", ["build --help", "lock -h", "audit --json --help"])
 def test_help_needs_none_of_the_arguments(cli, words):
-    assert f" {words.split()[0]} [--options]" in cli(*words.split()).stdout
+    assert f"usage: gpuyard {words.split()[0]} " in cli(*words.split()).stdout
 
 
 @pytest.mark.parametrize(
     ("words", "cause", "fix"),
     [
-        ("bild cpu", 'unknown task "bild"', 'did you mean "build"'),
+        ("bild cpu", 'unknown command "bild"', 'did you mean "build"'),
         ("--json matrix", "unknown flag --json", "after its name"),
         ("build --jsn cpu", "unknown flag --jsn", 'did you mean "--json"'),
         ("audit --json", "audit needs FILE", "gpuyard audit --help"),
@@ -26,9 +26,9 @@ def test_help_needs_none_of_the_arguments(cli, words):
         ("build cpu --archs 80 --archs 90", "--archs is given twice", "gpuyard build --help"),
         ("build cpu --archs 80 90", "'90'", "in quotes"),
         ("build cpu -- --archs 90", "-- --archs 90", "leave out"),
-        ("gc --dry", "gc: unknown flag --dry", "--dry-run"),
+        ("gc --dry", "unknown flag --dry", "--dry-run"),
         ("--dry gc", "unknown flag --dry", "after its name"),
-        ("matrix --version", "matrix: unknown flag --version", "--json"),
+        ("matrix --version", "unknown flag --version", "--json"),
         ("ci github --since main", "--since", "add --plan"),
         ("ci github --check --plan full", "--check", "one of them"),
     ],

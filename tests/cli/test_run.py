@@ -47,7 +47,8 @@ def test_the_output_and_the_exit_code_are_the_commands(repo, cli):
 @pytest.mark.parametrize("words", [[], ["--"], ["make"], ["make", "-j8"]])
 def test_the_command_goes_after_two_dashes(repo, cli, words):
     repo.write(PROJECT)
-    assert "run cpu -- make" in cli("run", "cpu", *words, code=2).stderr
+    said = cli("run", "cpu", *words, code=2).stderr
+    assert ("goes after --" if words[:1] == ["make"] else "run cpu -- make") in said
 
 
 def shell(repo, script):

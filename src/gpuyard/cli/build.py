@@ -1,114 +1,64 @@
 """The `build` command."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpuyard.builder.cells import build_cells, no_op_inputs
 from gpuyard.builder.fan_out import run_shards_on_slurm
-from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import Artifact, BuiltCell
 from gpuyard.builder.shards import build_shard
 from gpuyard.cache.compiler_cache import CacheStats
-from gpuyard.cli.terminal import cell_document, names, short_path, show_json, show_table
-from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.cli.cells import every_cell
+from gpuyard.cli.request import build_request
+from gpuyard.cli.table import COMMANDS
+from gpuyard.cli.terminal import (
+    cell_document,
+    format_json,
+    format_table,
+    names,
+    short_path,
+    show_json,
+)
 from gpuyard.errors import ConfigError
+from gpuyard.flags import Arguments, to_words
 from gpuyard.model.cells import Cell
-from gpuyard.model.defines import parse_defines
 from gpuyard.model.shards import Shard, parse_shard
 from gpuyard.noop import NoOp
 
-HELP = {
-    "backend": "for example cuda-13.2; several with commas, or `all` for the default ones",
-    "split": "one cell for each architecture",
-    "jobs": "how many commands run at once",
-    "trace": "write a Chrome trace to this file",
-    "target": "only this CMake target, which is not installed; may be repeated",
-    "D": "KEY=VALUE: set a CMake variable for this run only; may be repeated",
-    "shard": "I/N: only compile share I of N into the cache, for a later build to link",
-    "slurm": "have a Slurm job array compile the shards first",
-    "verbose": "show the output of every step",
-}
+_NOT_FOR_SHARDS = ("slurm", "trace", "json", "explain", "verbose")
 
 
-def build(
-    backend: str,
-    archs: str = "",
-    package: list[str] | None = None,
-    build_type: str = "",
-    split: bool = False,
-    no_cache: bool = False,
-    jobs: str = "",
-    trace: str = "",
-    offline: bool = False,
-    verbose: bool = False,
-    json: bool = False,
-    platform: str = "",
-    no_runtime: bool = False,
-    target: list[str] | None = None,
-    D: list[str] | None = None,
-    shard: str = "",
-    slurm: bool = False,
-) -> NoOp | None:
-    """Build every package for a backend, and check its architectures."""
-    for flag, given in {
-        "--no-cache": no_cache,
-        "--target": target,
-        "--slurm": shard and slurm,
-    }.items():
-        if given and (shard or slurm):
-            raise ConfigError(
-                f"{flag} does not go with {'--shard' if shard else '--slurm'}", "drop one of them"
-            )
-    share = parse_shard(shard) if shard else None
-    workspace = open_workspace(runtime=not no_runtime)
-    cells = [
-        cell
-        for chosen in workspace.named_backends(backend)
-        for cell in workspace.cells(chosen.name, archs, build_type, platform, split=split)
-    ]
-    store = open_store(workspace, offline=offline)
-    request = BuildRequest(
-        workspace,
-        store,
-        cells,
-        packages=package or (),
-        cache=not no_cache,
-        jobs=_count(jobs),
-        trace=Path(trace) if trace else None,
-        verbose=verbose,
-        targets=target or (),
-        defines=parse_defines(D or ()),
-    )
-    if share:
-        _show_shard(share, build_shard(request, share), json)
+def build(args: Arguments) -> NoOp | None:
+    _refuse_with_shards(args)
+    shard = parse_shard(args.shard) if args.shard else None
+    request = build_request(args, every_cell)
+    workspace, store = request.workspace, request.store
+    if shard:
+        _show_shard(shard, build_shard(request, shard), args.json)
         return None
-    if slurm:
-        values = {"archs": archs, "build-type": build_type, "platform": platform, "jobs": jobs}
-        switches = {"split": split, "offline": offline, "no-runtime": no_runtime}
-        arguments = [backend, *(f"--{name}={value}" for name, value in values.items() if value)]
-        arguments += [f"--{name}" for name, is_on in switches.items() if is_on]
-        arguments += [
-            *(f"--package={name}" for name in package or ()),
-            *(f"-D{d}" for d in D or ()),
-        ]
-        run_shards_on_slurm(request, arguments)
+    if args.slurm:
+        passed_on = [flag for flag in COMMANDS["build"].flags if flag.name not in _NOT_FOR_SHARDS]
+        run_shards_on_slurm(request, to_words(passed_on, args.texts))
     results = build_cells(request)
     warnings = [warning for result in results for warning in build_warnings(result)]
     for warning in warnings:
         store.reporter.warn(warning)
-    _show(results, json)
-    asked = f"{archs} {[table.archs for table in workspace.config.backend.values()]}"
-    if warnings or trace or target or "native" in asked.lower():  # the GPUs may change
+    print(_output(results, args.json))
+    asked = f"{args.archs} {[table.archs for table in workspace.config.backend.values()]}"
+    if args.trace or args.target or "native" in asked.lower():  # the GPUs may change
         return None
     inputs = no_op_inputs(workspace, results, store)
-    return inputs and NoOp(*inputs, partial(_show, [each.when_up_to_date() for each in results]))
+    return inputs and NoOp(
+        *inputs, _output([each.when_up_to_date() for each in results], args.json)
+    )
 
 
-def _count(jobs: str) -> int | None:
-    if jobs and not (jobs.isascii() and jobs.isdigit() and len(jobs) < 5 and int(jobs) > 0):
-        raise ConfigError(f'--jobs: "{jobs}" is not a number of jobs', "give one from 1 to 9999")
-    return int(jobs) if jobs else None
+def _refuse_with_shards(args: Arguments) -> None:
+    if args.shard or args.slurm:
+        sharding = "--shard" if args.shard else "--slurm"
+        others = {"--no-cache": args.no_cache, "--target": args.target, "--slurm": args.slurm}
+        for flag, given in others.items():
+            if given and flag != sharding:
+                raise ConfigError(f"{flag} does not go with {sharding}", "drop one of them")
 
 
 def _show_shard(shard: Shard, caches: Mapping[Cell, CacheStats | None], json: bool) -> None:
@@ -153,31 +103,28 @@ def _built_cell(result: BuiltCell) -> dict[str, object]:
     }
 
 
-def _show(results: Sequence[BuiltCell], json: bool) -> None:
+def _output(results: Sequence[BuiltCell], json: bool) -> str:
     if json:
-        show_json(build_document(results))
-        return
-    for number, result in enumerate(results):
-        print(end="\n" if number else "")
-        show_build(result)
+        return format_json(build_document(results))
+    return "\n\n".join("\n".join(_summary(result)) for result in results)
 
 
-def show_build(result: BuiltCell) -> None:
+def _summary(result: BuiltCell) -> Iterator[str]:
     cell = result.cell
     built = sum(not package.up_to_date for package in result.packages)
-    print(" ".join([cell.backend.label, cell.build_type, *names(cell.archs)]))
+    yield " ".join([cell.backend.label, cell.build_type, *names(cell.archs)])
     if result.targets is None:
-        print(f"prefix: {short_path(result.prefix)}")
+        yield f"prefix: {short_path(result.prefix)}"
     else:
         targets = [f"{name} ({owner})" for owner, each in result.targets.items() for name in each]
-        print(f"targets: {', '.join(targets) or 'none'}; not installed")
-    print(f"packages: {built} built, {len(result.packages) - built} up to date")
+        yield f"targets: {', '.join(targets) or 'none'}; not installed"
+    yield f"packages: {built} built, {len(result.packages) - built} up to date"
     for library in result.third_party:
-        print(f"{library.name} {library.version}: {library.origin}")
+        yield f"{library.name} {library.version}: {library.origin}"
     if result.cache:
-        print(f"cache: {result.cache}")
-    print()
-    show_table(
+        yield f"cache: {result.cache}"
+    yield ""
+    yield format_table(
         ["package", "binary", "architectures"],
         [[item.owner, _place(item, result), _contents(item)] for item in result.artifacts],
     )

@@ -2,34 +2,22 @@
 
 from gpuyard.audit import includes
 from gpuyard.builder.cells import build_cells
-from gpuyard.builder.request import BuildRequest
+from gpuyard.cli.cells import one_cell
+from gpuyard.cli.request import build_request
 from gpuyard.cli.terminal import short_path, show_json, show_table
-from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import AuditError
+from gpuyard.flags import Arguments
 from gpuyard.systems.cmake.ninja import compiled_sources
 
 
-def check_includes(
-    backend: str,
-    archs: str = "",
-    package: list[str] | None = None,
-    build_type: str = "",
-    offline: bool = False,
-    json: bool = False,
-    platform: str = "",
-    no_runtime: bool = False,
-) -> None:
-    """Build what is stale, and check the headers it opened against the [[include]] rules."""
-
-    workspace = open_workspace(runtime=not no_runtime)
-    cell = workspace.cell(backend, archs, build_type, platform)
-    store = open_store(workspace, offline=offline)
-    [built] = build_cells(BuildRequest(workspace, store, [cell], package or ()))
+def check_includes(args: Arguments) -> None:
+    request = build_request(args, one_cell)
+    [built] = build_cells(request)
     from_recipes = [file for library in built.third_party for file in library.files]
-    policy = includes.IncludePolicy(workspace, built.toolchain, built.prefix, from_recipes)
+    policy = includes.IncludePolicy(request.workspace, built.toolchain, built.prefix, from_recipes)
     opened = [pair for each in built.packages for pair in compiled_sources(each.build_folder)]
     report = includes.check_includes(policy, opened)
-    if json:
+    if args.json:
         show_json(report)
     else:
         print(f"include policy: {report.sources} sources, {len(report.violations)} violations")

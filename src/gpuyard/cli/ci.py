@@ -7,26 +7,18 @@ from gpuyard.cli.terminal import (
 )
 from gpuyard.cli.workspace import open_workspace
 from gpuyard.errors import ConfigError
-
-HELP = {
-    "provider": "github or gitlab",
-    "check": "write nothing, and fail if the committed pipeline is stale",
-    "plan": "print the jobs of a matrix, `pull-request` or `full`; pipelines call this",
-    "since": "with --plan: keep only what the changes since this Git commit can affect",
-}
+from gpuyard.flags import Arguments
 
 
-def ci(provider: str, check: bool = False, plan: str = "", since: str = "") -> None:
-    """Write a CI pipeline from the cells, or check that it is current."""
-
-    if plan and check:
+def ci(args: Arguments) -> None:
+    if args.plan and args.check:
         raise ConfigError("--plan and --check do different things", "give one of them")
-    if since and not plan:
+    if args.since and not args.plan:
         raise ConfigError("--since narrows a plan", "add --plan MATRIX, or leave it out")
-    pipeline = Pipeline(open_workspace(), provider)
-    if plan:
-        print(pipeline.plan(plan, since, TerminalReporter()), end="")
-    elif check:
+    pipeline = Pipeline(open_workspace(), args.provider)
+    if args.plan:
+        print(pipeline.plan(args.plan, args.since, TerminalReporter()), end="")
+    elif args.check:
         pipeline.check()
         print(f"{short_path(pipeline.path)} is current")
     else:

@@ -1,12 +1,11 @@
-"""Shell completion. Invoke's own knows no values, and offers tasks where a file belongs."""
+"""Complete commands, flags and their values in a shell."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from invoke.parser.argument import Argument
-from invoke.parser.context import ParserContext
-
+from gpuyard.cli.table import COMMANDS, PROGRAM_FLAGS
 from gpuyard.errors import ConfigError, GpuyardError, choices_hint
+from gpuyard.flags import Flag
 from gpuyard.model.cells import BUILD_TYPES
 from gpuyard.model.checks import catalog_backends
 from gpuyard.model.workspace import load_workspace
@@ -25,43 +24,35 @@ def print_script(shell: str) -> None:
     print((Path(__file__).with_name("templates") / f"completion.{shell}").read_text(), end="")
 
 
-def complete(words: Sequence[str], core: ParserContext, tasks: Sequence[ParserContext]) -> None:
-    for word in candidates(words, core, tasks):
-        print(word)
-
-
-def candidates(
-    words: Sequence[str], core: ParserContext, tasks: Sequence[ParserContext]
-) -> list[str]:
+def candidates(words: Sequence[str]) -> list[str]:
     """List the completions of the last word. With none, the shell offers files."""
     *before, current = words or [""]
-    named = {task.name: task for task in tasks if task.name}
-    context = core
-    positional: list[Argument] = []
-    awaited: Argument | None = None
-    for word in before:
+    command = COMMANDS.get(before[0]) if before else None
+    flags = command.flags if command else PROGRAM_FLAGS
+    positional = [flag for flag in flags if flag.kind == "positional"]
+    named = {flag.spelling: flag for flag in flags if flag.kind not in ("positional", "rest")}
+    awaited: Flag | None = None
+    for word in before[1:] if command else before:
+        if word == "--":
+            return []
         if awaited:
             awaited = awaited if word == "=" else None  # bash splits --flag=value in three
-        elif word in context.flags:
-            awaited = context.flags[word] if context.flags[word].takes_value else None
-        elif positional and not word.startswith("-"):
-            positional.pop(0)
         elif word in named:
-            context, positional = named[word], list(named[word].positional_args)
-    options: Iterable[str]
+            awaited = None if named[word].kind == "switch" else named[word]
+        elif not word.startswith("-"):
+            positional = positional[1:]
+    options: Iterable[str] = [*named, "--help"]
     if awaited:
-        options = _values(awaited.name or "")
+        options = _values(awaited.name)
     elif positional and not current.startswith("-"):
-        options = _values(positional[0].name or "")
-    elif context is core and not current.startswith("-"):
-        options = named
-    else:
-        options = context.flag_names()
+        options = _values(positional[0].name)
+    elif not command and not current.startswith("-"):
+        options = COMMANDS
     return sorted(option for option in set(options) if option.startswith(current))
 
 
 def _values(argument: str) -> Iterable[str]:
-    if fixed := _FIXED_VALUES.get(argument.replace("_", "-")):
+    if fixed := _FIXED_VALUES.get(argument):
         return fixed
     try:
         workspace = load_workspace(required=False)

@@ -13,6 +13,7 @@ from gpuyard.cli.terminal import (
 )
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.errors import GpuyardError, ToolchainError
+from gpuyard.flags import Arguments
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
@@ -33,12 +34,10 @@ class Finding:
     hint: str = ""
 
 
-def doctor(json: bool = False) -> None:
-    """Say what is missing on this machine, and how to get it."""
-
+def doctor(args: Arguments) -> None:
     workspace = open_workspace(required=False)
     findings = list(examine(workspace, open_store(workspace, offline=True)))
-    if json:
+    if args.json:
         show_json({"checks": findings})
     else:
         rows = []

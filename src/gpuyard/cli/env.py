@@ -2,34 +2,27 @@
 
 import shlex
 
+from gpuyard.cli.cells import one_cell
 from gpuyard.cli.exports import with_record, without_exports
 from gpuyard.cli.terminal import show_json
 from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.flags import Arguments
 from gpuyard.toolchain.files import write_files
 from gpuyard.toolchain.prepare import prepare_toolchains
 from gpuyard.toolchain.shell import shell_exports
 
 
-def env(
-    backend: str,
-    archs: str = "",
-    build_type: str = "",
-    offline: bool = False,
-    json: bool = False,
-    platform: str = "",
-) -> None:
-    """Print the shell exports of a cell, for `eval`."""
-
+def env(args: Arguments) -> None:
     workspace = open_workspace(required=False)
-    store = open_store(workspace, offline=offline)
-    cell = workspace.cell(backend, archs, build_type, platform)
+    store = open_store(workspace, offline=args.offline)
+    [cell] = one_cell(workspace, args)
     with without_exports() as undone:
         [toolchain] = prepare_toolchains(workspace, [cell], store)
         files = write_files(workspace, toolchain, store.home)
         changes = {**undone, **with_record(shell_exports(files))}
     values = {name: value for name, value in changes.items() if value is not None}
     unset = [name for name in changes if name not in values]
-    if json:
+    if args.json:
         paths = {"toolchain_file": files.toolchain_file, "conan_profile": files.conan_profile}
         show_json({"env": values, "unset": unset, **paths})
         return

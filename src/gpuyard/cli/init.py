@@ -6,12 +6,11 @@ from gpuyard.cli.terminal import (
     TerminalReporter,
     show_table,
 )
+from gpuyard.flags import Arguments
 from gpuyard.init.starter import start_repository
 
 
-def init() -> None:
-    """Write gpuyard.toml, noxfile.py and tasks.py for the CMake projects in this folder."""
-
+def init(args: Arguments) -> None:
     start = start_repository(Path.cwd())
     rows = []
     for name, table in start.config.package.items():

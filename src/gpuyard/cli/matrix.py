@@ -9,20 +9,17 @@ from gpuyard.cli.terminal import (
     show_table,
 )
 from gpuyard.cli.workspace import open_workspace
-
-HELP = {
-    "since": "keep only what the changes since this Git commit can affect",
-    "pull_request": "the small matrix, in place of the full one",
-}
+from gpuyard.flags import Arguments
 
 
-def matrix(since: str = "", pull_request: bool = False, json: bool = False) -> None:
-    """List the cells and their packages, without the network."""
-
+def matrix(args: Arguments) -> None:
     cells = choose_cells(
-        open_workspace(), pull_request=pull_request, since=since, reporter=TerminalReporter()
+        open_workspace(),
+        pull_request=args.pull_request,
+        since=args.since,
+        reporter=TerminalReporter(),
     )
-    if json:
+    if args.json:
         show_json({"cells": [cell_document(cell) | {"packages": cells[cell]} for cell in cells]})
         return
     show_table(

@@ -1,29 +1,20 @@
 """The `presets` command."""
 
+from gpuyard.cli.cells import cell_flags
 from gpuyard.cli.terminal import TerminalReporter, short_path
 from gpuyard.cli.workspace import open_workspace
 from gpuyard.editors.presets import link_compile_commands, write_presets
 from gpuyard.errors import ConfigError
-
-HELP = {
-    "link": "also link compile_commands.json at the root to this backend's",
-}
+from gpuyard.flags import Arguments
 
 
-def presets(
-    link: str = "",
-    archs: str = "",
-    build_type: str = "",
-    platform: str = "",
-) -> None:
-    """Write CMakePresets.json for each package, with one preset for each cell."""
-
-    if (archs or build_type) and not link:
+def presets(args: Arguments) -> None:
+    if (args.archs or args.build_type) and not args.link:
         raise ConfigError("--archs and --build-type choose the cell to link", "add --link BACKEND")
     workspace = open_workspace()
-    if link:
+    if args.link:
         path = link_compile_commands(
-            workspace, workspace.cells(link, archs, build_type, platform)[0]
+            workspace, workspace.cells(args.link, **cell_flags(args), split=False)[0]
         )
         print(f"linked {short_path(path)} to {path.readlink()}")
     result = write_presets(workspace)

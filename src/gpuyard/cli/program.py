@@ -1,118 +1,70 @@
-"""The `gpuyard` program: the Invoke tasks, with usage errors that have a hint and exit with 2."""
+"""The `gpuyard` program: find the command, and read its flags or print its help."""
 
-import re
-import sys
-from collections.abc import Collection
-from importlib.metadata import version
-from itertools import takewhile
+from collections.abc import Sequence
 
-from invoke import Exit, ParseError, ParserContext, Program
-
-from gpuyard.cli.table import load, namespace, reporting_errors
+from gpuyard.cli.dispatch import reporting_errors, run_command
+from gpuyard.cli.table import COMMANDS, PROGRAM_FLAGS, Command
 from gpuyard.errors import ConfigError, choices_hint
+from gpuyard.flags import asks_for_help, format_help, read_words
+from gpuyard.noop import Shortcut
 
-# Invoke's other flags, such as --dry, govern its own `run`, which no task here uses.
-_OWN_FLAGS = ("help", "version", "list", "complete", "print-completion-script")
+_SHORT_FLAGS = {"-h": "--help", "-l": "--list", "-V": "--version"}
 
 
-class _Gpuyard(Program):
-    def run(self, argv: list[str] | None = None, exit: bool = True) -> None:
-        with reporting_errors():
-            super().run(argv, exit)
+def run_program(words: Sequence[str], shortcut: Shortcut) -> None:
+    """Run a command line, which is without the program's name."""
+    first, *rest = words or ["--help"]
+    first = _SHORT_FLAGS.get(first, first)
+    with reporting_errors():
+        if first == "--help":
+            print(_help(_command(rest[0])) if rest else _overview(), end="", flush=True)
+        elif first.startswith("-"):
+            _run_own_flag([first, *rest])
+        elif asks_for_help(rest):
+            print(_help(_command(first)), end="", flush=True)
+        else:
+            command = _command(first)
+            run_command(command, read_words(f"gpuyard {first}", command.flags, rest), shortcut)
 
-    def _own_context(self) -> ParserContext:
-        return ParserContext(args=[flag for flag in self.core_args() if flag.name in _OWN_FLAGS])
 
-    def print_help(self) -> None:
-        print("Usage: gpuyard TASK [FLAGS]\n\nIn place of a task:\n")
-        self.print_columns(self._own_context().help_tuples())
-        self.list_tasks()
+def _command(name: str) -> Command:
+    if name not in COMMANDS:
+        raise ConfigError(f'unknown command "{name}"', choices_hint(name, sorted(COMMANDS)))
+    return COMMANDS[name]
 
-    def print_version(self) -> None:
+
+def _run_own_flag(words: list[str]) -> None:
+    if words[:2] == ["--complete", "--"]:
+        from gpuyard.cli.completion import candidates
+
+        print("".join(f"{word}\n" for word in candidates(words[2:])), end="")
+        return
+    if (name := words[0].partition("=")[0]) not in [flag.spelling for flag in PROGRAM_FLAGS]:
+        raise ConfigError(f"unknown flag {name}", "a command's flags go after its name")
+    given = read_words("gpuyard", PROGRAM_FLAGS, words)
+    if given["version"]:
+        from importlib.metadata import version
+
         print(f"gpuyard {version('gpuyard')}")
+    elif given["list"] or given["complete"]:
+        print(_command_list(), end="", flush=True)
+    else:
+        from gpuyard.cli.completion import print_script
 
-    def normalize_argv(self, argv: list[str] | None) -> None:
-        """Keep Invoke from taking the --help in `build --help` for the backend."""
-        super().normalize_argv(argv)
-        match self.argv:
-            case [name, task, *rest] if task in namespace and _asks_for_help(rest):
-                self.argv = [name, "--help", task]
-            case [name, "clean", *rest] if "--backend" not in rest:  # Invoke has no optional word
-                words = (word if word.startswith("-") else f"--backend={word}" for word in rest)
-                self.argv = [name, "clean", *words]
-            case [name, "build", *rest]:  # Invoke would cut CMake's -DKEY=VALUE at the "="
-                words = (part for word in rest for part in re.split(r"(?<=^-D)(?=[^=])", word))
-                self.argv = [name, "build", *words]
-
-    def parse_core_args(self) -> None:
-        super().parse_core_args()
-        for flag in _given(self.core[0], but=_OWN_FLAGS):
-            raise _unknown_flag(None, flag)
-        if shell := self.args["print-completion-script"].value:
-            load("completion").print_script(shell)
-            raise Exit
-        if self.args.complete.value:
-            # Invoke's own remainder has lost an empty last word.
-            words = self.argv[self.argv.index("--") + 1 :] if "--" in self.argv else []
-            load("completion").complete(words, self._own_context(), namespace.to_contexts())
-            raise Exit
-
-    def parse_tasks(self) -> None:
-        words = self.core.unparsed
-        try:
-            super().parse_tasks()
-        except ParseError as error:
-            raise _explain(words, error) from None
-        for flag in _given(self.core_via_tasks, but=["help"]):
-            raise _unknown_flag(self.tasks[-1], flag)
-        for task in self.tasks:
-            _require_last_value(task, words)  # Invoke would drop a repeatable flag silently
-        if self.core.remainder and [task.name for task in self.tasks][-1:] != ["run"]:
-            raise ConfigError(f'no task takes "-- {self.core.remainder}"', 'leave out the "--"')
+        print_script(str(given["print_completion_script"]))
 
 
-def _asks_for_help(words: list[str]) -> bool:
-    return bool({"--help", "-h"} & set(takewhile(lambda word: word != "--", words)))
+def _help(command: Command) -> str:
+    return format_help(f"gpuyard {command.name}", command.flags, command.summary, command.example)
 
 
-def _given(context: ParserContext, *, but: Collection[str]) -> list[str]:
-    flags = context.args.values()
-    return [f"--{flag.name}" for flag in flags if flag.got_value and flag.name not in but]
+def _overview() -> str:
+    summary = f"{_command_list()}\n`gpuyard COMMAND --help` explains a command. In place of one:"
+    _, _, text = format_help("gpuyard", PROGRAM_FLAGS, summary).partition("\n")
+    return f"usage: gpuyard COMMAND [FLAGS]\n{text}"
 
 
-def _unknown_flag(task: ParserContext | None, flag: str) -> ConfigError:
-    if task is None:
-        return ConfigError(f"unknown flag {flag}", "a task's flags go after its name")
-    return ConfigError(f"{task.name}: unknown flag {flag}", choices_hint(flag, task.flag_names()))
-
-
-def _require_last_value(task: ParserContext, words: list[str]) -> None:
-    if words[-1] in task.flags and task.flags[words[-1]].takes_value:
-        raise ConfigError(f"{task.name}: {words[-1]} needs a value", _usage(task))
-
-
-def _explain(words: list[str], error: ParseError) -> ConfigError:
-    task = error.context
-    if words[:1] == ["run"] and words[2:] and "--" not in sys.argv:
-        return ConfigError("run: the command goes after --", "as in: gpuyard run cpu -- make -j8")
-    if task is None or task.name is None:
-        if words[0].startswith("-"):
-            return _unknown_flag(None, words[0])
-        return ConfigError(f'unknown task "{words[0]}"', choices_hint(words[0], namespace.tasks))
-    written = [word.partition("=")[0] for word in words if word.startswith("-")]
-    for flag in written:
-        if flag not in task.flag_names():
-            return _unknown_flag(task, flag)
-        if flag in task.flags and written.count(flag) > 1 and task.flags[flag].kind is not list:
-            return ConfigError(f"{task.name}: {flag} is given twice", _usage(task))
-    if missing := [str(each.name).upper() for each in task.missing_positional_args]:
-        return ConfigError(f"{task.name} needs {' and '.join(missing)}", _usage(task))
-    _require_last_value(task, words)
-    return ConfigError(f"{task.name}: {error}", f"put a list in quotes; {_usage(task)}")
-
-
-def _usage(task: ParserContext) -> str:
-    return f"see `gpuyard {task.name} --help`"
-
-
-program = _Gpuyard(name="gpuyard", binary="gpuyard", namespace=namespace)
+def _command_list() -> str:
+    width = max(map(len, COMMANDS))
+    rows = [f"  {name:{width}}  {COMMANDS[name].summary}\n" for name in sorted(COMMANDS)]
+    return f"commands:\n{''.join(rows)}"

@@ -9,22 +9,17 @@ from gpuyard.cli.terminal import (
     write_file,
 )
 from gpuyard.cli.workspace import open_workspace
+from gpuyard.flags import Arguments
 from gpuyard.report.cells import collect_cells
 from gpuyard.report.page import render_page, report_document
 
-HELP = {
-    "output": "write to this file, not build/report.html",
-}
 
-
-def report(output: str = "", json: bool = False) -> None:
-    """Write one HTML page on the built cells: binaries, GPUs, tests and build times."""
-
+def report(args: Arguments) -> None:
     workspace = open_workspace()
     cells = collect_cells(workspace, TerminalReporter())
-    path = Path(output or workspace.root / "build" / "report.html").absolute()
+    path = Path(args.output or workspace.root / "build" / "report.html").absolute()
     write_file(path, render_page(cells))
-    if json:
+    if args.json:
         show_json(report_document(cells, path))
     else:
         print(short_path(path))

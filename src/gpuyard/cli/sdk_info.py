@@ -4,31 +4,22 @@ import msgspec
 
 from gpuyard.cli.terminal import show_json, show_table
 from gpuyard.cli.workspace import open_workspace
+from gpuyard.flags import Arguments
 from gpuyard.model.cells import split_backend_name
 from gpuyard.model.rows import TOOLKIT_KEY, Row
 from gpuyard.store.download.addresses import redacted
 
-HELP = {
-    "name": "the SDK or backend",
-    "platform": "for example windows-x86_64",
-    "version": "the SDK's version, in place of the default",
-    "cuda": "the CUDA toolkit (X.Y) that the SDK is to serve",
-}
 
-
-def sdk_info(
-    name: str, version: str = "", cuda: str = "", platform: str = "", json: bool = False
-) -> None:
-    """Show the pinned files of an SDK, without the network."""
-
+def sdk_info(args: Arguments) -> None:
+    name, version = args.name, args.version
     catalog = open_workspace(required=False).catalog
     name, release = split_backend_name(name.lower()) or (name, "")
     # The toolkit that serves a CUDA version is that version.
-    version = version or release or (cuda if name.lower() == TOOLKIT_KEY else "")
-    sdk = catalog.resolve(name, version, toolkit=cuda, platform=platform)
+    version = version or release or (args.cuda if name.lower() == TOOLKIT_KEY else "")
+    sdk = catalog.resolve(name, version, toolkit=args.cuda, platform=args.platform)
     rows = [_described(row) for row in sdk.rows]
     head = {"name": sdk.name, "version": sdk.version}
-    if json:
+    if args.json:
         several = {"urls": [], "sha256": "", "strip_prefix": "", "components": rows}
         show_json(head | (rows[0] if len(rows) == 1 else several))
     elif len(rows) == 1:

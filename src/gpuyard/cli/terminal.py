@@ -9,23 +9,29 @@ from pathlib import Path
 import msgspec
 from rich.filesize import decimal
 
-from gpuyard.cli.table import load
 from gpuyard.events import Reporter
 from gpuyard.model.archs import Arch
 from gpuyard.model.cells import Cell
 
 
+def format_json(document: object) -> str:
+    """Write a JSON document, with paths as text."""
+    return msgspec.json.format(msgspec.json.encode(document, enc_hook=str)).decode()
+
+
 def show_json(document: object) -> None:
-    """Print a JSON document, with paths as text."""
-    print(msgspec.json.format(msgspec.json.encode(document, enc_hook=str)).decode())
+    print(format_json(document))
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Write plain columns that are never wrapped or cut, so that grep finds a whole row."""
+    lines = [list(header), *([str(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print plain columns that are never wrapped or cut, so that grep finds a whole row."""
-    lines = [list(header), *([str(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    print(format_table(header, rows))
 
 
 def short_path(path: Path) -> str:
@@ -58,6 +64,8 @@ def write_file(path: Path, text: str) -> None:
 
 
 class TerminalReporter(Reporter):
+    has_warned = False  # whether any reporter of this process has
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
 
@@ -66,13 +74,16 @@ class TerminalReporter(Reporter):
             sys.stderr.write(text + "\n")
 
     def warn(self, text: str) -> None:
+        TerminalReporter.has_warned = True
         self.note(f"warning: {text}")
 
     @contextmanager
     def transfer(self, name: str, total: int | None) -> Iterator[Callable[[int], None]]:
         if sys.stderr.isatty():
             # Rich's console is slow to import, and most commands download nothing.
-            with load("progress").bar(name, total) as advance:
+            from gpuyard.cli.progress import bar
+
+            with bar(name, total) as advance:
                 yield advance
         else:
             self.note(f"fetching {name}" + (f" ({format_size(total)})" if total else ""))

@@ -12,7 +12,6 @@ from gpuyard.testing.runner.devices import find_devices
 
 
 def _native_archs(vendor: str) -> Sequence[Arch]:
-
     if devices := find_devices(vendor):
         return [device.arch for device in devices]
     raise ConfigError(
@@ -20,16 +19,11 @@ def _native_archs(vendor: str) -> Sequence[Arch]:
     )
 
 
-def open_workspace(
-    *, required: bool = True, runtime: bool = True, with_libs: bool = False
-) -> Workspace:
-    if with_libs and not runtime:
-        raise ConfigError("--with-libs packs what --no-runtime leaves out", "drop one of them")
+def open_workspace(*, required: bool = True, runtime: bool = True) -> Workspace:
     return replace(load_workspace(find_native=_native_archs, required=required), runtime=runtime)
 
 
 def open_store(workspace: Workspace, *, offline: bool = False) -> Store:
-
     return Store(
         gpuyard_home(),
         mirrors=workspace.config.mirrors,

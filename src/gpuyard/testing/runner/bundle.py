@@ -3,7 +3,6 @@
 A bundle is a zip application. Its comment, the last bytes of the file, is the sha256 of all before.
 """
 
-import argparse
 import hashlib
 import json
 import os
@@ -11,22 +10,21 @@ import shutil
 import signal
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
 from gpuyard.errors import GpuyardError, RunError
 from gpuyard.events import Reporter
+from gpuyard.flags import Arguments, asks_for_help, format_help, read_words
 from gpuyard.process import temporary_directory
-from gpuyard.testing.runner import FLAGS
+from gpuyard.testing.runner.flags import BUNDLE_FLAGS
 from gpuyard.testing.runner.plan import Plan, move_paths, select_suites
-from gpuyard.testing.runner.results import conclude
 from gpuyard.testing.runner.run import (
     PLATFORM,
-    RunOptions,
     clear_junit,
-    parse_filter,
-    parse_jobs,
-    parse_timeout,
+    conclude_as_asked,
+    run_options,
     run_plan,
 )
 
@@ -95,49 +93,19 @@ class _StderrReporter(Reporter):
         self.note(f"warning: {text}")
 
 
-def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description="Run this bundle's tests.", allow_abbrev=False)
-    add = parser.add_argument
-    libs = "a folder with vendor libraries anywhere below it; may be repeated"
-    add("--libs", action="append", default=[], type=Path, metavar="DIR", help=libs)
-    add("--package", action="append", default=[], help="only this package; may be repeated")
-    helps = FLAGS | {"verbose": "show every test and its output"}
-    for switch in ("require_gpu", "allow_skip", "sanitize", "verbose"):
-        add(f"--{switch.replace('_', '-')}", action="store_true", help=helps[switch])
-    add("--timeout", default="", metavar="S", help=FLAGS["timeout"])
-    add("--filter", default="", metavar="REGEX", help=FLAGS["filter"])
-    add("--jobs", default="", metavar="N", help="how many tests run at once")
-    add("--junit", type=Path, metavar="FILE", help=FLAGS["junit"])
-    add("--json", action="store_true", help="print one JSON document")
-    return parser.parse_args()
-
-
-def _run(flags: argparse.Namespace) -> None:
-    timeout, name_filter = parse_timeout(flags.timeout), parse_filter(flags.filter)
-    jobs = parse_jobs(flags.jobs)
-    if flags.junit:
-        clear_junit(flags.junit)
+def _run(bundle: str, words: list[str]) -> None:
+    if asks_for_help(words):
+        print(format_help(bundle, BUNDLE_FLAGS, "Run this bundle's tests."), end="")
+        return
+    args = Arguments(BUNDLE_FLAGS, read_words(bundle, BUNDLE_FLAGS, words))
+    junit = Path(args.junit) if args.junit else None
+    if junit:
+        clear_junit(junit)
     with temporary_directory("gpuyard-bundle-") as folder:
-        plan = select_suites(unpack(Path(sys.argv[0]), folder), flags.package)
-        options = RunOptions(
-            flags.junit,
-            flags.libs,
-            flags.sanitize,
-            timeout,
-            name_filter,
-            jobs,
-            flags.verbose,
-            runner_path=[str(folder)],
-        )
+        plan = select_suites(unpack(Path(bundle), folder), args.package)
+        options = replace(run_options(args, junit), runner_path=[str(folder)])
         outcome = run_plan(plan, options, _StderrReporter())
-    conclude(
-        outcome,
-        flags.junit,
-        flags.filter,
-        as_json=flags.json,
-        require_gpu=flags.require_gpu,
-        allow_skip=flags.allow_skip,
-    )
+    conclude_as_asked(outcome, junit, args)
 
 
 def _interrupt(number: int, frame: object) -> None:
@@ -145,12 +113,11 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def main() -> int:
-    flags = _parse()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
     try:
-        _run(flags)
+        _run(sys.argv[0], sys.argv[1:])
     except GpuyardError as error:
         return _fail(error.message, error.hint, error.exit_code)
     except KeyboardInterrupt as stop:

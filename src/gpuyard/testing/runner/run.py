@@ -1,13 +1,11 @@
 """Run a plan: find the GPUs, spread the tests over them, and gather the results."""
 
 import importlib.util
-import math
 import os
 import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from gpuyard import process, vendors
 from gpuyard.audit.verdict import Image, verdict
 from gpuyard.errors import ConfigError, RunError
 from gpuyard.events import Reporter
+from gpuyard.flags import Arguments
 from gpuyard.model.archs import parse_arch
 from gpuyard.testing.runner import libraries
 from gpuyard.testing.runner.ctests import run_ctests
@@ -22,7 +21,7 @@ from gpuyard.testing.runner.devices import Device, survey
 from gpuyard.testing.runner.junit import write_junit
 from gpuyard.testing.runner.plan import Plan, Suite
 from gpuyard.testing.runner.pytests import run_pytests
-from gpuyard.testing.runner.results import CaseResult, RunResult, without_colours
+from gpuyard.testing.runner.results import CaseResult, RunResult, conclude, without_colours
 from gpuyard.testing.runner.sanitizer import vendor_sanitizer
 from gpuyard.testing.runner.settings import RunSettings
 
@@ -44,27 +43,29 @@ class RunOptions:
     skips: Mapping[str, str] = field(default_factory=dict)  # suites, each with the reason
 
 
-def parse_timeout(text: str) -> float | None:
-    with suppress(ValueError):
-        if not text or 0 < float(text) < math.inf:
-            return float(text) if text else None
-    raise ConfigError(f'--timeout: "{text}" is not a positive number', "give seconds, such as 60")
+def run_options(args: Arguments, junit: Path | None) -> RunOptions:
+    """Read the flags that `gpuyard test` and a bundle share."""
+    return RunOptions(
+        junit=junit,
+        libs=[Path(folder) for folder in args.get("libs", ())],
+        sanitize=args.sanitize,
+        timeout=args.timeout,
+        name_filter=args.filter,
+        jobs=args.jobs,
+        verbose=args.verbose,
+    )
 
 
-def parse_jobs(text: str) -> int | None:
-    if text and not re.fullmatch("[1-9][0-9]{0,3}", text):
-        raise ConfigError(f'--jobs: "{text}" is not a number of jobs', "give one from 1 to 9999")
-    return int(text) if text else None
-
-
-def parse_filter(text: str) -> re.Pattern[str] | None:
-    try:
-        return re.compile(text) if text else None
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ConfigError(
-            f'--filter: "{text}" is not a regular expression: {error}',
-            "write .* for any text, and put a backslash before a bracket",
-        ) from None
+def conclude_as_asked(outcome: RunResult, junit: Path | None, args: Arguments) -> None:
+    """Show the results as those flags ask, and raise unless the run passed."""
+    conclude(
+        outcome,
+        junit,
+        args.filter.pattern if args.filter else "",
+        as_json=args.json,
+        require_gpu=args.require_gpu,
+        allow_skip=args.allow_skip,
+    )
 
 
 def clear_junit(path: Path) -> None:

@@ -1,0 +1,30 @@
+"""Turn the flags of a command that builds into a BuildRequest."""
+
+from pathlib import Path
+
+from gpuyard.builder.request import BuildRequest
+from gpuyard.cli.cells import ChooseCells
+from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.errors import ConfigError
+from gpuyard.flags import Arguments
+from gpuyard.model.defines import parse_defines
+
+
+def build_request(args: Arguments, choose: ChooseCells) -> BuildRequest:
+    """Open the workspace and the store, for a command that has the CELL and BUILD flags."""
+    if args.get("with_libs") and args.get("no_runtime"):
+        raise ConfigError("--with-libs packs what --no-runtime leaves out", "drop one of them")
+    workspace = open_workspace(runtime=not args.get("no_runtime"))
+    return BuildRequest(
+        workspace,
+        open_store(workspace, offline=args.offline),
+        choose(workspace, args),
+        packages=args.get("package", ()),
+        cache=not args.no_cache,
+        jobs=args.get("build_jobs", args.jobs),
+        trace=Path(args.trace) if args.get("trace") else None,
+        verbose=args.verbose,
+        explain=args.explain,
+        targets=args.get("target", ()),
+        defines=parse_defines(args.D),
+    )
