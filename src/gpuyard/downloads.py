@@ -116,7 +116,7 @@ def _of_backends(
     store: Store | None = None,
 ) -> Downloads:
     downloads = Downloads()
-    for backend in (each for one in backends for each in workspace.per_platform(one.name)):
+    for backend in (each for one in backends for each in _as_built(workspace, one.name)):
         sdks = list(
             (backend_requests if compiler else sdk_requests)(
                 workspace, backend, tests=tests
@@ -131,6 +131,13 @@ def _of_backends(
             tools = [*tools, ctest]
         downloads.add(Downloads(sdks, tools, sources))
     return downloads
+
+
+def _as_built(workspace: Workspace, name: str) -> list[Backend]:
+    """List a backend for each platform, and with each host compiler of its matrix variants."""
+    plain = workspace.per_platform(name)
+    compilers = [variant.host_compiler for variant in workspace.matrix_variants(plain[0])]
+    return plain + [replace(each, host_compiler=it) for each in plain for it in compilers if it]
 
 
 def _with_own_rows(workspace: Workspace, downloads: Downloads) -> Downloads:

@@ -32,6 +32,7 @@ class Record(msgspec.Struct, frozen=True):
     packages: dict[str, Part]
     third_party: dict[str, Part]
     format: int = _FORMAT
+    variant: str = ""
 
 
 def read_record(folder: Path) -> Record | None:
@@ -64,6 +65,14 @@ def update_record(result: BuiltCell, all_names: Collection[str]) -> None:
     cell = result.cell
     archs = list(map(str, cell.archs))
     identity = result.toolchain.identity
-    record = Record(cell.backend.name, archs, cell.build_type, identity, packages, libraries)
+    record = Record(
+        cell.backend.name,
+        archs,
+        cell.build_type,
+        identity,
+        packages,
+        libraries,
+        variant=cell.variant.name,
+    )
     if record != old:
         write_atomically(result.folder / FILE_NAME, msgspec.json.encode(record))

@@ -176,6 +176,7 @@ def _build_job(job: CellJob) -> Yaml:
             *shards,
             _run("Build, and run the host tests", commands, first=_READ_PACKAGES),
             *_results(f"build-{job.id}", f"{RESULTS}/{job.id}*"),
+            *(_upload(f"coverage-{job.id}", folder) for folder in job.coverage_report),
         ],
     }
 
@@ -233,9 +234,13 @@ def _results(artifact: str, path: str) -> list[Yaml]:
     summarize = f"touch {_SUMMARY}\nsed 's/^/    /' {_SUMMARY} >>\"$GITHUB_STEP_SUMMARY\"\n"
     return [
         {"name": "Write the summary", "if": "always()", "run": summarize},
-        {
-            "uses": "actions/upload-artifact@v6",
-            "if": "always()",
-            "with": {"name": artifact, "path": path, "retention-days": 7},
-        },
+        _upload(artifact, path),
     ]
+
+
+def _upload(artifact: str, path: str) -> Yaml:
+    return {
+        "uses": "actions/upload-artifact@v6",
+        "if": "always()",
+        "with": {"name": artifact, "path": path, "retention-days": 7},
+    }

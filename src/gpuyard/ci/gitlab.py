@@ -99,6 +99,7 @@ def _caches(job: CellJob) -> list[Yaml]:
 
 def _cell_jobs(job: CellJob, packages: str, condition: str) -> Yaml:
     sdks, objects = _caches(job)
+    bundle = [job.bundle] if job.gpu_runner else []
     jobs = {}
     if job.shards > 1:
         jobs[f"compile-{job.id}"] = _job(
@@ -118,7 +119,7 @@ def _cell_jobs(job: CellJob, packages: str, condition: str) -> Yaml:
             needs=list(jobs),
             rules=[{"if": condition}],
             cache=[sdks, objects],
-            artifacts=_artifacts(f"{job.id}-host.xml", [job.bundle] if job.gpu_runner else []),
+            artifacts=_artifacts(f"{job.id}-host.xml", [*bundle, *job.coverage_report]),
         )
     }
     if job.gpu_runner:

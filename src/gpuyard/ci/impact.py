@@ -95,6 +95,8 @@ class _Change:
 
     def _backend_changed(self, backend: Backend) -> bool:
         before, now = self._before, self._now
+        if before.matrix_variants(backend) != now.matrix_variants(backend):
+            return True
         return before.config.backend.get(backend.name) != now.config.backend.get(backend.name)
 
     def _changed_sdks(self, backend: Backend) -> set[str]:

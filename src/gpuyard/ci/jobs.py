@@ -17,6 +17,7 @@ from gpuyard.model.cells import Backend, Cell, parse_platform
 from gpuyard.model.checks import errors_at, require
 from gpuyard.model.config import FILE_NAME, BackendTable
 from gpuyard.model.recipes import LOCKFILE
+from gpuyard.model.variants import COVERAGE_FOLDER
 from gpuyard.model.workspace import Workspace
 from gpuyard.toolchain.needs import machine_dependent
 
@@ -51,11 +52,18 @@ class CellJob:
     @property
     def title(self) -> str:
         cell = self.cell
-        return " ".join([cell.backend.label, *map(str, cell.archs), cell.build_type])
+        words = [cell.backend.label, *map(str, cell.archs), cell.build_type, cell.variant.name]
+        return " ".join(filter(None, words))
 
     @property
     def bundle(self) -> str:
         return f"{RESULTS}/{self.id}.pyz"
+
+    @property
+    def coverage_report(self) -> list[str]:
+        """List the folder of the coverage report, if the job leaves one."""
+        is_left = self.cell.variant.measures_coverage
+        return [f"build/{self.cell.name}/{COVERAGE_FOLDER}"] if is_left else []
 
     @property
     def links_stubs(self) -> bool:
@@ -65,6 +73,8 @@ class CellJob:
     def downloads_key(self, *, on_gpu: bool = False) -> str:
         """Key the cache of downloads. A job with stubs must not take the place of one without."""
         suffix = "-gpu" if on_gpu else "-stubs" if self.links_stubs else ""
+        if self.cell.variant.host_compiler:  # it downloads what the backend's other jobs do not
+            suffix += f"-{self.cell.variant.name}"
         return f"sdks-{self.cell.backend.name}-{self.sdk_key}{suffix}"
 
     def build_commands(self, packages: str) -> list[str]:
@@ -91,7 +101,7 @@ class CellJob:
 
     @property
     def is_released(self) -> bool:
-        return self.cell.build_type != "Debug"
+        return self.cell.build_type != "Debug" and not self.cell.variant.name
 
     def release_commands(self) -> list[str]:
         flags = self._cell_flags()
@@ -102,6 +112,7 @@ class CellJob:
         cell = self.cell
         flags = [cell.backend.name, f"--build-type={cell.build_type}"]
         flags += [f"--archs={','.join(map(str, cell.archs))}"] if cell.archs else []
+        flags += [f"--variant={cell.variant.name}"] if cell.variant.name else []
         return [*flags, *self._platform_flags(), *(["--no-runtime"] if self.links_stubs else [])]
 
     def gpu_commands(self) -> list[str]:
@@ -119,7 +130,9 @@ def command(settings: CiSettings, *argv: str) -> str:
 
 
 def full_cells(workspace: Workspace) -> list[Cell]:
-    return [cell for backend in workspace.backends() for cell in workspace.cells(backend.name)]
+    return [
+        cell for backend in workspace.backends() for cell in workspace.matrix_cells(backend.name)
+    ]
 
 
 def pull_request_cells(workspace: Workspace, settings: CiSettings) -> list[Cell]:
@@ -128,7 +141,7 @@ def pull_request_cells(workspace: Workspace, settings: CiSettings) -> list[Cell]
     if chosen is None:
         chosen = {backend.name: "" for backend in workspace.backends(only_default=True)}
     with errors_at(f"{SETTINGS_FILE}: pull_request"):
-        lists = [workspace.cells(name, archs) for name, archs in chosen.items()]
+        lists = [workspace.matrix_cells(name, archs) for name, archs in chosen.items()]
     return [cell for cells in lists for cell in cells if cell.build_type == cells[0].build_type]
 
 

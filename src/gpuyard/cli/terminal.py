@@ -54,6 +54,7 @@ def cell_document(cell: Cell) -> dict[str, object]:
         "platform": cell.platform,
         "archs": names(cell.archs),
         "build_type": cell.build_type,
+        "variant": cell.variant.name or None,
     }
 
 

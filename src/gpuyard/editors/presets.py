@@ -39,7 +39,7 @@ def write_presets(workspace: Workspace) -> Presets:
     for backend in workspace.backends():
         for package in workspace.packages(backend):
             by_folder[package.source.resolve()] += [
-                (cell, package) for cell in workspace.cells(backend.name)
+                (cell, package) for cell in workspace.matrix_cells(backend.name)
             ]
     if not by_folder:
         raise ConfigError("no package is built for any backend", "`gpuyard init` proposes both")

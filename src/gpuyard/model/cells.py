@@ -3,13 +3,14 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuyard import vendors
 from gpuyard.errors import ConfigError, choices_hint
 from gpuyard.model.archs import Arch
 from gpuyard.model.rows import HOST_PLATFORM, TOOLKIT_KEY
+from gpuyard.model.variants import PLAIN, Variant
 from gpuyard.model.versions import Version, parse_version
 
 BUILD_TYPES = ("Release", "Debug", "RelWithDebInfo")
@@ -58,13 +59,14 @@ class Backend:
 
 @dataclass(frozen=True)
 class Cell:
-    """One backend, one platform, one architecture list and one build type."""
+    """One backend, one platform, one architecture list, one build type and one variant."""
 
     backend: Backend
     archs: tuple[Arch, ...]
     build_type: str = BUILD_TYPES[0]
     # Linked with no path of this machine, to be shipped. It has a build directory of its own.
     relocatable: bool = False
+    variant: Variant = PLAIN
 
     @property
     def platform(self) -> str:
@@ -77,7 +79,13 @@ class Cell:
         if len(archs) > _LONGEST_ARCH_PART:
             archs = f"{len(self.archs)}archs_{hashlib.sha256(archs.encode()).hexdigest()[:10]}"
         machine = self.platform.partition("-")[2] if self.backend.is_cross else ""
-        return "-".join(filter(None, [self.backend.name, machine, archs, self.build_type.lower()]))
+        parts = [self.backend.name, machine, archs, self.build_type.lower(), self.variant.name]
+        return "-".join(filter(None, parts))
+
+    def with_variant(self, variant: Variant) -> "Cell":
+        """Return this plain cell as a variant, whose host compiler replaces the backend's."""
+        compiler = variant.host_compiler or self.backend.host_compiler
+        return replace(self, backend=replace(self.backend, host_compiler=compiler), variant=variant)
 
 
 def split_backend_name(name: str) -> tuple[str, str] | None:

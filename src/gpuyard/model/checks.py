@@ -11,9 +11,11 @@ from gpuyard.model.archs import parse_arch
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import split_backend_name
 from gpuyard.model.config import MIRROR_KINDS, Config, PackageExtras
+from gpuyard.model.defines import require_not_of_the_cell
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
 from gpuyard.model.recipes import check_reference, need_name
+from gpuyard.model.variants import check_variant
 
 _PACKAGE_NAME = re.compile(r"\w[\w.+-]{0,99}")
 _OPTION_NAME = re.compile(r"[\w./+-]+")
@@ -70,6 +72,15 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
             raise ConfigError(
                 f'"{reference}" has the name of a package', "rename the package, or need it by name"
             )
+
+    configured = [*config.backend, *(name.partition("-")[0] for name in config.backend)]
+    for name, variant in config.variant.items():
+        with errors_at(f'variant "{name}"'):
+            check_variant(name, variant)
+            _check_selectors(variant.backends, dict.fromkeys(configured))
+            _check_options(variant.options)
+            for option in variant.options:
+                require_not_of_the_cell(option, "options")
 
     for rule in config.include:
         with errors_at(f'include "{rule.name}"'):
@@ -133,6 +144,10 @@ def _check_extras(extras: PackageExtras, needable: Collection[str]) -> None:
         with errors_at("arch"):
             parse_arch(arch)
         options += table.options
+    _check_options(options)
+
+
+def _check_options(options: Iterable[str]) -> None:
     for option in options:
         if not _OPTION_NAME.fullmatch(option) or option.startswith("-"):
             raise ConfigError(

@@ -75,6 +75,15 @@ class RecipeTable(RecipeExtras, frozen=True):
     backend: dict[str, RecipeExtras] = {}
 
 
+class VariantTable(Table, frozen=True):
+    """Another way to build any backend, in a cell of its own."""
+
+    backends: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    options: Options = {}
+    host_compiler: str = ""
+
+
 class IncludeRule(Table, frozen=True):
     """Where some headers must come from, and which sources may use them."""
 
@@ -108,6 +117,7 @@ class Config(Table, frozen=True):
     backend: dict[str, BackendTable] = {}
     package: dict[str, PackageTable] = {}
     third_party: dict[str, RecipeTable] = {}
+    variant: dict[str, VariantTable] = {}
     sdk: tuple[Row, ...] = ()
     mirrors: dict[str, str | tuple[str, ...]] = {}
     build: BuildTable = BuildTable()

@@ -24,7 +24,12 @@ def parse_defines(words: Iterable[str]) -> Options:
         if not (match := _DEFINE.fullmatch(word)):
             raise ConfigError(f'-D: "{word}" is not KEY=VALUE', "write it as -D USE_FOO=ON")
         name, defines[name] = match.groups()
-        for pattern, hint in _OF_THE_CELL.items():
-            if re.fullmatch(pattern, name):
-                raise ConfigError(f"-D: the cell decides {name}", hint)
+        require_not_of_the_cell(name, "-D")
     return defines
+
+
+def require_not_of_the_cell(name: str, place: str) -> None:
+    """Refuse a CMake variable that the cell decides."""
+    for pattern, hint in _OF_THE_CELL.items():
+        if re.fullmatch(pattern, name):
+            raise ConfigError(f"{place}: the cell decides {name}", hint)

@@ -40,12 +40,13 @@ class Package:
     def options_for(self, cell: Cell, toolkit: str | Path | None) -> Options:
         """Add what depends on the cell, and on the path of its toolkit."""
         # Projects test for the architectures before project() has read the toolchain file.
-        variables = cmake_variables(cell.archs)
+        variables: Options = {**cmake_variables(cell.archs)}
         if cell.archs and self.archs_option:
             variables[self.archs_option] = ";".join(arch.cmake for arch in cell.archs)
         if toolkit and self.root_option:
             variables[self.root_option] = str(toolkit)
-        return {**variables, **self.options, **self._options_of_archs(cell), **self.defines}
+        variables |= {**self.options, **self._options_of_archs(cell), **dict(cell.variant.options)}
+        return variables | self.defines
 
     def _options_of_archs(self, cell: Cell) -> Options:
         # "gfx90a" also stands for "gfx90a:xnack+", and "90" for its PTX.

@@ -43,6 +43,7 @@ from gpuyard.model.recipes import find_recipes, need_name
 from gpuyard.model.rows import HOST_PLATFORM, Row, normalized
 from gpuyard.model.shards import Shard
 from gpuyard.model.tomlfile import read_toml
+from gpuyard.model.variants import Variant, find_variant
 
 
 def gpuyard_home() -> Path:
@@ -112,6 +113,7 @@ class Workspace:
         platform: str = "",
         *,
         split: bool = False,
+        variant: str = "",
     ) -> list[Cell]:
         """List the cells of a backend. The arguments override the config's keys."""
         backend = self.backend(name)
@@ -122,19 +124,47 @@ class Workspace:
         lists = _one_per_gpu(found) if found and (split or table.split) else [found]
         build_types = map(parse_build_type, [build_type] if build_type else table.build_types)
         every = product(self.per_platform(name, platform), dict.fromkeys(build_types), lists)
-        return [Cell(target, part, kind) for target, kind, part in every]
+        with errors_at("--variant"):
+            chosen = find_variant(variant, self.config.variant)
+        return [Cell(target, part, kind).with_variant(chosen) for target, kind, part in every]
 
-    def cell(self, name: str, archs: str = "", build_type: str = "", platform: str = "") -> Cell:
+    def matrix_variants(self, backend: Backend) -> list[Variant]:
+        """List the variants whose `backends` name this one."""
+        tables = self.config.variant
+        names = [name for name, table in tables.items() if backend.is_among(table.backends)]
+        return [find_variant(name, tables) for name in names]
+
+    def matrix_cells(self, name: str, archs: str = "") -> list[Cell]:
+        """List a backend's plain cells, and then the same for each of its matrix variants."""
+        plain, variants = self.cells(name, archs), self.matrix_variants(self.backend(name))
+        return [*plain, *(cell.with_variant(variant) for variant in variants for cell in plain)]
+
+    def cell(
+        self,
+        name: str,
+        archs: str = "",
+        build_type: str = "",
+        platform: str = "",
+        *,
+        variant: str = "",
+    ) -> Cell:
         """Return a backend's first build type with all its architectures, for one-cell commands."""
-        return self.unsplit_cells(name, archs, build_type, self.backend(name, platform).platform)[0]
+        platform = self.backend(name, platform).platform
+        return self.unsplit_cells(name, archs, build_type, platform, variant=variant)[0]
 
     def unsplit_cells(
-        self, name: str, archs: str = "", build_type: str = "", platform: str = ""
+        self,
+        name: str,
+        archs: str = "",
+        build_type: str = "",
+        platform: str = "",
+        *,
+        variant: str = "",
     ) -> list[Cell]:
         """List one cell for each platform and build type, with all the architectures."""
-        cells = self.cells(name, archs, build_type, platform)
+        cells = self.cells(name, archs, build_type, platform, variant=variant)
         return [
-            Cell(backend, sum((cell.archs for cell in parts), ()), kind)
+            Cell(backend, sum((cell.archs for cell in parts), ()), kind, variant=cells[0].variant)
             for (backend, kind), parts in groupby(cells, lambda c: (c.backend, c.build_type))
         ]
 

@@ -47,6 +47,7 @@ class CellReport:
     build_type: str
     packages: dict[str, PackageReport]
     configured: bool = True
+    variant: str = ""
     built: bool = False
     toolchain: str = ""
     tests: JunitReport | None = None
@@ -65,7 +66,13 @@ def collect_cells(workspace: Workspace, reporter: Reporter) -> list[CellReport]:
                 backend = backends.get(record.backend)
                 packages = _expected(workspace, backend) if backend else {}
                 cells[folder.name] = CellReport(
-                    folder.name, record.backend, record.archs, record.build_type, packages, False
+                    folder.name,
+                    record.backend,
+                    record.archs,
+                    record.build_type,
+                    packages,
+                    False,
+                    record.variant,
                 )
             _fill(cells[folder.name], record, folder, workspace.root)
             for problem in cells[folder.name].problems:
@@ -76,14 +83,16 @@ def collect_cells(workspace: Workspace, reporter: Reporter) -> list[CellReport]:
 def _configured(workspace: Workspace, backend: Backend) -> list[CellReport]:
     try:
         cells = [
-            (cell.name, list(map(str, cell.archs)), cell.build_type)
-            for cell in workspace.cells(backend.name)
+            (cell.name, list(map(str, cell.archs)), cell.build_type, cell.variant.name)
+            for cell in workspace.matrix_cells(backend.name)
         ]
     except ConfigError:  # the config was checked on loading, all but `native`, which needs a GPU
-        cells = [(backend.name, ["native"], "")]
+        cells = [(backend.name, ["native"], "", "")]
     return [
-        CellReport(name, backend.name, archs, build_type, _expected(workspace, backend))
-        for name, archs, build_type in cells
+        CellReport(
+            name, backend.name, archs, build_type, _expected(workspace, backend), variant=variant
+        )
+        for name, archs, build_type, variant in cells
     ]
 
 

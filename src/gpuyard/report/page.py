@@ -46,6 +46,7 @@ def _cell_document(cell: CellReport) -> dict[str, object]:
         "backend": cell.backend,
         "archs": cell.archs,
         "build_type": cell.build_type,
+        "variant": cell.variant or None,
         "configured": cell.configured,
         "built": cell.built,
         "packages": cell.packages,

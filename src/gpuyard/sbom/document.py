@@ -134,6 +134,8 @@ class _Graph:
         note(root, "backend", cell.backend.name)
         note(root, "platform", cell.platform)
         note(root, "build-type", cell.build_type)
+        if cell.variant.name:
+            note(root, "variant", cell.variant.name)
         for arch in cell.archs:
             note(root, "arch", str(arch))
         if self._record:
