@@ -1,4 +1,4 @@
-"""What users stored with the last release works in place, with no download."""
+"""The store, lock file, config and bundle that each release wrote still open."""
 
 import ctypes
 import json
@@ -10,21 +10,21 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from released.needs import BACKENDS, archives
 from released.record import DATA
 from released.scenarios import Checkout
 
 import gpuyard
-from gpuyard.downloads import default_downloads
 from gpuyard.model.workspace import load_workspace
+from gpuyard.toolchain.needs import sdk_requests
+from gpuyard.toolchain.programs import cmake_program
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="recorded on x86-64")
 
 
-@pytest.fixture
-def upgraded(tmp_path):
+@pytest.fixture(params=["03fd2e5", "03b8eed"])
+def upgraded(request, tmp_path):
     """A checkout and a store as the release left them."""
-    with tarfile.open(DATA / "workspace.tar.xz") as tar:
+    with tarfile.open(DATA / f"workspace-{request.param}.tar.xz") as tar:
         tar.extractall(tmp_path, filter="tar")
     places = {
         "@TOP@": tmp_path,
@@ -68,32 +68,36 @@ def test_the_store_and_the_lock_file_open_whole(upgraded):
 
 
 @pytest.mark.slow
-def test_a_build_goes_on_in_place_and_offline(upgraded):
-    before, prefix = stored(upgraded), upgraded.root / "build/cpu-release/prefix"
-    assert (prefix / "share/extra.txt").exists()
-    package = upgraded.root / "packages/core"
-    for name, old, new in (
-        ("core.cpp", "int answer() { return", 'extern "C" int answer() { return 1 +'),
-        ("CMakeLists.txt", "install(FILES extra.txt DESTINATION share)", ""),
-    ):
-        (package / name).write_text((package / name).read_text().replace(old, new))
-    assert upgraded.json("build cpu --offline")["prefix"] == str(prefix)
+def test_a_checkout_with_an_old_build_folder_builds(upgraded):
+    source = upgraded.root / "packages/core/core.cpp"
+    source.write_text(
+        source.read_text().replace("int answer() { return", 'extern "C" int answer() { return 1 +')
+    )
+    prefix = Path(upgraded.json("build cpu --offline --no-cache")["prefix"])
     assert ctypes.CDLL(str(prefix / "lib/libcore.so")).answer() == 43
-    assert not (prefix / "share/extra.txt").exists(), "only the release installed it"
-    assert stored(upgraded) == before
-    assert upgraded.json("test cpu --offline")["passed"] == 1
 
 
 def test_an_old_bundle_finds_its_sdk_in_a_new_store(upgraded):
     shutil.rmtree(upgraded.home)
     shutil.rmtree(upgraded.root / "build")
+    upgraded.env["REAL_CMAKE_BIN"] = cmake_program().parent  # see record.forward_cmake
     upgraded.start("tests.pyz", code=1)
     upgraded.gpuyard("fetch-sdks --tests --offline", GPUYARD_MIRROR_ARCHIVES=upgraded.mirror())
     assert json.loads(upgraded.start("tests.pyz", "--json").stdout)["passed"] == 1
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_an_unchanged_config_needs_no_new_archive(backend):
-    released = json.loads((DATA / "archives.json").read_text())[backend]
-    for case, needed in archives(backend, load_workspace, default_downloads).items():
-        assert set(needed.split()) <= set(released[case].split()), f"{backend} {case}"
+@pytest.mark.parametrize("file", ["gpuyard.lock", "gpuyard.toml"])
+def test_a_row_that_was_fetched_when_possible_is_always_fetched(repo, file):
+    rows = "".join(
+        f'[[sdk]]\nname = "rocm"\nversion = "9.9"\ncomponent = "{component}"\nwhen = "{when}"\n'
+        f'urls = ["https://example.invalid/{component}.tar.gz"]\nsha256 = "{digit * 64}"\n'
+        for digit, component, when in [
+            ("1", "hipcc", ""),
+            ("2", "llvm", "possible"),
+            ("3", "rccl", "named"),
+        ]
+    )
+    repo.write({"gpuyard.toml": "", file: "format = 1\n" * (file == "gpuyard.lock") + rows})
+    workspace = load_workspace(repo.root)
+    request = sdk_requests(workspace, workspace.backend("rocm-9.9"))["rocm"]
+    assert {row.component for row in request.sdk.rows} == {"hipcc", "llvm"}

@@ -1,4 +1,3 @@
-import dataclasses
 import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -154,22 +153,6 @@ def test_threads_that_ask_for_one_prefix_leave_one_descriptor(server, store, fet
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(store.find, [request_for(row)] * 1000)) == {prefix}
     assert len(list(Path("/proc/self/fd").iterdir())) <= before
-
-
-def test_a_fallback_serves_only_from_the_store_and_only_while_the_rest_cannot_be_had(server, home):
-    old = server.row({"old": b""}, component="old")
-    new = server.row({"new": b""}, component="new", when="possible")
-    request = dataclasses.replace(request_for(old, new), fallback=request_for(old))
-    with pytest.raises(FetchError):
-        Store(home, offline=True).fetch([request])
-    (least,) = Store(home).fetch([request.fallback])
-    offline, warnings = Store(home, offline=True), []
-    offline.reporter.warn = warnings.append
-    assert offline.fetch([request]) == [least]
-    assert "goes without new" in warnings[0]
-    (whole,) = Store(home).fetch([request])
-    assert (whole / "new").exists()
-    assert offline.fetch([request]) == [whole]
 
 
 def test_a_link_to_itself_is_left_out(server, fetch):

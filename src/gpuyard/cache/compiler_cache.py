@@ -15,7 +15,7 @@ from gpuyard.cache.launcher.build import EVENTS, PREFIX, SIGNATURE
 from gpuyard.cache.launcher.ccache import ON_MISS
 from gpuyard.cache.launcher.stand_ins import LINK
 from gpuyard.cache.tools import CCACHE, find_ccache
-from gpuyard.errors import GpuyardError
+from gpuyard.errors import GpuyardError, ToolchainError
 from gpuyard.model.cache import Remote, chosen_remote
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
@@ -128,6 +128,12 @@ class CompilerCache:
             self._stack.close()
 
     def _start(self, ccache: Path) -> dict[str, str | Path]:
+        host = self._toolchain.host
+        if host and host.family == "gcc" and host.version < (8,):  # it has no -fmacro-prefix-map
+            raise ToolchainError(
+                f"the cache needs GCC 8 or newer, and {host.cxx} is {host}",
+                'set host_compiler = "gcc/14", or pass --no-cache',
+            )
         self._storage.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=self._storage).close()
         # ccache splits a command at spaces.
@@ -138,7 +144,6 @@ class CompilerCache:
         self._event_file = folder / EVENTS
         self._event_file.touch()
         self._stack.callback(self._warn)
-        host = self._toolchain.host
         return {
             "FOLDER": folder,
             "SHARD": str(self._workspace.shard or ""),
@@ -150,7 +155,6 @@ class CompilerCache:
             "STORAGE": self._storage / CCACHE,
             "CCACHE": ccache,
             "REMOTE": f"{self._ccache_url(self._remote)} {_REMOTE_OPTIONS}" if self._remote else "",
-            "MAPS_MACROS": "" if host and host.family == "gcc" and host.version < (8,) else "yes",
         }
 
     def _ccache_url(self, remote: Remote) -> str:

@@ -15,7 +15,7 @@ FORMAT = 1
 TOOLKIT_KEY = "cuda"  # the public name of `Row.toolkit`, and the vendor of that toolkit
 HOST_PLATFORM = f"{os.uname().sysname.lower()}-{os.uname().machine}"
 
-When = Literal["", "named", "running", "possible"]
+When = Literal["", "named", "running", "possible"]  # "possible" is read as ""
 
 # These end up in folder names.
 _NAME = re.compile(r"[a-z0-9_][a-z0-9._+~-]{0,99}", re.IGNORECASE)
@@ -53,8 +53,7 @@ class Row(Table, frozen=True):
     size: int | None = None
     strip_prefix: str = ""
     needs: tuple[str, ...] = ()  # other components of the same SDK
-    # Empty: always. Else only when `libs` names it or a row that needs it; only to run what links
-    # it; or whenever it can be had, for what an earlier release of the SDK's rows did without.
+    # When to fetch it. Empty: always. `named`: if `libs` asks. `running`: only to run programs.
     when: When = ""
     archs: tuple[str, ...] = ()  # the targets that its kernels are built for; empty: unknown
     license: str = ""

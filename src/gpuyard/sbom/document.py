@@ -94,9 +94,7 @@ class _Graph:
             set_licences(toolkit, [], "")
         for key in (EMULATOR, NATIVE, BINUTILS):  # nothing of these is in what is built
             requests.pop(key, None)
-        for key, wanted in requests.items():
-            request = self._store.at_hand(wanted)
-            request = request if self._store.find(request) else wanted
+        for key, request in requests.items():
             name = request.sdk.name if key == HOST else key
             sdk, ref = request.sdk, f"sdk:{name}"
             parts = self._add_rows(ref, sdk.rows, self._store.find(request))

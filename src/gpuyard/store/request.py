@@ -26,8 +26,6 @@ class Layout:
 class PrefixRequest:
     sdk: Sdk
     layout: Layout | None = None
-    # Fewer of the same rows, which will do if the store has them and the others cannot be had.
-    fallback: "PrefixRequest | None" = None
 
 
 def tree_name(row: Row) -> str:

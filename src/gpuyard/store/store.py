@@ -9,13 +9,12 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuyard.errors import FetchError
 from gpuyard.events import Reporter
 from gpuyard.model.paths import user_path
 from gpuyard.model.rows import Row
 from gpuyard.store.download.addresses import Mirrors
 from gpuyard.store.folders import MANIFEST, Folders
-from gpuyard.store.request import PrefixRequest, folder_in_place, prefix_name, tree_name
+from gpuyard.store.request import PrefixRequest, folder_in_place, prefix_name
 
 if TYPE_CHECKING:
     from gpuyard.store.fetching import Fetcher
@@ -59,29 +58,6 @@ class Store:
 
     def fetch(self, requests: Sequence[PrefixRequest]) -> list[Path]:
         """Return one prefix for each request; what is missing is downloaded in parallel."""
-        try:
-            return self._fetch(requests)
-        except FetchError:
-            lesser = [self.at_hand(request) for request in requests]
-            if lesser == list(requests):
-                raise
-        paths = self._fetch(lesser)
-        for request in (one for one in requests if one not in lesser):
-            self.reporter.warn(
-                f"{request.sdk.name} {request.sdk.version} goes without {_left_out(request)}, "
-                "which could not be fetched; `gpuyard fetch-sdks` adds them once it is online"
-            )
-        return paths
-
-    def at_hand(self, request: PrefixRequest) -> PrefixRequest:
-        """Return the request's fallback, if the store holds all of that and not the request."""
-        if not request.fallback or self.find(request):
-            return request
-        rows = request.fallback.sdk.rows
-        held = (self.has_archive(r) or (self.folders.trees / tree_name(r)).is_dir() for r in rows)
-        return request.fallback if all(held) else request
-
-    def _fetch(self, requests: Sequence[PrefixRequest]) -> list[Path]:
         found = [self.find(request) for request in requests]
         missing = [request for request, path in zip(requests, found, strict=True) if not path]
         if not missing:
@@ -122,10 +98,6 @@ class Store:
                 os.close(self._held[manifest])
             self._held[manifest] = descriptor
         return manifest.exists()  # gc may have taken it before the lock was ours
-
-
-def _left_out(request: PrefixRequest) -> str:
-    return ", ".join(row.component for row in request.sdk.rows if row.when == "possible")
 
 
 def _switched_on(variable: str) -> bool:

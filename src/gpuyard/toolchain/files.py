@@ -11,7 +11,7 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.folders import Folders
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.conan_profile import conan_profile
-from gpuyard.toolchain.host import PLAIN_NAMES, machine_path
+from gpuyard.toolchain.host import PLAIN_NAMES
 from gpuyard.toolchain.programs import cmake_program
 from gpuyard.toolchain.protocol import COMPILER_VARIABLES, Toolchain
 from gpuyard.toolchain.templating import render
@@ -108,11 +108,8 @@ def exports(toolchain: Toolchain) -> dict[str, str | None]:
         if language in toolchain.compilers:
             changes[variable] = str(toolchain.compilers[language])
     ahead = map(str, [*toolchain.bin_dirs, cmake_program().parent])
-    changes["PATH"] = os.pathsep.join(dict.fromkeys([*ahead, *machine_path()]))
-    changes |= toolchain.env
-    if changes["CXX"] != os.environ.get("CXX") or "GPUYARD_EXPORTED_CXX" in os.environ:
-        changes["GPUYARD_EXPORTED_CXX"] = changes["CXX"]
-    return changes
+    changes["PATH"] = os.pathsep.join(dict.fromkeys([*ahead, *os.get_exec_path()]))
+    return changes | dict(toolchain.env)
 
 
 def environment(toolchain: Toolchain) -> dict[str, str]:

@@ -130,8 +130,7 @@ class HostToolchain:
 def default_compiler() -> HostToolchain | None:
     """Find the compiler that $CXX names, or else the usual one on PATH."""
     asked = os.environ.get("CXX", "")
-    # Another backend's exports name that toolkit's compiler, which must not leak in.
-    if asked == os.environ.get("GPUYARD_EXPORTED_CXX") or (asked and _is_gpu_driver(asked)):
+    if asked and _is_gpu_driver(asked):
         asked = ""
     for name in filter(None, [asked, "g++", "c++", "clang++"]):
         if compiler := identify(name):
@@ -149,13 +148,8 @@ def other_compilers(limits: HostLimits) -> Iterator[HostToolchain]:
 
 def identify(name: str) -> HostToolchain | None:
     """Describe a program of this machine, if it is a working GCC or Clang."""
-    path = shutil.which(user_path(name), path=os.pathsep.join(machine_path()))
+    path = shutil.which(user_path(name))
     return _probe(Path(path).absolute()) if path else None
-
-
-def machine_path() -> list[str]:
-    """List PATH, without the pinned toolchains that `gpuyard env` put there."""
-    return [entry for entry in os.get_exec_path() if Path(entry).name != PLAIN_NAMES]
 
 
 def _is_gpu_driver(program: str) -> bool:

@@ -1,6 +1,5 @@
 """Work out which SDKs a backend needs, from what its packages name in `libs`."""
 
-import os
 import re
 import shutil
 import sys
@@ -19,7 +18,7 @@ from gpuyard.model.versions import format_version, parse_version
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
 from gpuyard.toolchain.choice import choose_host, is_pinned
-from gpuyard.toolchain.host import HostToolchain, machine_path
+from gpuyard.toolchain.host import HostToolchain
 from gpuyard.toolchain.pinned import SYSROOT, PinnedToolchain, binutils_request, emulator_request
 from gpuyard.toolchain.protocol import vendor_of
 from gpuyard.toolchain.torch import implied_libs
@@ -121,7 +120,7 @@ def machine_dependent(workspace: Workspace, backend: Backend) -> list[PrefixRequ
 def missing_programs(backend: Backend) -> list[str]:
     """List the binutils that a fetched toolkit with its own compiler needs, and PATH lacks."""
     names = () if backend.root else vendor_of(backend).binutils
-    return [name for name in names if not shutil.which(name, path=os.pathsep.join(machine_path()))]
+    return [name for name in names if not shutil.which(name)]
 
 
 def native_backend(workspace: Workspace, backend: Backend) -> Backend | None:

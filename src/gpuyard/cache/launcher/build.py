@@ -27,7 +27,6 @@ class Build:
         self.storage = settings["STORAGE"]
         self.ccache = settings["CCACHE"]
         self.remote = settings["REMOTE"]
-        self.maps_macros = bool(settings["MAPS_MACROS"])  # the compiler has -fmacro-prefix-map
         # CMake's own test programs must be real.
         shard = "" if "/CMakeFiles/CMake" in os.getcwd() else settings.get("SHARD", "")
         self.shard = [int(number) for number in shard.split("/") if number]

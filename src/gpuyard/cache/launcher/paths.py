@@ -27,7 +27,6 @@ class Paths:
     def __init__(self, build: Build, command: Command) -> None:
         self._cwd = os.getcwd()
         self._home = build.home + "/"
-        self._maps_macros = build.maps_macros
         # A debugger must find this checkout's sources, so their paths stay whole, and in the key.
         roots = [build.cell] if command.has_debug_info else [build.checkout, build.cell]
         if self._cwd.startswith(self._home):  # Conan builds there
@@ -81,7 +80,7 @@ class Paths:
         if self._root:
             names[self._root] = os.path.relpath(self._root, self._cwd) + "/"
         # The last that fits wins.
-        folders = sorted(names, key=len) if self._maps_macros else []
+        folders = sorted(names, key=len)
         return [f"-fmacro-prefix-map={old}={names[old]}" for old in folders if "=" not in old]
 
     def to_compile(self, command: Command) -> Command:

@@ -35,10 +35,9 @@ def _row_of(component: str, rows: Sequence[Row]) -> Row | None:
     return next((by_component[name] for name in names if name in by_component), None)
 
 
-def for_building(sdk: Sdk, named: Sequence[Row], *, possible: bool = True) -> Sdk:
-    always: tuple[When, ...] = ("", "possible") if possible else ("",)
-    roots = [row for row in sdk.rows if row.when in always] + list(named)
-    return _with_needs(sdk, roots, without=("running", "possible"))
+def for_building(sdk: Sdk, named: Sequence[Row]) -> Sdk:
+    roots = [row for row in sdk.rows if row.when not in ("named", "running")] + list(named)
+    return _with_needs(sdk, roots, without=("running",))
 
 
 def for_running(sdk: Sdk, named: Sequence[Row]) -> Sdk:

@@ -65,11 +65,7 @@ class Rocm(Vendor):
             assert isinstance(host, PinnedToolchain)
             clang = pin(catalog, "clang", major, format_version(host.glibc), backend.platform)
             return assembly.request(wanted, clang, catalog.resolve("clang-tools", major))
-        least = selection.for_building(sdk, named, possible=False)
-        layout = relocation.layout(sdk)
-        return PrefixRequest(
-            wanted, layout, PrefixRequest(least, layout) if least != wanted else None
-        )
+        return PrefixRequest(wanted, relocation.layout(sdk))
 
     @override
     def runtime(
