@@ -109,8 +109,13 @@ def asks_for_help(words: Sequence[str]) -> bool:
     return bool({"--help", "-h"} & set(_split_at_dashes(words)[0]))
 
 
-def read_words(program: str, flags: Sequence[Flag], words: Sequence[str]) -> dict[str, Text]:
-    """Find each flag's text in a command line. Errors refer to `program --help`."""
+def read_words(
+    program: str, flags: Sequence[Flag], words: Sequence[str], *, last_wins: bool = False
+) -> dict[str, Text]:
+    """Find each flag's text in a command line. Errors refer to `program --help`.
+
+    Unless `last_wins`, a second value for a flag that takes one is an error.
+    """
     from argparse import ArgumentError  # Invoke has a parser of its own
 
     see_help = f"see `{program} --help`"
@@ -135,9 +140,9 @@ def read_words(program: str, flags: Sequence[Flag], words: Sequence[str]) -> dic
                 raise ConfigError(f"{program} needs {flag.usage}", see_help)
             found, loose = loose[:1], loose[1:]
         if flag.kind in ("positional", "value"):
-            if found[1:]:
+            if found[1:] and not last_wins:
                 raise ConfigError(f"{flag.spelling} is given twice", see_help)
-            found = found[0] if found else flag.unset
+            found = found[-1] if found else flag.unset
         texts[flag.key] = found
     if loose:
         hint = _after_dashes(flags) or "put a list in quotes"

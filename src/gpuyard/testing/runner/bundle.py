@@ -97,7 +97,7 @@ def _run(bundle: str, words: list[str]) -> None:
     if asks_for_help(words):
         print(format_help(bundle, BUNDLE_FLAGS, "Run this bundle's tests."), end="")
         return
-    args = Arguments(BUNDLE_FLAGS, read_words(bundle, BUNDLE_FLAGS, words))
+    args = Arguments(BUNDLE_FLAGS, read_words(bundle, BUNDLE_FLAGS, words, last_wins=True))
     junit = Path(args.junit) if args.junit else None
     if junit:
         clear_junit(junit)
