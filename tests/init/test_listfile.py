@@ -19,10 +19,16 @@ def test_comments_quotes_and_brackets_are_read_as_cmake_reads_them():
     assert list(read_commands(text)) == [
         Invocation("project", ("d", "x # (y", '$ ") ', "a b", "")),
         Invocation("if", ("(", "A", "AND", "B")),
-        Invocation("enable_language", ("CUDA",), conditional=True),
-        Invocation("endif", (), conditional=True),
+        Invocation("enable_language", ("CUDA",), True, ("( A AND B",)),
+        Invocation("endif", (), True, ("( A AND B",)),
         Invocation("last", ()),
     ]
+
+
+def test_a_command_knows_the_branches_around_it():
+    text = "if(NOT A)\nx()\nelse()\nif(B)\nelseif(C)\nelse()\nx()\nendif()\nendif()\nendif()\nx()"
+    guards = [command.guards for command in read_commands(text) if command.name == "x"]
+    assert guards == [("NOT A",), ("A", "NOT C"), ()]
 
 
 @given(st.lists(st.text('ab[]=#"() \n\\')))

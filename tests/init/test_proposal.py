@@ -64,8 +64,9 @@ def test_a_root_project_is_the_only_package(propose):
     assert "tools/plot" in warnings
 
 
-def test_sibling_variants_go_to_their_own_vendors(propose):
+def test_each_project_goes_to_the_vendors_that_compile_it(propose):
     hip = 'set(HIP_PATH /opt/rocm/hip CACHE PATH "")\nproject(b-hip)\nfind_package(HIP QUIET)'
+    hip += "\nif(HIP_FOUND)\nelse()\nmessage(FATAL_ERROR none)\nendif()"
     packages, backends, warnings = propose(
         {
             "b-cpu": "project(b-cpu)",
@@ -77,8 +78,8 @@ def test_sibling_variants_go_to_their_own_vendors(propose):
             "kernels": "project(kernels)\nfind_package(OpenCL REQUIRED)",
         }
     )
-    vendors = {name: table["vendors"] for name, table in packages.items()}
-    assert vendors == {"b-cpu": ["cpu"], "b": ["cuda"], "b-hip": ["rocm"]}
+    vendors = {name: table.get("vendors") for name, table in packages.items()}
+    assert vendors == {"b-cpu": None, "b": ["cuda"], "b-hip": ["rocm"]}
     assert packages["b-hip"]["backend"] == {"rocm": {"root_option": "HIP_PATH"}}
     assert len(backends) == 3
     left_out = re.findall(r"left out (\S+): no backend compiles (\w+)", warnings)
@@ -98,11 +99,10 @@ def test_sibling_variants_go_to_their_own_vendors(propose):
         ("find_package(CUDA)\nlink_libraries(${CUDA_CUFFT_LIBRARIES} m)", "", ["cufft"]),
         ("find_library(L NAMES nvjpeg)\nlink_libraries(CUDA::nppig)", "", ["npp", "nvjpeg"]),
         ("add_library(cuda a.cu)\ntarget_link_libraries(a cuda OpenCL)", "", None),
-        ('option(X "" OFF)\nif(X)\nadd_subdirectory(x)\nendif()', "", None),
-        ('option(X "" ON)\nif(X)\nadd_subdirectory(x)\nendif()', "", ["cublas", "curand"]),
+        ('option(X "" OFF)\nif(X)\nadd_subdirectory(x)\nendif()', "", ["cublas", "curand"]),
     ],
 )
-def test_libraries_are_those_that_the_default_build_uses(propose, text, source, libs):
+def test_libraries_are_all_those_that_any_build_may_use(propose, text, source, libs):
     optional = {"x": "link_libraries(CUDA::cublas)"} if "(x)" in text else {}
     files = {"a.cu": source} | ({"x/src/x.cu": "#include <curand.h>"} if optional else {})
     packages, _, _ = propose({".": f"project(a CUDA)\n{text}"} | optional, files)
@@ -151,48 +151,118 @@ def options_in(repo, backend, archs):
     return workspace.packages(cell.backend)[0].options_for(cell, None)
 
 
-def test_a_variable_for_one_architecture_follows_the_cell(propose, repo):
+def test_a_variable_that_lists_the_vendors_selects_each(propose):
     text = """
-        project(a)
+        set(NAME a)
+        project(${NAME})
         set(MODEL "" CACHE STRING "")
         set_property(CACHE MODEL PROPERTY STRINGS omp cuda hip)
-        include(${MODEL}/model.cmake)
     """
-    models = {
-        "cuda/model.cmake": 'enable_language(CUDA)\nset(CMAKE_CUDA_FLAGS "-arch=${GPU}")',
-        "hip/model.cmake": "",
-        "omp/model.cmake": "add_compile_options(--offload-arch=${OFFLOAD})",
-    }
-    packages, backends, _ = propose({".": text}, models)
-    assert not any(name.startswith("gfx") for name in packages["a"]["arch"])
-    assert len(load_workspace(repo.root).cells(backends[0])) == 2
-    for arch in ("80", "120"):
-        expected = {"MODEL": "cuda", "GPU": f"sm_{arch}"}
-        assert expected.items() <= options_in(repo, backends[0], arch).items()
+    tables = propose({".": text})[0]["a"]["backend"]
+    chosen = {vendor: table["options"]["MODEL"] for vendor, table in tables.items()}
+    assert chosen == {"cuda": "cuda", "rocm": "hip", "cpu": "omp"}
 
 
-def test_a_switch_for_each_architecture_follows_the_cell(propose, repo):
-    text = """
-        project(K)
-        function(declare name help)
-          option(K_${name} "${help}" OFF)
-        endfunction()
-        declare(ENABLE_CUDA "")
-        declare(ENABLE_HIP "")
-        declare(ARCH_ARMV80 "An Arm CPU")
-        declare(ARCH_AMPERE80 "An NVIDIA GPU")
-        declare(ARCH_HOPPER90 "An NVIDIA GPU")
-        declare(ARCH_AMD_GFX90A "An AMD GPU")
-    """
-    _, (cuda, rocm, _), _ = propose({".": text})
-    [cell] = load_workspace(repo.root).cells(rocm)
-    assert list(map(str, cell.archs)) == ["gfx90a"]
+def test_a_well_known_project_gets_its_example_options(propose, repo):
+    # Kokkos refuses these spellings, which are all that its files show.
+    text = "project(Kokkos CXX)\nif(KOKKOS_ENABLE_CUDA)\nlink_libraries(-lcuda -arch=${X})\nendif()"
+    packages, (cuda, rocm, cpu), _ = propose({".": text})
+    assert packages["kokkos"]["libs"] == ["cuda-driver"]
+    assert len(load_workspace(repo.root).cells(cuda)) == 2
     for backend, arch, switches in [
-        (cuda, "80", {"K_ENABLE_CUDA", "K_ARCH_AMPERE80"}),
-        (cuda, "90", {"K_ENABLE_CUDA", "K_ARCH_HOPPER90"}),
-        (rocm, "gfx90a", {"K_ENABLE_HIP", "K_ARCH_AMD_GFX90A"}),
+        (cuda, "80", {"Kokkos_ENABLE_CUDA", "Kokkos_ARCH_AMPERE80"}),
+        (cuda, "90+PTX", {"Kokkos_ENABLE_CUDA", "Kokkos_ARCH_HOPPER90"}),
+        (rocm, "gfx90a", {"Kokkos_ENABLE_HIP", "Kokkos_ARCH_AMD_GFX90A"}),
+        (cpu, "", set()),
     ]:
         assert {k for k, on in options_in(repo, backend, arch).items() if on is True} == switches
+
+
+OWN_ARCHS = [
+    "set(CMAKE_CUDA_ARCHITECTURES 80 86)",
+    'set(CMAKE_CUDA_ARCHITECTURES 80 CACHE STRING "" FORCE)',
+    'set_target_properties(k PROPERTIES CUDA_ARCHITECTURES "80;86")',
+    "if(UNIX)\nset_property(TARGET k PROPERTY CUDA_ARCHITECTURES ${MINE})\nendif()",
+    "list(TRANSFORM MINE APPEND -real OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)",
+    "if(NOT CMAKE_CUDA_ARCHITECTURES)\nelse()\nlist(APPEND CMAKE_CUDA_ARCHITECTURES 86)\nendif()",
+    'string(APPEND CMAKE_CUDA_FLAGS " -gencode arch=compute_86,code=sm_86")',
+    "target_compile_options(k PRIVATE -arch=${GPU})",
+]
+DEFAULT_ARCHS = [
+    "if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)\nset(CMAKE_CUDA_ARCHITECTURES 80)\nendif()",
+    'set(CMAKE_CUDA_ARCHITECTURES 80 CACHE STRING "")',
+    "message(STATUS ${CMAKE_CUDA_ARCHITECTURES} -arch=)\nadd_compile_options(-march=x86-64)",
+]
+
+
+@pytest.mark.parametrize("text", OWN_ARCHS + DEFAULT_ARCHS)
+def test_architectures_are_forced_where_the_project_would_choose_its_own(propose, text):
+    packages, _, _ = propose({".": f"project(k CUDA)\n{text}"})
+    forced = {"cuda": {"force_archs": True}}
+    assert packages["k"].get("backend") == (forced if text in OWN_ARCHS else None)
+
+
+KERNEL = "#include <hip/hip_runtime.h>\n__global__ void k() {}\nint main() { k<<<1, 1>>>(); }\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "source", "compiler"),
+    [
+        ("", KERNEL, "hipcc"),
+        ("find_package(ROCM REQUIRED)", KERNEL, "hipcc"),
+        ("link_libraries(hip::device)", "", "hipcc"),
+        ("link_libraries(hip::host)", "#include <hip/hip_runtime.h>", None),
+        ("enable_language(HIP)\nlink_libraries(hip::device)", KERNEL, None),
+        ("find_package(HIP REQUIRED)\nhip_add_executable(a a.cpp)", KERNEL, None),
+    ],
+)
+def test_hip_that_is_compiled_as_cxx_gets_hipcc(propose, repo, text, source, compiler):
+    _, [backend], warnings = propose({".": f"project(a CXX)\n{text}"}, {"a.cpp": source})
+    assert backend.startswith("rocm-") and "requires" not in warnings
+    assert options_in(repo, backend, "gfx1030").get("CMAKE_CXX_COMPILER") == compiler
+
+
+@pytest.mark.sdk
+@pytest.mark.parametrize(
+    ("backend", "arch", "lists", "source"),
+    [
+        (
+            "cuda",
+            "sm_90",
+            "project(k CUDA)\nadd_executable(k k.cu)\nset(GPU sm_75)\n"
+            + "\n".join(OWN_ARCHS[index] for index in (2, 6, 7)),
+            {"k.cu": KERNEL.partition("\n")[2]},
+        ),
+        (
+            "rocm",
+            "gfx1030",
+            "project(k CXX)\nfind_package(ROCM REQUIRED)\nadd_executable(k k.cpp)\n"
+            "target_compile_options(k PRIVATE --offload-arch=gfx906)",
+            {"k.cpp": KERNEL},
+        ),
+    ],
+    ids=["cuda", "rocm"],
+)
+def test_a_project_with_its_own_architectures_builds_for_the_cells(
+    propose, cli, backend, arch, lists, source
+):
+    propose({".": f"cmake_minimum_required(VERSION 3.25)\n{lists}\ninstall(TARGETS k)"}, source)
+    artifacts = cli("build", backend, "--archs", arch, "--json").json["artifacts"]
+    assert [artifact["archs"] for artifact in artifacts] == [[arch]]
+
+
+@pytest.mark.parametrize("content", [None, "# mine"])
+def test_nothing_is_written_through_a_link(repo, tmp_path, content):
+    repo.write({"CMakeLists.txt": "project(a)"})
+    target = tmp_path / "elsewhere"
+    if content:
+        target.write_text(content)
+    for name in ("noxfile.py", "tasks.py", ".gitignore", *["gpuyard.toml"] * bool(content)):
+        (repo.root / name).symlink_to(target)
+    start = start_repository(repo.root)
+    assert start.written == ([] if content else ["gpuyard.toml"])
+    assert (target.read_text() if target.exists() else None) == content
+    assert "noxfile.py" in start.additions and ".gitignore is a link" in "".join(start.warnings)
 
 
 @pytest.mark.parametrize("before", [None, b"", b"*.o", b"\xef\xbb\xbfbuild*\r\n", b"build/\n"])
@@ -252,7 +322,7 @@ def test_each_vendor_gets_its_switch_on_and_the_others_off(propose):
         cmake_minimum_required(VERSION 2.8.12)
         project(a)
         option(USE_CUDA "" ON)
-        my_option(A_ENABLE_HIP BOOL "Use HIP" OFF)
+        my_option(${PROJECT_NAME}_ENABLE_HIP BOOL "Use HIP" OFF)
         option(SUPERLU_HIP "" OFF)
         option(A_TESTS_WITH_CUDA "" OFF)
         set(A_ARCHS 70 CACHE STRING "")
@@ -263,7 +333,7 @@ def test_each_vendor_gets_its_switch_on_and_the_others_off(propose):
         "options": {"CMAKE_POLICY_VERSION_MINIMUM": "3.5"},
         "backend": {
             "cuda": {"archs_option": "A_ARCHS"},
-            "rocm": {"options": {"USE_CUDA": False, "A_ENABLE_HIP": True}},
+            "rocm": {"options": {"USE_CUDA": False, "a_ENABLE_HIP": True}},
             "cpu": {"options": {"USE_CUDA": False}},
         },
     }
@@ -287,12 +357,11 @@ def test_find_package_becomes_needs_for_the_vendors_that_have_it(propose):
 def test_what_may_fail_the_first_build_is_named(propose):
     _, _, warnings = propose(
         {
-            "a": "project(a CUDA)\nfind_package(b)\nset(CMAKE_CUDA_ARCHITECTURES 70)",
+            "a": "project(a CUDA)\nfind_package(b)",
             "b": "project(b)\nfind_package(a)\nFetchContent_MakeAvailable(x)",
             "c": "project(c)\nadd_compile_options(-march=native)",
         }
     )
-    assert "a: it sets CMAKE_CUDA_ARCHITECTURES itself: add `force_archs = true`" in warnings
     assert "c: it may compile with -march=native" in warnings
     assert "b: it and a look for each other" in warnings
     assert "b: its CMake files may download" in warnings

@@ -7,26 +7,28 @@ from collections.abc import Container, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from gpuyard.init.trace import TRUE, Trace
-from gpuyard.init.usage import is_of_a_vendor
+from gpuyard.init.options import TRUE
+from gpuyard.init.projects import Project
+from gpuyard.init.usage import is_of_a_vendor, required_commands
 
 _PACKAGES = Path(__file__).with_name("host_libraries.toml")
 # These come with the compiler, CMake or gpuyard's Python, or are programs.
-_AT_HAND = re.compile(r"threads|openmp|git|pkgconfig|python.*|perl|doxygen|sphinx|bison|flex")
+_ALWAYS_THERE = re.compile(r"threads|openmp|git|pkgconfig|python.*|perl|doxygen|sphinx|bison|flex")
 
 
-def notes(trace: Trace, supplied: Container[str]) -> Iterator[str]:
+def notes(project: Project, supplied: Container[str]) -> Iterator[str]:
     """Yield a note for each required package, except those `supplied` by the repository."""
     static = {
         command.first.lower().removesuffix("_use_static_libs")
-        for command in trace.run
-        if command.name in ("set", "option")
-        and command.first.lower().endswith("_use_static_libs")
+        for command in project.named("set", "option")
+        if command.first.lower().endswith("_use_static_libs")
         and TRUE & {word.upper() for word in command.arguments}
     }
-    for written, components in _required(trace):
+    for written, components in _required(project):
         package = written.lower()
-        is_given = package in supplied or _AT_HAND.fullmatch(package) or is_of_a_vendor(package)
+        is_given = (
+            package in supplied or _ALWAYS_THERE.fullmatch(package) or is_of_a_vendor(package)
+        )
         if re.fullmatch(r"\w[\w.+-]*", package) and not is_given:
             name = re.sub(r"[^a-z0-9]+", "-", package).strip("-")
             source = _source(name, components, static=package in static)
@@ -36,11 +38,9 @@ def notes(trace: Trace, supplied: Container[str]) -> Iterator[str]:
             )
 
 
-def _required(trace: Trace) -> Iterator[tuple[str, list[str]]]:
-    """Yield each package that a default build surely asks for, and its components."""
-    for command in trace.run:
-        if "REQUIRED" not in command.arguments or command.conditional:
-            continue
+def _required(project: Project) -> Iterator[tuple[str, list[str]]]:
+    """Yield each package that every build asks for, and its components."""
+    for command in required_commands(project):
         words = takewhile("OPTIONAL_COMPONENTS".__ne__, command.arguments[1:])
         names = [word for word in words if re.match("[a-z]", word)]
         if command.name == "find_package":

@@ -14,13 +14,15 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-BLOCKS = ("if", "foreach", "while", "function", "macro")
+_BLOCKS = ("if", "foreach", "while", "function", "macro")
+_MAX_GUARDS = 8  # keeps endless nesting quick to read
 
 
 class Invocation(NamedTuple):
     name: str  # in lower case
     arguments: tuple[str, ...]
     conditional: bool = False  # inside a block that may never run
+    guards: tuple[str, ...] = ()  # the conditions of the nearest blocks around it
 
     @property
     def first(self) -> str:
@@ -29,9 +31,23 @@ class Invocation(NamedTuple):
 
 def read_commands(text: str) -> Iterator[Invocation]:
     """Yield each command. Malformed text is skipped: CMake itself will report it."""
+    guards: list[str] = []
+    for name, arguments in _calls(text):
+        yield Invocation(name, arguments, bool(guards), tuple(guards[-_MAX_GUARDS:]))
+        if name in _BLOCKS:
+            guards.append(" ".join(arguments) if name == "if" else "")
+        elif guards and name == "elseif":
+            guards[-1] = " ".join(arguments)
+        elif guards and name == "else":
+            guards[-1] = f"NOT {guards[-1]}".removeprefix("NOT NOT ")
+        elif guards and name.startswith("end") and name[3:] in _BLOCKS:
+            guards.pop()
+
+
+def _calls(text: str) -> Iterator[tuple[str, tuple[str, ...]]]:
     name = ""
     arguments: list[str] = []
-    depth = blocks = 0
+    depth = 0
     for token in _TOKEN.finditer(text):
         if token["comment"]:
             continue
@@ -40,9 +56,7 @@ def read_commands(text: str) -> Iterator[Invocation]:
             depth += 1
         elif token["parenthesis"]:
             if depth == 1:
-                yield Invocation(name, tuple(arguments), blocks > 0)
-                closes = name.startswith("end") and name[3:] in BLOCKS
-                blocks = max(blocks + (name in BLOCKS) - closes, 0)
+                yield name, tuple(arguments)
                 name, arguments = "", []
             depth = max(depth - 1, 0)
         elif depth == 0:

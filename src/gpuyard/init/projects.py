@@ -4,14 +4,12 @@ import os
 import re
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from gpuyard.init.listfile import Invocation, read_commands
-from gpuyard.init.trace import LISTS, Trace, trace
-from gpuyard.model.config import Options
 from gpuyard.model.libraries import libraries_parts
 
+LISTS = "CMakeLists.txt"
 MAX_BYTES = 2**20  # of each file; includes and commands come early
 
 _GENERATED = re.compile(r"\..*|node_modules|_deps|CMakeFiles|cmake-build-.*|site-packages")
@@ -21,7 +19,8 @@ _VENDORED = re.compile(
     re.IGNORECASE,
 )
 _AUXILIARY = re.compile(r"(test|example|sample|benchmark|doc|template)s?|cmake", re.IGNORECASE)
-_SOURCES = {".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inl"}.union(
+_CXX_SOURCES = {".cc", ".cpp", ".cxx"}
+_SOURCES = {*_CXX_SOURCES, ".c", ".h", ".hh", ".hpp", ".inl"}.union(
     *(part.CMAKE_NAMES.suffixes for part in libraries_parts().values())
 )
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', re.MULTILINE)
@@ -32,37 +31,21 @@ class Project:
     folder: Path
     # Commands outside the top CMakeLists.txt count as conditional.
     commands: list[Invocation]
-    listfiles: dict[Path, list[Invocation]]
-    includes: dict[Path, set[str]] = field(default_factory=dict)  # by the folder of the source
+    includes: set[str] = field(default_factory=set)
+    kernel_includes: set[str] = field(default_factory=set)  # of C++ sources that define a kernel
     file_names: set[str] = field(default_factory=set)
 
     @property
     def name(self) -> str:
-        calls = [command for command in self.defaults.run if command.name == "project"]
-        return (calls or self.named("project"))[0].first
+        """Return the name in project(), or the value of a variable there, or the folder's name."""
+        written = self.named("project")[0].first
+        values = (c.arguments[1:2] for c in self.named("set") if f"${{{c.first}}}" == written)
+        name = "".join(next(values, written))
+        return self.folder.name if "$" in name else name
 
     @property
     def folder_words(self) -> list[str]:
         return re.split(r"[\W_]+", self.folder.name.lower())
-
-    @cached_property
-    def defaults(self) -> Trace:
-        return self.configured({})
-
-    @cached_property
-    def traced(self) -> list[Invocation]:
-        return self.defaults.run + self.defaults.skipped
-
-    def configured(self, options: Options) -> Trace:
-        given = {name: str(value) for name, value in options.items()}
-        return trace(self.folder, self.listfiles, given)
-
-    def headers(self, configured: Trace) -> set[str]:
-        """Collect the includes of all sources, except in subdirectories that are switched off."""
-        unused = {file.parent for file in configured.skipped_files if file.name == LISTS}
-        unused -= {file.parent for file in configured.files}
-        used = (folder for folder in self.includes if unused.isdisjoint([folder, *folder.parents]))
-        return {header for folder in used for header in self.includes[folder]}
 
     def named(self, *names: str) -> list[Invocation]:
         return [command for command in self.commands if command.name in names]
@@ -89,10 +72,7 @@ def find_projects(root: Path) -> tuple[list[Project], list[Path]]:
         )
     ]
     displaced = [top for top in tops if top != root] if root in starts else []
-    projects = {
-        top: Project(top, list(lists[top]), {top / LISTS: lists[top]})
-        for top in ([root] if root in starts else tops)
-    }
+    projects = {top: Project(top, list(lists[top])) for top in ([root] if root in starts else tops)}
     for top, project in projects.items():
         for folder in _own_folders(added[top], files, starts):
             for name in files[folder]:
@@ -155,10 +135,13 @@ def _own_folders(
 def _read_into(project: Project, file: Path) -> None:
     project.file_names.add(file.name)
     if file.suffix.lower() in _SOURCES:
-        project.includes.setdefault(file.parent, set()).update(_INCLUDE.findall(_text(file)))
+        text = _text(file)
+        includes = _INCLUDE.findall(text)
+        project.includes.update(includes)
+        if file.suffix.lower() in _CXX_SOURCES and "__global__" in text:
+            project.kernel_includes.update(includes)
     elif (file.name == LISTS or file.suffix == ".cmake") and file != project.folder / LISTS:
-        project.listfiles[file] = commands = _commands(file)
-        project.commands += [command._replace(conditional=True) for command in commands]
+        project.commands += [command._replace(conditional=True) for command in _commands(file)]
 
 
 def _commands(file: Path) -> list[Invocation]:

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpuyard import vendors
 from gpuyard.errors import ConfigError
 from gpuyard.init import host_libraries, options, usage
 from gpuyard.init.projects import Project
-from gpuyard.model.archs import archs_part
+from gpuyard.model.archs import archs_part, parse_arch
 from gpuyard.model.catalog import Catalog
-from gpuyard.model.config import ArchTable, BackendTable, Config, PackageExtras, PackageTable
+from gpuyard.model.config import BackendTable, Config, PackageExtras, PackageTable
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
 from gpuyard.model.recipes import find_recipes
@@ -28,8 +30,6 @@ class _Draft:
     vendors: list[str]
     needs: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # For each vendor of which it takes one architecture at a time, those that it knows.
-    single_archs: dict[str, list[str]] = field(default_factory=dict)
 
 
 def propose(root: Path, found: Sequence[Project]) -> tuple[Config, list[str]]:
@@ -42,8 +42,7 @@ def propose(root: Path, found: Sequence[Project]) -> tuple[Config, list[str]]:
     ]
     drafts: dict[str, _Draft] = {}
     for project in projects:
-        own = _variant_vendor(project, found) or usage.project_vendors(project)
-        drafts[_free_name(project, drafts)] = _Draft(project, own)
+        drafts[_free_name(project, drafts)] = _Draft(project, usage.project_vendors(project))
     recipes = list(find_recipes(root))
     _connect(drafts)
     versions = _toolkit_versions(list(drafts.values()))
@@ -51,7 +50,7 @@ def propose(root: Path, found: Sequence[Project]) -> tuple[Config, list[str]]:
         name: _table(draft, drafts, recipes, versions, root) for name, draft in drafts.items()
     }
     notes += [f"{name}: {note}" for name, d in drafts.items() for note in dict.fromkeys(d.notes)]
-    return Config(backend=_backends(list(drafts.values()), versions), package=packages), notes
+    return Config(backend=_backends(list(packages.values()), versions), package=packages), notes
 
 
 def propose_extension(root: Path) -> Config:
@@ -78,26 +77,8 @@ def _plain_name(written: str) -> str:
     return re.sub(r"[^a-z0-9_+-]+", "-", written.lower()).strip("+-")[:60] or "project"
 
 
-def _variant_vendor(project: Project, projects: Sequence[Project]) -> list[str]:
-    """Take the vendor from the folder's name, where siblings such as x-cpu differ only in that."""
-    words = project.folder_words
-    patterns = {vendor: names.switch_words for vendor, names in options.NAMES.items()}
-    sought = {c.first.lower() for other in projects for c in other.named("find_package")}
-    if sought.isdisjoint(_exported_names(project)):  # else the other variants build on it
-        patterns[vendors.HOST] = options.HOST_WORDS
-    siblings = [p.folder_words for p in projects if p.folder.parent == project.folder.parent]
-    for vendor, pattern in patterns.items():
-        for index, word in enumerate(words):
-            rests = [other[:index] + other[index + 1 :] for other in siblings]
-            has_variants = rests.count(words[:index] + words[index + 1 :]) > 1
-            if has_variants and re.fullmatch(pattern, word, re.IGNORECASE):
-                return [vendor] if set(usage.gpu_vendors(project)) <= {vendor} else []
-    return []
-
-
 def _free_name(project: Project, taken: Mapping[str, object]) -> str:
-    written = project.name
-    name = _plain_name(project.folder.name if "$" in written else written)
+    name = _plain_name(project.name)
     numbered = (f"{name}-{number}" for number in range(2, len(taken) + 3))
     return next(free for free in [name, *numbered] if free not in taken)
 
@@ -177,11 +158,9 @@ def _table(
     supplied = {*recipes, *(name for d in drafts.values() for name in _exported_names(d.project))}
     everywhere = [need for need in draft.needs if set(draft.vendors) <= set(drafts[need].vendors)]
     libs, vendor_recipes, extras = [], set(), {}
-    arch: dict[str, ArchTable] = {}
+    example = options.examples().get(project.name.lower())
     for vendor in draft.vendors:
-        chosen = options.vendor_options(project, vendor)
-        trace = project.configured(chosen) if chosen else project.defaults
-        known, others = usage.libraries(project, vendor, trace)
+        known, others = usage.libraries(project, vendor)
         known = [name for name in known if name != project.name.lower()]  # it is that library
         others += [name for name in known if name in recipes]
         for name in (name for name in known if name not in recipes):
@@ -193,24 +172,17 @@ def _table(
         vendor_recipes |= set(others)
         needs = [need for need in draft.needs if vendor in drafts[need].vendors]
         needs = [need for need in needs if need not in everywhere]
-        is_gpu = vendor in versions
-        extras[vendor] = PackageExtras(
+        extras[vendor] = replace(
+            _vendor_settings(project, vendor),
             needs=(*needs, *(name for name in others if name in recipes)),
-            options=chosen,
-            archs_option=options.archs_option(project, vendor) if is_gpu else "",
-            root_option=options.root_option(project, vendor) if is_gpu else "",
         )
-        if is_gpu and not extras[vendor].archs_option:
-            by_arch = options.arch_options(project, trace, vendor, parse_version(versions[vendor]))
-            arch |= {name: ArchTable(options=values) for name, values in by_arch.items()}
-            draft.single_archs |= {vendor: list(by_arch)} if by_arch else {}
         if missing := [name for name in others if name not in recipes]:
             draft.notes.append(
                 f"the {vendor} toolkit here lacks {', '.join(missing)}: "
                 "add an [[sdk]] row or a recipe, or give the backend a `root`"
             )
-        draft.notes += host_libraries.notes(trace, {*supplied, *others})
-        draft.notes += usage.warnings(trace.run)
+    draft.notes += host_libraries.notes(project, supplied | vendor_recipes)
+    draft.notes += usage.warnings(project)
     return PackageTable(
         path=project.folder.relative_to(root).as_posix(),
         vendors=None if len(draft.vendors) == len(vendors.NAMES) else tuple(draft.vendors),
@@ -218,7 +190,21 @@ def _table(
         needs=(*everywhere, *sorted(sought.intersection(recipes) - vendor_recipes - set(drafts))),
         options=options.common_options(project),
         backend={vendor: table for vendor, table in extras.items() if table != PackageExtras()},
-        arch=arch,
+        arch=example.arch if example else {},
+    )
+
+
+def _vendor_settings(project: Project, vendor: str) -> PackageExtras:
+    """Find the options that give a project its vendor, toolkit and architectures."""
+    chosen = options.vendor_options(project, vendor)
+    if vendor not in usage.gpu_vendors(project) or project.name.lower() in options.examples():
+        return PackageExtras(options=chosen)
+    driver = usage.cxx_driver(project, vendor)
+    return PackageExtras(
+        options=chosen | ({"CMAKE_CXX_COMPILER": driver} if driver else {}),
+        archs_option=options.archs_option(project, vendor),
+        root_option=options.root_option(project, vendor),
+        force_archs=options.sets_own_archs(project, vendor) or None,
     )
 
 
@@ -233,24 +219,17 @@ def _unpinned_note(name: str, version: str) -> str:
     return ""
 
 
-def _backend(drafts: Sequence[_Draft], vendor: str, version: str) -> BackendTable:
-    part = archs_part(vendor)
-    known = [draft.single_archs[vendor] for draft in drafts if vendor in draft.single_archs]
-    if not known:
-        return BackendTable(archs=part.EXAMPLES)
-    archs = tuple(
-        name
-        for name in part.EXAMPLES
-        if all(str(part.expand(name, parse_version(version))[0]) in each for each in known)
-    )
-    return BackendTable(archs=archs or (known[0][-1],), split=True)
-
-
-def _backends(drafts: Sequence[_Draft], versions: Mapping[str, str]) -> dict[str, BackendTable]:
+def _backends(
+    tables: Sequence[PackageTable], versions: Mapping[str, str]
+) -> dict[str, BackendTable]:
+    # Options for each architecture show that a project takes one at a time.
+    split = {parse_arch(arch).vendor for table in tables for arch in table.arch}
     backends = {
-        f"{vendor}-{version}": _backend(drafts, vendor, version)
+        f"{vendor}-{version}": BackendTable(
+            archs=archs_part(vendor).EXAMPLES, split=vendor in split
+        )
         for vendor, version in versions.items()
     }
-    if not backends or any(vendors.HOST in draft.vendors for draft in drafts):
+    if not backends or any(t.vendors is None or vendors.HOST in t.vendors for t in tables):
         backends[vendors.HOST] = BackendTable()
     return backends

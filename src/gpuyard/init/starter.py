@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -10,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import tomlkit
 
 from gpuyard.ci.config import requirement, source_warning
 from gpuyard.errors import ConfigError
-from gpuyard.files import write_atomically
 from gpuyard.init.projects import find_projects
 from gpuyard.init.proposal import propose, propose_extension
 from gpuyard.model.config import FILE_NAME, Config
@@ -25,6 +24,7 @@ from gpuyard.toolchain.torch import uses_torch
 _TEMPLATES = Path(__file__).with_name("templates")
 # Each file, and the module whose import shows that it has gpuyard already.
 _SCRIPTS = {"noxfile.py": "gpuyard.sessions", "tasks.py": "gpuyard.tasks"}
+_HEADING = "# What this repository builds. `gpuyard schema` describes every key.\n\n"
 _IGNORED = ("/build/", "/dist/", "/.nox/", "__pycache__/")
 
 
@@ -37,6 +37,7 @@ class InitResult:
 
 
 def start_repository(root: Path) -> InitResult:
+    """Write the files that a repository lacks, and say what to add to those that it has."""
     projects, displaced = find_projects(root)
     if not projects and not uses_torch(root):
         raise ConfigError(
@@ -54,28 +55,34 @@ def start_repository(root: Path) -> InitResult:
             f"{', ...' * (len(displaced) > 5)}. To build one, give it a [package.NAME] table"
         )
     pin = json.dumps(requirement())
-    texts = {FILE_NAME: _config_text(config)}
+    texts = {FILE_NAME: _HEADING + _config_text(config)}
     texts |= {name: render(_TEMPLATES / f"{name}.j2", pin=pin, fresh=True) for name in _SCRIPTS}
     written = [name for name in texts if not os.path.lexists(root / name)]
     additions = {
         name: render(_TEMPLATES / f"{name}.j2", pin=pin, fresh=False)
         for name, module in _SCRIPTS.items()
-        if name not in written and module.encode() not in (root / name).read_bytes()
+        if name not in written and module.encode() not in _content(root / name)
     }
-    if FILE_NAME not in written and (
-        lines := _config_text(_missing_tables(config, root), fresh=False)
-    ):
+    if FILE_NAME not in written and (lines := _config_text(_missing_tables(config, root))):
         additions[FILE_NAME] = lines
     for name in written:
-        write_atomically(root / name, texts[name])
-    written += _ignore_outputs(root / ".gitignore")
+        with (root / name).open("x", encoding="utf-8") as stream:
+            stream.write(texts[name])
+    if (root / ".gitignore").is_symlink():
+        warnings.append(f".gitignore is a link, so it is unchanged. Ignore {' '.join(_IGNORED)}")
+    else:
+        written += _ignore_outputs(root / ".gitignore")
     warnings += filter(None, [source_warning(*(root / name for name in _SCRIPTS))])
     return InitResult(config, written, additions, warnings)
 
 
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
+
+
 def _ignore_outputs(path: Path) -> list[str]:
     """Append what builds leave behind to .gitignore, and return its name if it changed."""
-    present = path.read_bytes() if path.exists() else b""
+    present = _content(path)
     lines = present.decode("utf-8-sig", "replace").splitlines()
     patterns = [line.strip().removeprefix("**").strip("/") for line in lines]
     missing = [
@@ -108,23 +115,21 @@ def _missing_tables(proposed: Config, root: Path) -> Config:
     )
 
 
-def _config_text(config: Config, *, fresh: bool = True) -> str:
-    """Format TOML with dotted keys and one-line lists, which no serializer writes."""
-    tables = {
-        f"{kind}.{_key(name)}": list(_entries(table))
-        for kind, named in msgspec.to_builtins(config).items()
-        for name, table in named.items()
-    }
-    return render(_TEMPLATES / "gpuyard.toml.j2", tables=tables, fresh=fresh)
+def _config_text(config: Config) -> str:
+    """Format one table for each backend and package, with dotted keys inside it."""
+    document = tomlkit.document()
+    for kind, named in msgspec.to_builtins(config).items():
+        document[kind] = tables = tomlkit.table(is_super_table=True)
+        for name, values in named.items():
+            tables[name] = table = tomlkit.table(is_super_table=False)
+            for path, value in _leaves(values):
+                table.add(tomlkit.key(path), value)
+    return tomlkit.dumps(document)
 
 
-def _entries(table: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, str]]:
+def _leaves(table: Mapping[str, Any], *above: str) -> Iterator[tuple[list[str], Any]]:
     for name, value in sorted(table.items(), key=lambda item: item[0] not in ("path", "vendors")):
         if isinstance(value, dict):
-            yield from _entries(value, f"{above}{_key(name)}.")
+            yield from _leaves(value, *above, name)
         else:
-            yield above + _key(name), json.dumps(value, ensure_ascii=False)
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
+            yield [*above, name], value

@@ -1,7 +1,7 @@
 """Infer a CMake project's vendors and libraries, and what may fail its first build."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -10,7 +10,6 @@ from gpuyard import vendors
 from gpuyard.init.listfile import Invocation
 from gpuyard.init.options import NAMES, selection, switches
 from gpuyard.init.projects import Project
-from gpuyard.init.trace import Trace
 from gpuyard.model.libraries import CMakeNames, Library, known_libraries
 from gpuyard.model.versions import Version, parse_version
 
@@ -31,8 +30,23 @@ def gpu_vendors(project: Project) -> list[str]:
         if vendor in selected
         or switches(project, vendor)
         or any(_uses(command, names) for command in project.commands)
+    ] or [
+        vendor for vendor, names in NAMES.items() if names.runtime_header in project.kernel_includes
     ]
     return [vendor for vendor in NAMES if vendor in own or translators(project, vendor)]
+
+
+def cxx_driver(project: Project, vendor: str) -> str:
+    """Name the vendor's C++ compiler, if the project builds its device code as C++."""
+    names = NAMES[vendor]
+    for command in project.commands:
+        enables = command.name in ("project", "enable_language") and _uses(command, names)
+        if enables or command.name.startswith(f"{names.language.lower()}_add_"):  # FindHIP's
+            return ""
+    links_device = any("device" in _targets(command, names) for command in project.commands)
+    return (
+        names.cxx_driver if links_device or names.runtime_header in project.kernel_includes else ""
+    )
 
 
 def translators(project: Project, vendor: str) -> list[str]:
@@ -46,7 +60,7 @@ def translators(project: Project, vendor: str) -> list[str]:
         if library.vendor == vendor and (other := NAMES.get(library.speaks))
         if any(re.search(other.portable, condition) for condition in conditions)
         and any(_uses(command, other) for command in project.commands)
-        and not any(libraries(project, library.speaks, project.defaults))
+        and not any(libraries(project, library.speaks))
     ]
 
 
@@ -57,7 +71,7 @@ def project_vendors(project: Project) -> list[str]:
     used = gpu_vendors(project)
     if not used:
         return list(vendors.NAMES)
-    required = list(filter(_is_required, project.commands))
+    required = required_commands(project)
     bound = [v for v in used if any(_uses(command, NAMES[v]) for command in required)]
     if any(translators(project, vendor) for vendor in used):
         return used if bound else [*used, vendors.HOST]
@@ -85,8 +99,9 @@ def least_version(project: Project, vendor: str) -> Version:
 
 def other_model(project: Project) -> str:
     """Name the programming model that a project is written for, if no backend compiles it."""
-    required = {c.first.lower() for c in project.named("find_package") if _is_required(c)}
-    is_sycl = any("-fsycl" in "".join(c.arguments) for c in filter(_is_required, project.commands))
+    commands = required_commands(project)
+    required = {command.first.lower() for command in commands if command.name == "find_package"}
+    is_sycl = any("-fsycl" in "".join(command.arguments) for command in commands)
     for model, (words, packages) in _OTHER_MODELS.items():
         found = words & set(project.folder_words) or packages & required
         if (found or (is_sycl and model == "SYCL")) and not gpu_vendors(project):
@@ -102,9 +117,17 @@ def _uses(command: Invocation, names: CMakeNames) -> bool:
     return any(_targets(command, names))
 
 
-def _is_required(command: Invocation) -> bool:
-    optional = command.name == "find_package" and "REQUIRED" not in command.arguments
-    return not (command.conditional or optional)
+def required_commands(project: Project) -> list[Invocation]:
+    """List the top file's commands that always run, less searches for optional packages."""
+    fatal = {c.guards for c in project.named("message") if c.first == "FATAL_ERROR"}
+    return [
+        command
+        for command in project.commands
+        if not command.conditional
+        if command.name not in ("find_package", "pkg_check_modules")
+        or "REQUIRED" in command.arguments
+        or (f"NOT {command.first}_FOUND",) in fatal
+    ]
 
 
 def _targets(command: Invocation, names: CMakeNames) -> list[str]:
@@ -113,17 +136,14 @@ def _targets(command: Invocation, names: CMakeNames) -> list[str]:
     return re.findall(pattern, text) if "::" in text else []
 
 
-def libraries(project: Project, vendor: str, trace: Trace) -> tuple[list[str], list[str]]:
-    """List the vendor's libraries in use: those that `libs` can name, and the others."""
+def libraries(project: Project, vendor: str) -> tuple[list[str], list[str]]:
+    """List the vendor's libraries that it mentions: those that `libs` can name, and the others."""
     if vendor not in NAMES:
         return [], []
-    own = {command.first.lower() for command in project.named("add_library")}
-    # Code that the trace did not reach counts too, unless it is known to be switched off.
-    unreached = _linked(project.commands, vendor, own) - _linked(trace.skipped, vendor, own)
-    linked = _linked(trace.run, vendor, own) | unreached
+    linked = _linked(project, vendor)
     included = {
         header.stem.lower()
-        for header in map(PurePosixPath, project.headers(trace))
+        for header in map(PurePosixPath, project.includes)
         if header.suffix in (".h", ".hpp") and header.name not in project.file_names
     }
     found = {_link_names(vendor).get(word, "") for word in linked}
@@ -133,13 +153,14 @@ def libraries(project: Project, vendor: str, trace: Trace) -> tuple[list[str], l
     return sorted(wanted), sorted(unknown)
 
 
-def _linked(commands: Iterable[Invocation], vendor: str, own: set[str]) -> set[str]:
+def _linked(project: Project, vendor: str) -> set[str]:
     """Collect imported targets, and the library names on link lines and in find commands."""
     names = NAMES[vendor]
     # A plain name may also be a target of the project's, or another vendor's OpenCL.
+    own = {command.first.lower() for command in project.named("add_library")}
     known = _link_names(vendor).keys() - own - _MODEL_PACKAGES
     found = set()
-    for command in commands:
+    for command in project.commands:
         found |= {target.lower() for target in _targets(command, names)}
         if command.name.endswith(("link_libraries", "link_options")):
             words = command.arguments[command.name != "link_libraries" :]
@@ -192,29 +213,17 @@ def is_of_a_vendor(package: str) -> bool:
     )
 
 
-def warnings(commands: Sequence[Invocation]) -> Iterator[str]:
-    """Yield what may fail the first build, given the commands that it runs."""
-    lists = [f"{names.language}_ARCHITECTURES" for names in NAMES.values()]
-    for command in commands:
-        words = command.arguments
-        values = " ".join(words[1:])
-        downloads = command.name in ("fetchcontent_makeavailable", "fetchcontent_populate")
-        downloads |= command.name in ("cpmaddpackage", "externalproject_add")
-        if downloads or (command.name, command.first) == ("file", "DOWNLOAD"):
+def warnings(project: Project) -> Iterator[str]:
+    """Yield what may spoil the first build."""
+    downloads = (
+        "fetchcontent_makeavailable",
+        "fetchcontent_populate",
+        "cpmaddpackage",
+        "externalproject_add",
+    )
+    for command in project.commands:
+        if command.name in downloads or (command.name, command.first) == ("file", "DOWNLOAD"):
             yield "its CMake files may download sources, which gpuyard does not pin"
-        if not command.name.startswith(("message", "check_")) and "-march=native" in " ".join(
-            words
-        ):
+        is_used = not command.name.startswith(("message", "check_"))
+        if is_used and "-march=native" in " ".join(command.arguments):
             yield "it may compile with -march=native, whose result can crash on another machine"
-        if command.conditional or ("CACHE" in words and "FORCE" not in words):
-            continue
-        name = command.first if command.name == "set" else ""
-        if command.name in ("set_target_properties", "set_property"):
-            name = next((word for word in words if word in lists), "")
-        if name.removeprefix("CMAKE_") in lists and "${" not in values:
-            yield f"it sets {name} itself: add `force_archs = true` to build it for `archs`"
-        if name.endswith("_FLAGS") and re.search(r"gencode[ =]+arch=\w+\d", values):
-            yield (
-                f"it names architectures in {name}: "
-                "add `force_archs = true` to build it for `archs`"
-            )
