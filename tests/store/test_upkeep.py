@@ -112,13 +112,14 @@ def test_gc_takes_only_what_is_old_unneeded_and_not_in_use(server, home):
 
 
 def test_gc_takes_stale_toolchains_conan_homes_and_leftovers(store, home):
-    stale = ["staging/killed", "toolchains/old", "conan/rocm-5.7-release"]
+    stale = [f"staging/{'0' * 32}.spool", "toolchains/cpu-0123456789ab", "conan/rocm-5.7-release"]
     for name in [*stale, "conan/cpu-release", "conan/sources"]:
         (home / name).mkdir(parents=True)
     for name in ("rocm-5.7-release", "cpu-release"):
         (home / f"conan/{name}.lock").touch()
+    store.folders.format_file.write_text("1")
     age(home, 2)
-    (home / "toolchains/new").mkdir()
+    (home / "toolchains/cpu-ba9876543210").mkdir()
     removed = collect(store, Needed(backends=["cpu"]), days=0).removed
     assert removed == [home / name for name in stale]
     assert not any(path.exists() for path in removed)
@@ -134,3 +135,48 @@ def test_gc_waits_for_a_running_fetch(server, store, home):
     gc.join()
     assert waiting.is_set()
     assert (prefix / "tool").read_bytes() == b"run"
+
+
+def test_the_users_files_in_a_store_are_neither_removed_nor_called_damaged(server, home):
+    Store(home).fetch([request_for(server.row(SDK))])
+    folders = [
+        "archives",
+        "partial",
+        "trees",
+        "prefixes",
+        "staging",
+        "locks",
+        "toolchains",
+        "conan",
+    ]
+    theirs = [home / folder / "llvm-0123456789ab/notes.txt" for folder in folders]
+    theirs += [home / "conan/llvm-0123456789ab.lock", home / "archives/thesis.pdf"]
+    for path in theirs:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    (home / "trees" / ("0" * 32)).symlink_to(theirs[0].parent)
+    age(home, 40)
+    assert repair(Store(home), [], []).damage == []
+    removed = collect(Store(home), Needed(), days=0).removed
+    assert [path.parent.name for path in removed] == ["prefixes", "trees", "archives"]
+    assert {path.read_text() for path in theirs} == {"mine"}
+
+
+def test_gc_leaves_a_folder_that_was_never_a_store_as_it_is(home):
+    (home / "archives").mkdir(parents=True)
+    (home / "archives" / ("a" * 64)).touch()
+    age(home, 40)
+    before = sorted(home.rglob("*"))
+    collect(Store(home), Needed(), days=0)
+    assert sorted(home.rglob("*")) == before
+
+
+def test_gc_removes_nothing_behind_a_link(server, home, tmp_path):
+    (archive,) = Store(home).archives([server.row(SDK)])
+    archive.parent.symlink_to(archive.parent.rename(tmp_path / "mirror"))
+    age(tmp_path, 40)
+    store, warnings = Store(home), []
+    store.reporter.warn = warnings.append
+    assert collect(store, Needed(), days=0).removed == []
+    assert archive.exists()
+    assert "archives is a link" in warnings[0]

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from gpuyard.files import listing, remove
 from gpuyard.model.rows import Row
-from gpuyard.store.folders import MANIFEST, Folders
+from gpuyard.store.folders import MANIFEST, own_entries
 from gpuyard.store.manifest import read_manifest, walk
 from gpuyard.store.request import PrefixRequest, prefix_name, tree_name
 from gpuyard.store.store import Store
@@ -34,51 +35,64 @@ class Collected:
 
 
 def collect(store: Store, needed: Needed, *, days: int, dry_run: bool = False) -> Collected:
+    """Remove what gpuyard made, and neither needs nor has used for `days` days."""
     folders = store.folders
     cutoff = time.time() - days * _DAY
     with ExitStack() as held:
-        if not dry_run:
-            waiting = "waiting for running fetches to end"
-            held.enter_context(folders.writing(lambda: store.reporter.note(waiting), alone=True))
-        garbage = [*_unused_sdks(folders, needed, cutoff, held)]
-        garbage += _unused_by_builds(store.home, needed, cutoff, held)
-        leftovers = listing(folders.staging)
+        garbage, leftovers, locks = [], [], []
+        if folders.format_file.exists():  # otherwise nothing was ever fetched into this folder
+            if not dry_run:
+                waiting = partial(store.reporter.note, "waiting for running fetches to end")
+                held.enter_context(folders.writing(waiting, alone=True))
+            garbage = list(_unused_sdks(store, needed, cutoff, held))
+            leftovers, locks = _removable(store, folders.staging), _removable(store, folders.locks)
+        garbage += _unused_by_builds(store, needed, cutoff, held)
         freed = _space(leftovers + garbage)
         if not dry_run:
-            for path in leftovers + listing(folders.locks):  # nobody else is at work
+            for path in leftovers + locks:  # nobody else is at work
                 remove(path)
             for path in garbage:
                 folders.discard(path)
     return Collected(leftovers + garbage, freed)
 
 
-def _unused_sdks(
-    folders: Folders, needed: Needed, cutoff: float, held: ExitStack
-) -> Iterator[Path]:
+def _removable(store: Store, folder: Path) -> list[Path]:
+    if folder.is_symlink():  # it may lead to a mirror, or into another store
+        store.reporter.warn(f"{folder} is a link, so nothing is removed from it")
+        return []
+    return own_entries(folder)
+
+
+def _unused_sdks(store: Store, needed: Needed, cutoff: float, held: ExitStack) -> Iterator[Path]:
+    folders = store.folders
     rows = [row for request in needed.requests for row in request.sdk.rows]
     keep = {*map(prefix_name, needed.requests), *map(tree_name, rows)}
     keep |= {row.sha256 for row in (*rows, *needed.sources)}
-    for folder in listing(folders.prefixes) + listing(folders.trees):
+    removable = {*_removable(store, folders.prefixes), *_removable(store, folders.trees)}
+    for folder in own_entries(folders.prefixes) + own_entries(folders.trees):
         stamp = folder / MANIFEST
         manifest = read_manifest(folder)
-        if folder.name not in keep and _last_use(stamp) < cutoff and _claim(stamp, held):
+        unused = folder.name not in keep and _last_use(stamp) < cutoff
+        if unused and folder in removable and _claim(stamp, held):
             yield folder
         elif manifest:  # what stays keeps what it can be repaired from
             keep |= {*manifest.trees, *(row.sha256 for row in manifest.trees.values())}
-    for file in listing(folders.archives) + listing(folders.partial):
+    for file in _removable(store, folders.archives) + _removable(store, folders.partial):
         if file.name not in keep and _last_use(file) < cutoff:
             yield file
 
 
-def _unused_by_builds(home: Path, needed: Needed, cutoff: float, held: ExitStack) -> Iterator[Path]:
+def _unused_by_builds(
+    store: Store, needed: Needed, cutoff: float, held: ExitStack
+) -> Iterator[Path]:
     """Yield old toolchain files and Conan homes, which a build makes again."""
     cutoff = min(cutoff, time.time() - _DAY)  # a running build may not hold a lock on them
-    for folder in listing(home / "toolchains"):
+    for folder in _removable(store, store.home / "toolchains"):
         if folder.is_dir() and _last_use(folder, *listing(folder)) < cutoff:
             yield folder
-    for lock in sorted((home / "conan").glob("*.lock")):
-        folder = lock.with_suffix("")
-        unused = folder.is_dir() and _last_use(lock, folder, *listing(folder)) < cutoff
+    for folder in filter(Path.is_dir, _removable(store, store.home / "conan")):
+        lock = Path(f"{folder}.lock")
+        unused = lock.is_file() and _last_use(lock, folder, *listing(folder)) < cutoff
         ours = folder.name.startswith(tuple(f"{backend}-" for backend in needed.backends))
         if unused and not ours and _claim(lock, held):
             yield folder

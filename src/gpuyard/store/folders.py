@@ -2,16 +2,39 @@
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 
+from gpuyard import vendors
 from gpuyard.errors import FetchError
-from gpuyard.files import file_lock, remove
+from gpuyard.files import file_lock, listing, remove
 
 FORMAT = 1
 MANIFEST = ".gpuyard-manifest.json"
+
+_ARCHIVE, _TREE, _PREFIX = "[0-9a-f]{64}", "[0-9a-f]{32}", ".+-.+-[0-9a-f]{16}"
+_VENDOR = f"({'|'.join(vendors.NAMES)})"
+# The names that gpuyard gives, by subfolder. An entry with another name is the user's.
+_OWN_NAMES = {
+    "archives": _ARCHIVE,
+    "partial": _ARCHIVE,
+    "trees": _TREE,
+    "prefixes": _PREFIX,
+    "locks": f"{_ARCHIVE}|{_TREE}|{_PREFIX}",
+    "staging": rf"({_ARCHIVE}|{_TREE}|{_PREFIX})(\.old|\.spool)?",
+    "toolchains": rf"{_VENDOR}(-.+)?-[0-9a-f]{{12,}}",
+    "conan": rf"(shard-\d+-)?{_VENDOR}-.+|.+-sources-[0-9a-f]{{16}}",
+}
+
+
+def own_entries(folder: Path) -> list[Path]:
+    """List what gpuyard made in a subfolder of the store. Nothing else is checked or removed."""
+    named = (path for path in listing(folder) if re.fullmatch(_OWN_NAMES[folder.name], path.name))
+    return [path for path in named if not path.is_symlink()]
 
 
 class Folders:
@@ -70,7 +93,8 @@ class Folders:
     def discard(self, path: Path) -> None:
         """Move aside first, so that an interrupted removal leaves nothing that looks whole."""
         if os.path.lexists(path):
-            aside = self.staging / f"{path.name}.old"
+            aside = self.staging / f"{sha256(os.fsencode(path.name)).hexdigest()}.old"
+            self.staging.mkdir(exist_ok=True)
             remove(aside)
             remove(Path(shutil.move(path, aside)))
 

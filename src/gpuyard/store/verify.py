@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuyard.files import file_sha256, listing, remove
+from gpuyard.files import file_sha256, remove
 from gpuyard.model.rows import Row
 from gpuyard.store.assemble import link_or_copy
 from gpuyard.store.fetching import Fetcher
-from gpuyard.store.folders import MANIFEST, Folders
+from gpuyard.store.folders import MANIFEST, Folders, own_entries
 from gpuyard.store.manifest import File, Manifest, measure, read_manifest, walk
 from gpuyard.store.parallel import CORES, Workers
 from gpuyard.store.request import PrefixRequest, prefix_name, tree_name
@@ -46,8 +46,8 @@ def verify(folders: Folders) -> Verification:
         except FileNotFoundError:  # a gc took it meanwhile
             return []
 
-    archives = listing(folders.archives)
-    groups = [listing(folders.prefixes) + archives, listing(folders.trees)]
+    archives = own_entries(folders.archives)
+    groups = [own_entries(folders.prefixes) + archives, own_entries(folders.trees)]
     found = [each for group in groups for each in Workers(CORES).map(check, group)]
     return Verification(
         len(archives) + len(measured), [damage for each in found for damage in each]
@@ -120,7 +120,7 @@ def repair(store: Store, requests: Sequence[PrefixRequest], sources: Sequence[Ro
 
 
 def _known_rows(folders: Folders, current: Sequence[Row]) -> dict[str, Row]:
-    manifests = map(read_manifest, listing(folders.trees) + listing(folders.prefixes))
+    manifests = map(read_manifest, own_entries(folders.trees) + own_entries(folders.prefixes))
     recorded = (item for manifest in manifests if manifest for item in manifest.trees.items())
     # A local stand-in that has changed since can no longer give the same tree.
     rows = {name: row for name, row in recorded if tree_name(row) == name}
