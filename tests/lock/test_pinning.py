@@ -26,10 +26,24 @@ def test_an_index_past_the_limit_is_refused(site, pin, monkeypatch):
 
 
 @pytest.mark.parametrize("key", ["url", "redist"])
-def test_credentials_reach_neither_the_rows_nor_the_message(site, pin, key):
-    with pytest.raises(ConfigError, match="credentials") as error:
-        pin(**{key: site.url.replace("://", "://me:secret@") + "/a"})
-    assert "secret" not in error.value.message + error.value.hint
+@pytest.mark.parametrize("login", ["me:hunter2@", "hunter2@", "me:hunter2/x@", "me:[hunter2]@"])
+def test_a_login_reaches_neither_the_rows_nor_the_message(site, pin, key, login):
+    with pytest.raises(ConfigError, match=r"login|malformed") as error:
+        pin(**{key: site.url.replace("://", f"://{login}") + "/a"})
+    assert "hunter2" not in error.value.message + error.value.hint
+
+
+@pytest.mark.parametrize("rest", ["/a?token=hunter2", "/a#hunter2", f"/t/{'hunter2' * 3}/a"])
+def test_a_token_reaches_neither_the_rows_nor_the_message(site, pin, rest):
+    url = site.url + rest
+    for source in [
+        {"url": url},
+        {"apt": ("a",), "suite": "trixie", "repository": url},
+        {"pypi": (f"a @ {url}",)},
+    ]:
+        with pytest.raises(ConfigError, match=r"token|by a URL") as error:
+            pin(**source)
+        assert "hunter2" not in error.value.message + error.value.hint
 
 
 @pytest.mark.parametrize(

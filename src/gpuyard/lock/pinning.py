@@ -19,6 +19,7 @@ from gpuyard.lock.source import PLATFORMS, Pin, Source, matches
 from gpuyard.model.cells import split_backend_name
 from gpuyard.model.checks import errors_at, require
 from gpuyard.model.rows import Row, normalized
+from gpuyard.store.download.addresses import redacted
 
 
 def _pin_url(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
@@ -57,6 +58,8 @@ def pin_rows(source: Source, indexes: Indexes, pinned: Sequence[Row] = ()) -> li
             if whole and (kind == "conda" or not named):
                 new += complete_rows(source, platform, indexes, new, wheels=not named)
             rows += _with_needs_held(new)
+    for url in (url for row in rows for url in row.urls):  # an index may have supplied it
+        _refuse_credentials(url)
     return [replace(rows[0], default=source.default), *rows[1:]]
 
 
@@ -182,7 +185,12 @@ def _checked(source: Source) -> Source:
         raise ConfigError("--suite, --repository and --keyring go with --apt", "remove them")
     if source.url and len(platforms) > 1:
         raise ConfigError("one URL serves one platform", "lock each platform by itself")
-    for url in filter(None, [source.url, source.redist, source.repository]):
+    if any("://" in spec for spec in (*source.pypi, *source.conda, *source.apt)):
+        raise ConfigError(
+            "a package is named by a URL", "use --url for one file, or [mirrors] for an index"
+        )
+    # The query of --redist is not recorded.
+    for url in filter(None, [source.url, source.redist.partition("?")[0], source.repository]):
         _check_url(url)
     return replace(source, name=name, platforms=platforms)
 
@@ -191,9 +199,17 @@ def _check_url(url: str) -> None:
     """Check a URL that goes into a committed file."""
     try:
         parts = urlsplit(url)
-    except ValueError as error:
-        raise ConfigError(f"the URL is malformed: {error}", "check it") from None
+    except ValueError:  # whose text may quote a password
+        raise ConfigError("the URL is malformed", "check it") from None
     if parts.scheme not in ("http", "https", "file"):
         raise ConfigError("the URL is not http, https or file", "write it in full")
-    if "@" in parts.netloc:
-        raise ConfigError("the URL holds credentials", "move them to ~/.netrc")
+    _refuse_credentials(url)
+
+
+def _refuse_credentials(url: str) -> None:
+    if redacted(url) != url:
+        raise ConfigError(
+            f"{redacted(url)} comes with a login, token or query, which would be committed",
+            "leave that out, and put credentials in ~/.netrc; "
+            "if the query is no secret, write an [[sdk]] table with `urls` and `sha256`",
+        )
