@@ -5,10 +5,14 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from io import BufferedRandom
 from pathlib import Path
 
+from gpuyard.errors import ConfigError
+
 CHUNK = 1 << 20
+_DRAFT = ".gpuyard-draft-"
 
 
 @contextmanager
@@ -26,6 +30,47 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def output_file(path: Path, mode: int = 0o666) -> Iterator[BufferedRandom]:
+    """Yield a file that appears at a path of the user's once it is whole.
+
+    A link stays, and the file behind it is replaced. A pipe or a device is refused.
+    """
+    if path.exists() and not path.is_file():
+        raise ConfigError(f"{path} is not a regular file", "name a file as the output")
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for draft in filter(Path.is_file, target.parent.glob(f"{_DRAFT}*")):
+        with suppress(OSError), draft.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # fails unless its writer was killed
+            draft.unlink()
+    try:
+        with _locked_draft(target.parent, mode) as (draft, output):
+            yield output
+            output.flush()
+            draft.replace(target)
+    except OSError as error:
+        # A failed write has no path, and the draft's would mean nothing to the user.
+        if error.errno and (not error.filename or _DRAFT in str(error.filename)):
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
+def _locked_draft(folder: Path, mode: int) -> Iterator[tuple[Path, BufferedRandom]]:
+    while True:
+        draft = folder / f"{_DRAFT}{os.urandom(8).hex()}"
+        draft.touch(mode, exist_ok=False)
+        try:
+            with draft.open("w+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                if draft.exists():  # otherwise another writer removed it before it was locked
+                    yield draft, file
+                    return
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+from gpuyard.checkout import Checkout
 from gpuyard.testing.bundling import BundleContents
 from gpuyard.testing.packing import write_bundle
 from gpuyard.testing.runner.run import PLATFORM
@@ -47,7 +48,7 @@ def make_bundle(root, ctests=(), *, vendor="cuda", home=None, plan=None, **suite
         "ctest": str(cmake_program("ctest")),  # not packed, which saves a second
         "suites": [suite],
     } | (plan or {})
-    contents = BundleContents({root: "repository"})
+    contents = BundleContents({root: "repository"}, Checkout([root]))
     contents.add_tests(plan)
     path = root.parent / "my bündle.pyz"
     write_bundle(

@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -88,3 +89,23 @@ def test_any_folder_can_be_moved_but_not_its_namesakes(old, new):
 def test_a_bundle_with_pytest_tests_asks_for_pytest(repo):
     run = Run(make_bundle(Path(repo.write({"tests/test_a.py": ""}))), bare=True)
     assert (run.code, "pip install pytest" in run.stderr) == (7, True)
+
+
+@pytest.mark.parametrize("repositories", [[], ["."], [".", "tests/nested"], [".."]])
+def test_ignored_files_and_links_out_of_the_checkout_stay_behind(repo, tmp_path, repositories):
+    names = ["test_a.py", ".env", "required.env", "nested/kept.txt", "nested/key"]
+    repo.write({f"tests/{name}": "" for name in names})
+    repo.write({".gitignore": "*.env", "tests/nested/.gitignore": "key"})
+    repo.write({"../.gitignore": "*", "../private/key": ""})
+    (repo.root / "tests/out").symlink_to(tmp_path / "private")
+    (repo.root / "tests/alias").symlink_to(".env")
+    for folder in repositories:
+        subprocess.run(["git", "init", "-q", folder], cwd=repo.root, check=True)
+    test = shell_test("reads", "true")
+    test["command"] += [f"{repo.root}/tests/out/key", f"{repo.root}/tests/.env"]
+    test["properties"]["REQUIRED_FILES"] = [f"{repo.root}/tests/required.env"]
+    packed = zipfile.ZipFile(make_bundle(repo.root, [test])).namelist()
+    expected = ["nested/.gitignore", "nested/kept.txt", "required.env", "test_a.py"]
+    assert [name for name in packed if name.startswith("repository/")] == [
+        f"repository/tests/{name}" for name in expected
+    ]

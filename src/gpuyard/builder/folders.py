@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gpuyard import vendors
 from gpuyard.builder.state import FILE_NAME
-from gpuyard.editors.links import TOOLCHAIN_LINK
+from gpuyard.editors.links import EDITOR_FOLDER, TOOLCHAIN_LINK
 from gpuyard.errors import ConfigError
 from gpuyard.events import Reporter
 from gpuyard.files import file_lock, listing, remove, write_atomically
@@ -44,7 +44,9 @@ def require_own(folder: Path) -> None:
                 f"{path} is a link, and a build would delete files behind it",
                 f"remove the link; {_ELSEWHERE}, and to install elsewhere, unpack `gpuyard dist`",
             )
-    if (found := listing(folder)) and not _is_cell(folder):
+    # An editor may try a preset before the first build.
+    found = [path for path in listing(folder) if path.name != EDITOR_FOLDER]
+    if found and not _is_cell(folder):
         raise ConfigError(
             f"{folder} holds files that gpuyard did not make, such as {found[0].name}",
             "move that folder away: a build needs its name",

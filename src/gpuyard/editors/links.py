@@ -11,6 +11,7 @@ from gpuyard.toolchain.programs import ninja_program
 from gpuyard.toolchain.protocol import Toolchain
 
 COMPILE_COMMANDS = "compile_commands.json"
+EDITOR_FOLDER = "editor"  # where the presets build
 # Through these links, committed presets reach what lies elsewhere on each machine.
 TOOLCHAIN_LINK = "toolchain.cmake"
 NINJA_LINK = "ninja"

@@ -3,13 +3,16 @@
 import hashlib
 import json
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpuyard import vendors
 from gpuyard.editors.links import (
     COMPILE_COMMANDS,
+    EDITOR_FOLDER,
     NINJA_LINK,
     TOOLCHAIN_LINK,
     TOOLKIT_LINK,
@@ -24,6 +27,7 @@ from gpuyard.model.workspace import Workspace
 
 FORMAT = 1
 _FILES = ("CMakePresets.json", "CMakeUserPresets.json")
+_OWN_LINK = re.compile(f"build/({'|'.join(vendors.NAMES)})-[^/]+/{COMPILE_COMMANDS}")
 
 _Document = dict[str, Any]
 
@@ -49,7 +53,7 @@ def write_presets(workspace: Workspace) -> Presets:
     presets = Presets()
     for folder, builds in by_folder.items():
         paths = [folder / name for name in _FILES]
-        ours = [path for path in paths if _is_ours(path)]
+        ours = [path for path in paths if not path.is_symlink() and _is_ours(path)]
         # Ours first: a second file with the same names in it would make CMake refuse both.
         if free := ours or [path for path in paths if not os.path.lexists(path)]:
             document = _document(workspace, builds)
@@ -61,9 +65,11 @@ def write_presets(workspace: Workspace) -> Presets:
 
 
 def link_compile_commands(workspace: Workspace, cell: Cell) -> Path:
+    """Link the root's compilation database to the cell's, in place of a link to another cell's."""
     path = workspace.root / COMPILE_COMMANDS
-    if path.exists() and not path.is_symlink():
-        raise ConfigError(f"{path} exists, and is not a link", "move it away")
+    ours = path.is_symlink() and _OWN_LINK.fullmatch(str(path.readlink()))
+    if os.path.lexists(path) and not ours:
+        raise ConfigError(f"{path} exists, and is not a link to a cell's", "move it away")
     link(path, workspace.cell_folder(cell).relative_to(workspace.root) / COMPILE_COMMANDS)
     return path
 
@@ -97,8 +103,8 @@ def _preset(cell: Cell, package: Package, cell_folder: str) -> _Document:
         )
     return {
         "generator": "Ninja",
-        "binaryDir": f"{cell_folder}/editor/packages/{package.name}",
-        "installDir": f"{cell_folder}/editor/prefix",
+        "binaryDir": f"{cell_folder}/{EDITOR_FOLDER}/packages/{package.name}",
+        "installDir": f"{cell_folder}/{EDITOR_FOLDER}/prefix",
         "toolchainFile": f"{cell_folder}/{TOOLCHAIN_LINK}",
         "cacheVariables": {
             "CMAKE_EXPORT_COMPILE_COMMANDS": True,

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import tomli_w
 
-from gpuyard.files import file_lock, replacing
+from gpuyard.files import file_lock, output_file
 from gpuyard.model.catalog import read_rows
 from gpuyard.model.rows import FORMAT, Row, RowFile
 from gpuyard.model.versions import parse_version
@@ -17,8 +17,8 @@ def write_rows(path: Path, rows: Sequence[Row], writer: str) -> None:
     """Replace the file in one step. Its order is fixed, so that a diff shows only real changes."""
     ordered = sorted(rows, key=lambda r: (r.name, parse_version(r.version), _group(r), r.component))
     text = tomli_w.dumps(msgspec.to_builtins(RowFile(FORMAT, tuple(ordered))))
-    with replacing(path.resolve()) as draft, draft.open("w", encoding="utf-8") as file:
-        file.write(f"# Written by {writer}.\n{text}")
+    with output_file(path) as file:
+        file.write(f"# Written by {writer}.\n{text}".encode())
         file.flush()
         os.fsync(file.fileno())
 

@@ -17,7 +17,8 @@ from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import BuiltCell
 from gpuyard.elf.reader import read_linkage
 from gpuyard.errors import AuditError, BuildError
-from gpuyard.files import replacing, write_atomically
+from gpuyard.execution.disk import naming_a_full_disk
+from gpuyard.files import output_file, write_atomically
 from gpuyard.sbom.document import Shipment, cyclonedx_json, linked_recipes
 from gpuyard.shipping import libraries, relocation
 from gpuyard.shipping.epoch import source_date_epoch
@@ -43,6 +44,7 @@ def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool)
         output /= f"{top}.tar.gz"
     with (
         holding_built_cells(replace(request, cells=[cell])) as (built,),
+        naming_a_full_disk(built.folder),
         process.temporary_directory(parent=str(built.folder)) as tree,
     ):
         packages = [each.package for each in built.packages]
@@ -53,8 +55,7 @@ def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool)
         _copy(built.prefix, [name for names in owned.values() for name in names], tree)
         _add_libraries(built, tree, store, with_libs=with_libs)
         _relocate(built, tree, store)
-        for package in packages:
-            copy_package_licenses(package, workspace.root, tree / _LICENSES)
+        copy_package_licenses(packages, workspace.root, tree / _LICENSES, store.reporter)
         folders = machine_folders(workspace.root, store.home, packages)
         refuse_leaks(tree, folders, built.prefix, store.reporter)
         shipment = Shipment(top, packages, recipes, tree, owned)
@@ -160,6 +161,6 @@ def _write(tree: Path, top: str, output: Path, mtime: int) -> None:
         # zlib's output differs from one distribution to the next. This one's depends on the sizes
         # of the pieces that it is given, and those of a file object differ between Pythons.
         gzip = isal_zlib.compressobj(2, wbits=_GZIP)
-        with replacing(output) as draft, draft.open("wb") as file:
+        with output_file(output) as file:
             file.writelines(map(gzip.compress, iter(partial(tar.read, _PIECE), b"")))
             file.write(gzip.flush())

@@ -1,10 +1,12 @@
 """Collect the licence files of what is shipped."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path, PurePosixPath
 
+from gpuyard.checkout import Checkout
+from gpuyard.events import Reporter
 from gpuyard.files import listing, write_atomically
 from gpuyard.model.packages import Package
 from gpuyard.model.rows import Row
@@ -15,12 +17,22 @@ from gpuyard.store.unpack.formats import archive_members
 _LICENSE = re.compile(r"(licen[cs]e|copying|copyright|notice|eula)([-_.].*)?", re.IGNORECASE)
 
 
-def copy_package_licenses(package: Package, root: Path, folder: Path) -> None:
-    """Take those beside the package's sources, or else the nearest ones above it."""
-    above = [parent for parent in package.source.parents if parent.is_relative_to(root)]
-    found = (list(_license_files(each)) for each in [package.source, *above])
-    for file in next(filter(None, found), []):
-        write_atomically(folder / package.name / file.name, file.read_bytes())
+def copy_package_licenses(
+    packages: Sequence[Package], root: Path, folder: Path, reporter: Reporter
+) -> None:
+    """Take those beside each package's sources, or else the nearest ones above it."""
+    checkout = Checkout([root, *(package.source for package in packages)])
+
+    def may_ship(file: Path) -> bool:
+        if objection := checkout.objection(file):  # license.key, say
+            reporter.warn(f"{file} is left out: {objection}")
+        return not objection
+
+    for package in packages:
+        above = [parent for parent in package.source.parents if parent.is_relative_to(root)]
+        found = (list(filter(may_ship, _license_files(it))) for it in [package.source, *above])
+        for file in next(filter(None, found), []):
+            write_atomically(folder / package.name / file.name, file.read_bytes())
 
 
 def copy_sdk_licenses(libraries: Iterable[Path], store: Store, folder: Path) -> None:

@@ -19,7 +19,7 @@ from gpuyard.builder.selection import check_names, is_python_project
 from gpuyard.builder.workbench import working_in_cell
 from gpuyard.errors import AuditError, BuildError, ConfigError
 from gpuyard.execution.context import CellContext
-from gpuyard.files import replacing, write_atomically
+from gpuyard.files import output_file, write_atomically
 from gpuyard.model.cells import Cell
 from gpuyard.model.packages import Package, with_dependencies
 from gpuyard.model.versions import format_version, parse_version
@@ -61,8 +61,8 @@ def make_wheels(request: BuildRequest, versions: Sequence[str], output: Path | N
                 built = build_wheel(context, package, python, torch)
                 externals = Externals(context.toolchain, torch, catalog, store)
                 wheel = _finish(context, package, python, built, externals)
-                with replacing(output / wheel.name) as draft:
-                    shutil.copyfile(wheel, draft)
+                with wheel.open("rb") as source, output_file(output / wheel.name) as file:
+                    shutil.copyfileobj(source, file)
                 made[output / wheel.name] = None
                 if wheel.name.split("-")[-3] == "py3":  # it serves every Python
                     break

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from gpuyard.files import file_sha256, replacing, write_atomically
+from gpuyard.errors import ConfigError
+from gpuyard.files import file_sha256, output_file
 from gpuyard.model.rows import Row
 from gpuyard.store.folders import FORMAT
 from gpuyard.store.manifest import MIRROR_INDEX, MirrorIndex, read_mirror_index
@@ -21,12 +22,15 @@ def write_mirror(store: Store, rows: Sequence[Row], folder: Path) -> list[Path]:
         store.reporter.warn(f"{row.label} is not copied: it is the local {row.path}")
     pinned = {row.sha256: row for row in rows if not row.path}
     missing = [row for digest, row in pinned.items() if not _holds(folder, digest)]
+    for link in filter(Path.is_symlink, (folder / row.sha256 for row in missing)):
+        raise ConfigError(f"{link} is a link, and not to the archive of that hash", "remove it")
     for row, archive in zip(missing, store.archives(missing), strict=True):
-        with replacing(folder / row.sha256) as draft:
-            shutil.copyfile(archive, draft)
+        with archive.open("rb") as source, output_file(folder / row.sha256) as file:
+            shutil.copyfileobj(source, file)
     listed |= {digest: row.file_name for digest, row in pinned.items()}
     index = msgspec.json.encode(MirrorIndex(FORMAT, listed))
-    write_atomically(folder / MIRROR_INDEX, msgspec.json.format(index))
+    with output_file(folder / MIRROR_INDEX) as file:
+        file.write(msgspec.json.format(index))
     return [folder / digest for digest in pinned]
 
 

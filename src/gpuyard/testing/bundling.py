@@ -9,6 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpuyard.checkout import Checkout
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.testing.linking import is_elf
@@ -26,30 +27,49 @@ _IGNORED = {"__pycache__", ".pytest_cache", ".hypothesis", ".git"}
 class BundleContents:
     # Folders of this machine, each with its place in the bundle.
     places: Mapping[Path, str]
+    checkout: Checkout
     # Never carried from, though they may lie in one of those.
     foreign: Sequence[Path] = ()
     files: dict[str, Path] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     folders: set[str] = field(default_factory=set)
+    left_out: dict[Path, str] = field(default_factory=dict)  # each with the reason
+
+    def __post_init__(self) -> None:
+        self.places = {root.resolve(): name for root, name in self.places.items()} | {**self.places}
 
     def name_of(self, path: Path) -> str | None:
         """Return None for what belongs to the machine, such as a virtual environment."""
-        roots = filter(path.is_relative_to, [*self.places, *self.foreign, Path(sys.prefix)])
-        nearest = max(roots, key=lambda root: len(root.parts), default=None)
+        nearest = self._nearest_root(path)
         if nearest is None or nearest not in self.places:
             return None
         return str(self.places[nearest] / path.relative_to(nearest))
 
-    def add(self, path: Path) -> None:
-        """Add a file, a link with its target, or all of a folder."""
+    def _nearest_root(self, path: Path) -> Path | None:
+        roots = filter(path.is_relative_to, [*self.places, *self.foreign, Path(sys.prefix)])
+        return max(roots, key=lambda root: len(root.parts), default=None)
+
+    def _objection(self, path: Path) -> str:
+        """Say why the path may not travel: all but what was built or fetched must be a source."""
+        root = self._nearest_root(path.resolve())
+        if root in self.places and root not in self.checkout.folders:
+            return ""
+        return self.checkout.objection(path)
+
+    def add(self, path: Path, *, required: bool = False) -> None:
+        """Add a file, a link with its target, or a folder. A `required` file goes in any case."""
         path = Path(os.path.normpath(path))
         name = self.name_of(path)
         if not name or name in self.files or name in self.links or not path.exists():
             return
+        if not (required and path.is_file()) and (objection := self._objection(path)):
+            self.left_out[path] = objection
+            return
+        self.left_out.pop(path, None)
         target = self.name_of(path.resolve()) if path.is_symlink() else None
         if target:
             self.links[name] = os.path.relpath(target, Path(name).parent)
-            self.add(path.resolve())
+            self.add(path.resolve(), required=required)
         elif path.is_dir():
             for entry in sorted(path.iterdir()):
                 if entry.name not in _IGNORED:
@@ -66,6 +86,9 @@ class BundleContents:
                 folder = Path(os.path.normpath(test["properties"].get("WORKING_DIRECTORY", "/")))
                 if folder.is_dir() and (name := self.name_of(folder)):
                     self.folders.add(name)
+                for file in test["properties"].get("REQUIRED_FILES", ()):
+                    if (folder / file).is_file():
+                        self.add(folder / file, required=True)
             self.folders.update(
                 filter(None, (self.name_of(Path(h["folder"])) for h in suite["hooks"]))
             )
@@ -117,10 +140,14 @@ def make_bundle(
     vendor_files = _vendor_files(planned) if with_libs else []
     sdks = _sdk_folders(planned) if with_libs else []
     places |= {folder: f"sdks/{number}" for number, folder in enumerate(sdks)}
-    contents = BundleContents(places, foreign=[home])
+    contents = BundleContents(places, Checkout([root, *sources]), foreign=[home])
     for path in sorted([*planned.files, *vendor_files]):
-        contents.add(path)
+        contents.add(path, required=True)
     contents.add_tests(plan)
+    for path, objection in sorted(contents.left_out.items()):
+        store.reporter.warn(f"{path} is left out: {objection}")
+    if contents.left_out:
+        store.reporter.note("to pack such a file, install it or list it in a test's REQUIRED_FILES")
     if any(suite["ctests"] for suite in plan["suites"]):
         other = ctest_request(workspace, built.cell.backend)
         contents.add_cmake(plan, store.fetch([other])[0] if other else cmake_program().parents[1])

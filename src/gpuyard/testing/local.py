@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpuyard.builder.folders import require_own
 from gpuyard.events import Reporter
 from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace
@@ -19,6 +20,7 @@ def junit_file(workspace: Workspace, cells: Sequence[Cell]) -> Path:
     """Return where the results of these cells go by default."""
     folder = workspace.cell_folder(cells[0])
     if not cells[1:]:
+        require_own(folder)  # old results are removed before the build claims it
         return folder / "junit.xml"
     first, *others = {cell.backend.name for cell in cells}
     return folder.with_name("junit.xml" if others else f"junit-{first}.xml")

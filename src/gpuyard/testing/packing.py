@@ -6,14 +6,13 @@ import shutil
 import stat
 from collections.abc import Collection, Mapping
 from functools import cache
+from io import BufferedRandom
 from modulefinder import ModuleFinder
 from pathlib import Path
-from typing import BinaryIO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 from gpuyard import vendors
-from gpuyard.errors import ConfigError
-from gpuyard.files import replacing
+from gpuyard.files import output_file
 from gpuyard.testing.runner.bundle import FORMAT, MANIFEST, BundleManifest
 from gpuyard.testing.runner.plan import Plan
 
@@ -36,15 +35,12 @@ def write_bundle(
     folders: Collection[str],
 ) -> None:
     """Write atomically. The same inputs give the same bytes."""
-    if output.exists() and not output.is_file():
-        raise ConfigError(f"--output: {output} is not a regular file", "name a file")
-    with replacing(output) as draft, draft.open("w+b") as file:
+    with output_file(output, 0o777) as file:
         file.write(_HEADER)
         _write_archive(file, plan, _runner_files() | dict(files), links, folders)
         file.truncate(file.seek(0, 2) - _DIGEST_SIZE)
         file.seek(0)
         file.write(hashlib.file_digest(file, "sha256").hexdigest().encode())
-        draft.chmod(0o755)
 
 
 @cache
@@ -64,7 +60,7 @@ def _runner_files() -> dict[str, Path]:
 
 
 def _write_archive(
-    file: BinaryIO,
+    file: BufferedRandom,
     plan: Plan,
     files: Mapping[str, Path],
     links: Mapping[str, str],

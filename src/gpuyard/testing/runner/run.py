@@ -71,7 +71,9 @@ def conclude_as_asked(outcome: RunResult, junit: Path | None, args: Arguments) -
 def clear_junit(path: Path) -> None:
     """Remove old results, and refuse a bad path before any GPU time is spent."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_file():
+    if path.is_file() and path.is_symlink():  # the link is the user's
+        path.write_bytes(b"")
+    elif path.is_file():
         path.unlink()
     elif path.is_dir():
         raise ConfigError(f"--junit: {path} is a folder", "name a file")
