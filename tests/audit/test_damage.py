@@ -1,6 +1,9 @@
 import os
 import struct
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -127,3 +130,11 @@ def test_pipes_and_missing_files_are_refused_without_waiting(tmp_path):
     with pytest.raises(AuditError, match="gone: No such file"):
         read_binary(tmp_path / "gone")
     assert read_contents(tmp_path) == []
+
+
+def test_a_file_too_large_for_a_memory_cap_is_not_called_damaged(tmp_path):
+    (path := tmp_path / "libhuge.so").write_bytes(Path(sys.executable).read_bytes()[:4096])
+    os.truncate(path, 2 << 30)
+    capped = ["sh", "-c", 'ulimit -v 1000000; exec "$@"', "sh", sys.executable, "-m", "gpuyard"]
+    done = subprocess.run([*capped, "audit", path], capture_output=True, text=True)
+    assert (done.returncode, f"{path}: out of memory" in done.stderr) == (6, True)

@@ -168,6 +168,7 @@ def test_recipes_come_with_their_sources_and_what_they_require(repo, cli):
 
 def test_a_built_cell_lists_its_binaries_with_their_hashes(repo, cli):
     repo.write(projects.library("core") | {"gpuyard.toml": "[backend.cpu]\n[package.core]"})
+    cli("sbom", "cpu")  # the build must accept the folder that this makes
     cli("build", "cpu", "--no-cache")
     assert cli("sbom", "cpu").stdout == "build/cpu-release/sbom.cdx.json\n"
     folder = repo.root / "build/cpu-release"
@@ -177,6 +178,12 @@ def test_a_built_cell_lists_its_binaries_with_their_hashes(repo, cli):
     built = (folder / "prefix/lib/libcore.so").read_bytes()
     assert binary["hashes"][0]["content"] == archives.sha256(built)
     assert str(repo.root.parent) not in found.text
+
+    repo.write({"mine/include/mine.h": ""})
+    with_sdk(repo, 'path = "mine"')
+    assert "core was built with other SDKs" in cli("sbom", "cpu", "--json", code=2).stderr
+    cli("build", "cpu", "--no-cache")
+    assert "sdk:mine" in sbom(cli).needs["package:core"]
 
 
 def test_output_gets_the_document_that_json_prints(repo, cli):

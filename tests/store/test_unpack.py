@@ -206,3 +206,11 @@ def test_no_tangle_of_links_leads_outside(unpack):
         assert all(path.resolve().is_relative_to(root) for path in root.rglob("*"))
 
     check()
+
+
+@pytest.mark.parametrize("kind", [tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME])
+def test_a_huge_tar_header_is_refused_unread(unpack, kind):
+    header = tarfile.TarInfo("header")
+    header.type, header.size = kind, 1_200_000_000
+    with pytest.raises(FetchError, match="a header has 1200000000 bytes"):
+        unpack(gzip.compress(header.tobuf(tarfile.USTAR_FORMAT)))

@@ -42,6 +42,8 @@ class Decompressor:
             try:
                 output = self._decoder.decompress(chunk, _CHUNK)
             except _ERRORS as error:
+                if "Allocation error" in str(error):  # zstd's error has no code
+                    raise MemoryError from None
                 raise damaged(f"{self._view.name} cannot be decompressed ({error})") from None
             self._produced += len(output)
             self._check_ratio(self._fed)

@@ -95,7 +95,7 @@ def _build_cells(request: BuildRequest, locks: ExitStack) -> list[BuiltCell]:
             return [build.result_of_targets() for build in builds]
         results = [build.result() for build in builds]
         for result in results:
-            update_record(result, selections[result.cell].all_names)
+            update_record(workspace, result, selections[result.cell].all_names)
     require_all_archs(artifact for result in results for artifact in result.artifacts)
     for result in results:
         check_portable(workspace, result, store.home)

@@ -1,5 +1,6 @@
 """The record of a cell's build, for `report` and `sbom`, which build nothing."""
 
+import hashlib
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -9,7 +10,12 @@ import msgspec
 from gpuyard.builder.results import BuiltCell
 from gpuyard.errors import BuildError
 from gpuyard.files import write_atomically
+from gpuyard.model.cells import Backend
+from gpuyard.model.rows import HOST_PLATFORM
+from gpuyard.model.workspace import Workspace
+from gpuyard.store.request import is_folder, tree_name
 from gpuyard.store.versioned import read_versioned
+from gpuyard.toolchain.needs import sdk_requests
 
 FILE_NAME = "record.json"
 _FORMAT = 1
@@ -22,6 +28,7 @@ class Part(msgspec.Struct, frozen=True):
     binaries: dict[str, list[str]]
     version: str = ""
     seconds: float | None = None
+    pins: str = ""  # `pins_digest`, when it was built
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -31,6 +38,7 @@ class Record(msgspec.Struct, frozen=True):
     toolchain: str
     packages: dict[str, Part]
     third_party: dict[str, Part]
+    platform: str = HOST_PLATFORM
     format: int = _FORMAT
     variant: str = ""
 
@@ -41,7 +49,19 @@ def read_record(folder: Path) -> Record | None:
     return read_versioned(folder / FILE_NAME, Record, _FORMAT, BuildError, hint)
 
 
-def update_record(result: BuiltCell, all_names: Collection[str]) -> None:
+def pins_digest(workspace: Workspace, backend: Backend) -> str:
+    """Hash which SDKs, recipes and host compiler the config chooses for a backend."""
+    sdks = [request.sdk for request in sdk_requests(workspace, backend).values()]
+    chosen = sorted({(sdk.name, sdk.version) for sdk in sdks})
+    chosen += sorted((recipe.name, recipe.version) for recipe in workspace.recipes(backend))
+    # All rows of each, so that --no-runtime makes no difference.
+    rows = [row for name, version in chosen for row in workspace.catalog.rows(name, version)]
+    files = [row.path if is_folder(row) else tree_name(row) for row in rows]
+    libs = sorted({lib for package in workspace.packages(backend) for lib in package.libs})
+    return hashlib.sha256(repr((backend, chosen, files, libs)).encode()).hexdigest()
+
+
+def update_record(workspace: Workspace, result: BuiltCell, all_names: Collection[str]) -> None:
     """A build of some of the packages `all_names` leaves the others' entries as they are."""
 
     def binaries(owner: str) -> dict[str, list[str]]:
@@ -51,11 +71,16 @@ def update_record(result: BuiltCell, all_names: Collection[str]) -> None:
             if artifact.owner == owner
         }
 
+    pins = pins_digest(workspace, result.cell.backend)
     packages = {
-        built.package.name: Part(binaries(built.package.name), seconds=built.state.seconds)
+        built.package.name: Part(
+            binaries(built.package.name), seconds=built.state.seconds, pins=pins
+        )
         for built in result.packages
     }
-    libraries = {each.name: Part(binaries(each.name), each.version) for each in result.third_party}
+    libraries = {
+        each.name: Part(binaries(each.name), each.version, pins=pins) for each in result.third_party
+    }
     old = read_record(result.folder)
     if old and len(packages) < len(all_names):
         packages = {
@@ -72,6 +97,7 @@ def update_record(result: BuiltCell, all_names: Collection[str]) -> None:
         identity,
         packages,
         libraries,
+        platform=cell.platform,
         variant=cell.variant.name,
     )
     if record != old:

@@ -49,6 +49,8 @@ def reporting_errors() -> Iterator[None]:
     except KeyboardInterrupt as stop:
         number = stop.args[0] if isinstance(stop, _Signalled) else signal.SIGINT
         _fail("interrupted", "run it again to go on from here", 128 + number)
+    except MemoryError:
+        _fail("out of memory", "free memory, or raise the limit on it", 1)
     except BrokenPipeError:  # as in `gpuyard --help | head`
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         signal.raise_signal(signal.SIGPIPE)

@@ -9,14 +9,16 @@ from gpuyard.cli.terminal import (
 )
 from gpuyard.cli.workspace import open_store, open_workspace
 from gpuyard.flags import Arguments
-from gpuyard.sbom.document import cyclonedx_json
+from gpuyard.sbom.document import cyclonedx_json, save_in_cell
 
 
 def sbom(args: Arguments) -> None:
     workspace = open_workspace()
     [cell] = one_cell(workspace, args)
-    text = cyclonedx_json(workspace, cell, open_store(workspace, offline=True))
-    path = Path(args.output or workspace.cell_folder(cell) / "sbom.cdx.json")
-    if args.output or not args.json:
-        write_file(path, text + "\n")
+    store = open_store(workspace, offline=True)
+    text = cyclonedx_json(workspace, cell, store)
+    if args.output:
+        write_file(path := Path(args.output), text + "\n")
+    elif not args.json:
+        path = save_in_cell(workspace, cell, store, text)
     print(text if args.json else short_path(path))

@@ -1,5 +1,6 @@
 """Read the parts of ELF that an audit needs. pyelftools is too slow to import."""
 
+import errno
 import mmap
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuyard.elf.view import ByteView, check_count, damaged
+from gpuyard.elf.view import ByteView, check_count, damaged, out_of_memory
 from gpuyard.errors import AuditError
 from gpuyard.model.versions import Version, parse_version
 
@@ -63,7 +64,11 @@ def open_view(path: Path, shown_as: Path | None = None) -> Iterator[ByteView]:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             yield ByteView(data, "the file")
+    except MemoryError:
+        raise out_of_memory().at(str(shown_as or path)) from None
     except OSError as error:
+        if error.errno == errno.ENOMEM:
+            raise out_of_memory().at(str(shown_as or path)) from None
         raise AuditError(
             f"{shown_as or path}: {error.strerror}", "check the path and its permissions"
         ) from None

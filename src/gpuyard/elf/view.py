@@ -19,6 +19,10 @@ def damaged(cause: str) -> AuditError:
     return AuditError(f"damaged or truncated: {cause}", "build or download it again")
 
 
+def out_of_memory() -> AuditError:
+    return AuditError("out of memory", "allow more memory; `ulimit -v` must exceed the file's size")
+
+
 def check_count(count: int, what: str, limit: int = MAX_PARTS) -> None:
     if count > limit:
         raise AuditError(f"it has more than {limit} {what}", "check that it is not damaged")

@@ -43,6 +43,7 @@ class PackageReport:
 class CellReport:
     name: str
     backend: str
+    platform: str
     archs: list[str]
     build_type: str
     packages: dict[str, PackageReport]
@@ -68,6 +69,7 @@ def collect_cells(workspace: Workspace, reporter: Reporter) -> list[CellReport]:
                 cells[folder.name] = CellReport(
                     folder.name,
                     record.backend,
+                    record.platform,
                     record.archs,
                     record.build_type,
                     packages,
@@ -83,16 +85,28 @@ def collect_cells(workspace: Workspace, reporter: Reporter) -> list[CellReport]:
 def _configured(workspace: Workspace, backend: Backend) -> list[CellReport]:
     try:
         cells = [
-            (cell.name, list(map(str, cell.archs)), cell.build_type, cell.variant.name)
+            (
+                cell.name,
+                cell.platform,
+                list(map(str, cell.archs)),
+                cell.build_type,
+                cell.variant.name,
+            )
             for cell in workspace.matrix_cells(backend.name)
         ]
     except ConfigError:  # the config was checked on loading, all but `native`, which needs a GPU
-        cells = [(backend.name, ["native"], "", "")]
+        cells = [(backend.name, backend.platform, ["native"], "", "")]
     return [
         CellReport(
-            name, backend.name, archs, build_type, _expected(workspace, backend), variant=variant
+            name,
+            backend.name,
+            platform,
+            archs,
+            build_type,
+            _expected(workspace, backend),
+            variant=variant,
         )
-        for name, archs, build_type, variant in cells
+        for name, platform, archs, build_type, variant in cells
     ]
 
 

@@ -44,6 +44,7 @@ def _cell_document(cell: CellReport) -> dict[str, object]:
     return {
         "name": cell.name,
         "backend": cell.backend,
+        "platform": cell.platform,
         "archs": cell.archs,
         "build_type": cell.build_type,
         "variant": cell.variant or None,

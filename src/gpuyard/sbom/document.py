@@ -11,10 +11,13 @@ from cyclonedx.model.component import Component, ComponentScope, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 
 from gpuyard.audit.binary import is_binary
-from gpuyard.builder.record import Part, read_record
+from gpuyard.builder.folders import locked
+from gpuyard.builder.record import Part, pins_digest, read_record
 from gpuyard.conan.client import resolve_graph
 from gpuyard.conan.messages import Node
 from gpuyard.conan.sources import with_own_rows
+from gpuyard.errors import ConfigError
+from gpuyard.files import write_atomically
 from gpuyard.model.cells import Cell
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import Package
@@ -41,6 +44,14 @@ def linked_recipes(
 ) -> list[str]:
     nodes = resolve_graph(workspace, cell.backend, roots, store).nodes if roots else []
     return [node.name for node in nodes if node.is_linked]
+
+
+def save_in_cell(workspace: Workspace, cell: Cell, store: Store, document: str) -> Path:
+    """Write the document into the cell's folder, claiming it as a build does."""
+    path = workspace.cell_folder(cell) / "sbom.cdx.json"
+    with locked(path.parent, store.reporter):
+        write_atomically(path, document + "\n")
+    return path
 
 
 def cyclonedx_json(
@@ -79,6 +90,7 @@ class _Graph:
         self._toolkit = f"sdk:{cell.backend.vendor}"
         self._folder = workspace.cell_folder(cell)
         self._record = read_record(self._folder)
+        self._pins = pins_digest(workspace, cell.backend)
         self._components: dict[str, Component] = {}
         # By reference. One that names no component, such as another vendor's library, is dropped.
         self._needs: dict[str, list[str]] = {}
@@ -190,6 +202,12 @@ class _Graph:
             names = [
                 it for it in self._shipment.files.get(owner.name, ()) if is_binary(folder / it)
             ]
+        elif built and built.pins != self._pins:
+            raise ConfigError(
+                f"{owner.name} was built with other SDKs, recipes or compilers than "
+                f"the config now chooses for {self._cell.name}",
+                f"build that cell again, or run `gpuyard clean {self._backend.name}`",
+            )
         for name in names:
             if (path := folder / name).is_file() and not path.is_symlink():
                 shown = name.removeprefix("prefix/")

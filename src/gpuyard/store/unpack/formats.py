@@ -35,6 +35,15 @@ else:
 
 AR_MAGIC = b"!<arch>\n"
 _MAX_LINK = 4096
+_MAX_HEADER = 1 << 20
+# The members that describe the next one. tarfile reads them into memory whole.
+_TAR_HEADERS = (
+    tarfile.XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+)
 
 # What the libraries raise for bytes that are not what they should be.
 DAMAGE: tuple[type[Exception], ...] = (
@@ -49,7 +58,6 @@ DAMAGE: tuple[type[Exception], ...] = (
     EOFError,
     ValueError,
     OverflowError,
-    MemoryError,  # a header that claims an absurd size
     RuntimeError,  # zip: a password, or an unknown method
 )
 
@@ -178,12 +186,19 @@ def _deb_members(file: io.BufferedReader, spooled: Spooled) -> Iterator[Member]:
             yield member
 
 
+class _BoundedTarInfo(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:  # tarfile's hook for subclasses
+        if self.type in _TAR_HEADERS and not 0 <= self.size <= _MAX_HEADER:
+            raise ValueError(f"a header has {self.size} bytes, and the limit is {_MAX_HEADER}")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
 def tar_members(file: Any) -> Iterator[Member]:
     head = file.read(4096)
     file.seek(0)
     with (
         _decompressed(file, head) as plain,
-        tarfile.TarFile(fileobj=plain, encoding="utf-8") as archive,
+        tarfile.TarFile(fileobj=plain, encoding="utf-8", tarinfo=_BoundedTarInfo) as archive,
     ):
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # it would keep them all

@@ -93,7 +93,7 @@ class Spool:
             raise EOFError
 
     def _run(self) -> None:
-        with self._turn, suppress(*DAMAGE, FetchError):
+        with self._turn, suppress(*DAMAGE, FetchError, MemoryError):
             remove(self._folder)  # left by a killed process
             self._folder.mkdir()
             head = self.read_at(0, len(AR_MAGIC))
