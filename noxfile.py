@@ -1,5 +1,6 @@
 """Sessions run through ./dev, which installs their dependencies, so nox alone is enough."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -31,6 +32,26 @@ def lint(session: nox.Session) -> None:
     session.run(*DEV, "mypy")
     session.run(*DEV, "lint-imports", "--no-cache")
     session.run(*DEV, "clang-format", "--dry-run", "-Werror", *map(str, sources), log=False)
+
+
+@nox.session(python=False, default=False)
+def minimums(session: nox.Session) -> None:
+    """Run the quick tests, and ship a small build, with the oldest allowed direct dependencies."""
+    folder = ROOT / ".nox" / "minimums"
+    pins, python = str(folder / "requirements.txt"), str(folder / "bin" / "python")
+    uv = (*DEV, "uv", "--quiet")
+    session.run(*uv, "venv", "--clear", f"--python={sys.executable}", str(folder))
+    oldest = ("--resolution=lowest-direct", "--all-extras", f"--output-file={pins}")
+    session.run(*uv, "pip", "compile", f"--python={python}", "pyproject.toml", *oldest)
+    # The test tools are not under test, so they are the newest that fit.
+    install = (*uv, "pip", "install", f"--python={python}", f"--requirements={pins}")
+    session.run(*install, "--group=dev", "--editable=.")
+    # conan-server has overwritten it with an older copy.
+    session.run(*install, "--reinstall-package=conan")
+    env = {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    shipping = "setuptools_makes_a_wheel or an_archive_runs"
+    for tests in [session.posargs] if session.posargs else (["-m", "quick"], ["-k", shipping]):
+        session.run(python, "-m", "pytest", *tests, env=env)
 
 
 @nox.session(name="check-newest-rocm", python=False, default=False)

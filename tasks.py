@@ -41,7 +41,7 @@ def update_requirements(c: Context, upgrade: bool = False) -> None:
     """Write requirements.lock from pyproject.toml."""
     python(
         c,
-        *("-m", "uv", "pip", "compile", "pyproject.toml", "--group=dev", "--quiet"),
+        *("-m", "uv", "pip", "compile", "pyproject.toml", "--all-extras", "--group=dev", "--quiet"),
         *("--universal", "--python-version=3.11", "--generate-hashes"),
         *("--no-header", "--no-annotate", "--output-file=requirements.lock"),
         *(["--upgrade"] if upgrade else []),

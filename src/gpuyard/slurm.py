@@ -3,17 +3,16 @@
 import os
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from gpuyard import process
 from gpuyard.errors import RunError
 from gpuyard.events import Reporter
+from gpuyard.extras import require_extra
 
 _MINUTES = 60
 _SECONDS_BETWEEN_QUERIES = 5
@@ -28,8 +27,7 @@ class Job:
 
 
 def check_slurm() -> None:
-    if not find_spec("submitit"):
-        raise RunError("--slurm needs submitit", f"{sys.executable} -m pip install submitit")
+    require_extra("slurm", "--slurm", RunError)
     if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
         raise RunError("--slurm needs sbatch, srun and squeue on PATH", "run it on a login node")
 

@@ -176,15 +176,15 @@ def test_runner_labels_that_look_like_values_are_quoted(repo, project, cli, prov
 @pytest.mark.parametrize(
     ("origin", "written", "warning"),
     [
-        (None, "# gpuyard @ URL", "does not say where"),
-        ({"url": "file:///src"}, "gpuyard @ file:///src", "may not reach"),
+        (None, "# gpuyard[coverage,ship,snapshot] @ URL", "does not say where"),
+        ({"url": "file:///src"}, "gpuyard[coverage,ship,snapshot] @ file:///src", "may not reach"),
         (
             {
                 "url": "https://git.example/all",
                 "vcs_info": {"vcs": "git", "commit_id": "abc"},
                 "subdirectory": "tool",
             },
-            "gpuyard @ git+https://git.example/all@abc#subdirectory=tool",
+            "gpuyard[coverage,ship,snapshot] @ git+https://git.example/all@abc#subdirectory=tool",
             "",
         ),
     ],
@@ -198,10 +198,17 @@ def test_gpuyard_is_required_only_by_url(repo, project, cli, tmp_path, origin, w
         (installed / "direct_url.json").write_text(json.dumps(origin))
     for command in (["ci", "github"], ["init"]):
         said = cli(*command, env={"PYTHONPATH": installed.parent}).stderr
-        assert warning in said and ("gpuyard @ URL" in said) == bool(warning)
+        assert warning in said and ("gpuyard[coverage,ship,snapshot] @ URL" in said) == bool(
+            warning
+        )
     assert (project / "ci/requirements.txt").read_text() == written + "\n"
     for script in ("noxfile.py", "tasks.py"):
         assert f'GPUYARD = "{written if origin else ""}"\n' in (project / script).read_text()
+
+
+def test_requirements_without_the_release_jobs_extras_get_a_warning(repo, project, cli):
+    repo.write({"ci/requirements.txt": "gpuyard @ git+https://git.example/all@abc\n"})
+    assert "lacks the extras" in cli("ci", "github").stderr
 
 
 def test_an_existing_requirement_on_the_bare_name_is_pointed_out(repo, project, cli):

@@ -5,7 +5,7 @@ import os
 import re
 
 import pytest
-from debsbom.snapshot.client import SnapshotDataLake
+from rattler import Channel
 from support.archives import archive, sha256
 from support.file_server import request_for
 
@@ -160,12 +160,20 @@ def test_a_file_gone_from_the_pool_comes_from_the_snapshot(
     assert server.requests[0][0] == f"/debian/{file.file}"
 
 
-def test_without_a_setting_debians_files_come_from_the_snapshot_archive(monkeypatch):
+def test_without_a_setting_files_come_from_the_public_registries(monkeypatch):
     monkeypatch.delenv("GPUYARD_MIRROR_DEBIAN_SNAPSHOT")
-    site = SnapshotDataLake().url
-    assert registries.debian_snapshots({}) == [site]
+    assert registries.conda_channels({}) == [Channel("conda-forge").base_url.rstrip("/")]
     (archive,) = registries.debian_archives({})
-    assert re.fullmatch(rf"{site}/archive/debian/\d{{8}}T000000Z", archive)
+    assert re.fullmatch(r"https://[\w.]+/debian", archive)
+    assert registries.public_snapshot().startswith("https://snapshot.")
+
+
+def test_without_the_extra_a_file_gone_from_the_pool_is_refused(server, fetched, monkeypatch):
+    monkeypatch.delenv("GPUYARD_MIRROR_DEBIAN_SNAPSHOT")
+    monkeypatch.setattr("gpuyard.extras.version", lambda _: "0")
+    with pytest.raises(FetchError, match=r'404.*needs gpuyard.s extra "snapshot"') as refused:
+        fetched(DEB, debian=f"{server.url}/debian")
+    assert "-m pip install 'debsbom[download]" in refused.value.hint
 
 
 def test_a_dated_snapshot_serves_as_the_archive(server, fetched):

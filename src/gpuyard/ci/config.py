@@ -13,8 +13,10 @@ REQUIREMENTS_FILE = "ci/requirements.txt"
 DEFAULT_SETUP = (f"python -m pip install --requirement {REQUIREMENTS_FILE}",)
 # In the checkout: GitLab caches nothing else, and GitHub restores other paths relative to it.
 CI_HOME = "build/gpuyard-home"
+# With the extras for a coverage cell, a release job, and a file that has left Debian's pool.
+DISTRIBUTION = "gpuyard[coverage,ship,snapshot]"
 
-_BY_NAME = re.compile(r'^(GPUYARD = ")?gpuyard(\[\w+\])? *([=~<>!"]|$)', re.MULTILINE)
+_BY_NAME = re.compile(r'^(GPUYARD = ")?gpuyard(\[[\w, ]+\])? *([=~<>!"]|$)', re.MULTILINE)
 
 
 class GitHubSettings(Table, frozen=True):
@@ -72,7 +74,7 @@ def requirement() -> str:
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     if subdirectory := origin.get("subdirectory"):
         url += f"#subdirectory={subdirectory}"
-    return f"gpuyard @ {url}"
+    return f"{DISTRIBUTION} @ {url}"
 
 
 def source_warning(*paths: Path) -> str:
@@ -82,7 +84,7 @@ def source_warning(*paths: Path) -> str:
         return ""
     return (
         f"{' and '.join(names)}: {problems[names[0]]}. "
-        'Write "gpuyard @ URL" there, with a wheel or a git+https URL'
+        f'Write "{DISTRIBUTION} @ URL" there, with a wheel or a git+https URL'
     )
 
 
@@ -90,7 +92,9 @@ def _source_problem(path: Path) -> str:
     text = path.read_text("utf-8-sig", "replace")
     if _BY_NAME.search(text):
         return "gpuyard is required by a name that is not ours on PyPI"
-    if local := re.search(r"gpuyard @ (\S*file://[^\s\"]*)", text):
+    if local := re.search(r"gpuyard\S* @ (\S*file://[^\s\"]*)", text):
         return f"gpuyard comes from {local[1]}, which others may not reach"
-    is_blank = re.search(r'^(# gpuyard @ URL|GPUYARD = "")$', text, re.MULTILINE)
+    if path.name == Path(REQUIREMENTS_FILE).name and re.search(r"^gpuyard *@", text, re.MULTILINE):
+        return "gpuyard lacks the extras that the release job needs"
+    is_blank = re.search(r'^(# gpuyard\S* @ URL|GPUYARD = "")$', text, re.MULTILINE)
     return "it does not say where gpuyard comes from" if is_blank else ""

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from gpuyard.ci import github, gitlab
 from gpuyard.ci.config import (
     DEFAULT_SETUP,
+    DISTRIBUTION,
     REQUIREMENTS_FILE,
     SETTINGS_FILE,
     CiSettings,
@@ -78,8 +79,9 @@ class Pipeline:
         requirements = self._workspace.root / REQUIREMENTS_FILE
         if self._settings.setup != DEFAULT_SETUP or requirements.exists():
             return [self.path]
+        line = requirement() or f"# {DISTRIBUTION} @ URL"
         with output_file(requirements) as file:
-            file.write(f"{requirement() or '# gpuyard @ URL'}\n".encode())
+            file.write(f"{line}\n".encode())
         return [self.path, requirements]
 
     def warning(self) -> str:

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from gpuyard import vendors
 from gpuyard.errors import ConfigError
-from gpuyard.lock.apt import pin_debs
+from gpuyard.extras import require_extra
 from gpuyard.lock.components import missing_components, naming_of, rows_of
-from gpuyard.lock.conda import pin_conda, pin_one_build
 from gpuyard.lock.indexes import Indexes, NotServedError
 from gpuyard.lock.pypi import pin_wheels
 from gpuyard.lock.redist import pin_redist
@@ -27,11 +26,34 @@ def _pin_url(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
     return [Pin(source.name, "", sha256, size, source.url)]
 
 
+def _pin_debs(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
+    require_extra("lock", "reading an apt index")
+    from gpuyard.lock.apt import pin_debs
+
+    return pin_debs(source, platform, indexes)
+
+
+def _pin_conda(source: Source, platform: str, indexes: Indexes) -> list[Pin]:
+    require_extra("lock", "reading a conda index")
+    from gpuyard.lock.conda import pin_conda
+
+    return pin_conda(source, platform, indexes)
+
+
+def _pin_one_build(
+    source: Source, platform: str, indexes: Indexes, packages: Sequence[str], *, nearest: bool
+) -> list[Pin]:
+    require_extra("lock", "reading a conda index")
+    from gpuyard.lock.conda import pin_one_build
+
+    return pin_one_build(source, platform, indexes, packages, nearest=nearest)
+
+
 # By the field of `Source` that selects it.
 _READERS: dict[str, Callable[[Source, str, Indexes], list[Pin]]] = {
     "pypi": pin_wheels,
-    "conda": pin_conda,
-    "apt": pin_debs,
+    "conda": _pin_conda,
+    "apt": _pin_debs,
     "redist": pin_redist,
     "url": _pin_url,
 }
@@ -76,7 +98,7 @@ def complete_rows(
             found = []
             if place.startswith("conda"):
                 nearest = place == "conda-nearest"
-                found = pin_one_build(source, platform, indexes, part.packages, nearest=nearest)
+                found = _pin_one_build(source, platform, indexes, part.packages, nearest=nearest)
             elif wheels:
                 wheel = place.format(version=source.version, major=major)
                 with suppress(NotServedError):
@@ -101,7 +123,7 @@ def _stub_rows(source: Source, platform: str, indexes: Indexes, rows: Sequence[R
         pin
         for name, part in naming_of(source.name).component.items()
         if name in held and part.stubs and part.stubs not in held
-        for pin in pin_one_build(source, platform, indexes, [part.stubs], nearest=False)
+        for pin in _pin_one_build(source, platform, indexes, [part.stubs], nearest=False)
         if not matches(pin.package, source.exclude)
     ]
     return [

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-from debsbom.snapshot.client import SnapshotDataLake
+from packageurl.contrib.purl2url import get_download_url
 from packaging.utils import canonicalize_name
 from pypi_simple import ACCEPT_ANY, PYPI_SIMPLE_ENDPOINT, ProjectPage, UnsupportedRepoVersionError
-from rattler import Channel
 
 from gpuyard.errors import FetchError
+from gpuyard.extras import require_extra
 from gpuyard.model.rows import RegistryFile
 from gpuyard.store.download import settings
 from gpuyard.store.download.addresses import Mirrors, joined, local_path, mirror_addresses, redacted
@@ -33,7 +33,7 @@ def pypi_indexes(mirrors: Mirrors) -> list[str]:
 def conda_channels(mirrors: Mirrors) -> list[str]:
     """List addresses of the channel itself: the folder that holds linux-64 and noarch."""
     named = mirror_addresses("conda", mirrors) or settings.conda_channels()
-    return named or [Channel(settings.CONDA_CHANNEL).base_url]
+    return named or [_public(f"conda/any@1?channel={settings.CONDA_CHANNEL}", "/noarch/")]
 
 
 def debian_archives(mirrors: Mirrors) -> list[str]:
@@ -41,13 +41,23 @@ def debian_archives(mirrors: Mirrors) -> list[str]:
     named = mirror_addresses("debian", mirrors) or settings.apt_archives()
     # The snapshot archive answers for any time with its last copy of the archive before it.
     today = time.strftime("archive/debian/%Y%m%dT000000Z", time.gmtime())
-    return named or [
-        base if is_dated(base) else joined(base, today) for base in debian_snapshots(mirrors)
-    ]
+    snapshots = mirror_addresses("debian-snapshot", mirrors)
+    copies = [base if is_dated(base) else joined(base, today) for base in snapshots]
+    return named or copies or [_public("deb/debian/any@1?arch=all", "/pool/")]
 
 
-def debian_snapshots(mirrors: Mirrors) -> list[str]:
-    return mirror_addresses("debian-snapshot", mirrors) or [SnapshotDataLake().url]
+def public_snapshot() -> str:
+    """Return the address of Debian's own snapshot archive."""
+    require_extra("snapshot", "asking Debian's snapshot archive", FetchError)
+    from debsbom.snapshot.client import SnapshotDataLake
+
+    return str(SnapshotDataLake().url)
+
+
+def _public(package: str, first_folder: str) -> str:
+    """Return a public registry's address: that of a package in it, up to the first folder."""
+    address: str = get_download_url(f"pkg:{package}")  # type: ignore[no-untyped-call]
+    return address.partition(first_folder)[0]
 
 
 def project_page(client: Client, index: str, package: str) -> ProjectPage:
@@ -135,8 +145,10 @@ def _conda(file: RegistryFile, mirrors: Mirrors, client: Client) -> Iterator[Loo
 def _debian(file: RegistryFile, mirrors: Mirrors, client: Client) -> Iterator[Lookup]:
     yield from (_under(archive, file.file) for archive in debian_archives(mirrors))
     if not client.offline:  # Debian drops superseded files from its pool
-        for base in debian_snapshots(mirrors):
-            yield partial(snapshot_addresses, client, base, file.file)
+        snapshots = mirror_addresses("debian-snapshot", mirrors)
+        yield from (partial(snapshot_addresses, client, base, file.file) for base in snapshots)
+        if not snapshots:
+            yield lambda: snapshot_addresses(client, public_snapshot(), file.file)
 
 
 _LOOKUPS = {"pypi": _pypi, "conda": _conda, "debian": _debian}
