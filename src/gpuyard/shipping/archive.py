@@ -26,6 +26,7 @@ from gpuyard.shipping.leaks import machine_folders, refuse_leaks
 from gpuyard.shipping.licenses import copy_package_licenses, copy_sdk_licenses
 from gpuyard.store.manifest import walk
 from gpuyard.store.store import Store
+from gpuyard.toolchain.loading import SdkLibraries
 from gpuyard.toolchain.needs import runtime_request
 
 _GZIP, _PIECE = 16 + isal_zlib.MAX_WBITS, 1 << 20
@@ -94,8 +95,13 @@ def _add_libraries(built: BuiltCell, tree: Path, store: Store, *, with_libs: boo
     own = {Path(name).name for name, _ in walk(tree)}
     names = [Path(name).name for linkage in binaries.values() for name in linkage.needed]
     names += libraries.opened_libraries(binaries, (it.package for it in built.packages), toolchain)
-    loaded = libraries.with_dependencies(set(names) - own, toolchain)
-    packed = {name: it.path for name, it in loaded.items() if with_libs or not it.sdk}
+    sdks = SdkLibraries(toolchain)
+    loaded = sdks.with_dependencies(filter(None, map(sdks.find, sorted(set(names) - own))))
+    packed = {
+        name: path
+        for name, path in loaded.items()
+        if with_libs or not libraries.sdk_of(path, toolchain)
+    }
     for name, path in packed.items():
         if name not in own:
             (tree / "lib").mkdir(exist_ok=True)
@@ -108,7 +114,7 @@ def _add_libraries(built: BuiltCell, tree: Path, store: Store, *, with_libs: boo
         store.reporter.note(f"the machine must have {', '.join(left_out)}; --with-libs packs them")
     linkages = filter(None, map(read_linkage, packed.values()))
     further = {name for linkage in linkages for name in linkage.needed} - packed.keys() - own
-    if lacking := sorted(name for name in further if not libraries.is_system(name, toolchain)):
+    if lacking := sorted(name for name in further if not sdks.is_system(name)):
         store.reporter.note(f"the packed libraries need the machine's {', '.join(lacking)}")
 
 
@@ -131,8 +137,9 @@ def _relocate(built: BuiltCell, tree: Path, store: Store) -> None:
 
 def _refuse_uninstalled(built: BuiltCell, absent: Mapping[str, Path]) -> None:
     """A library that is not in the archive must be the machine's, and not one that was built."""
+    sdks = SdkLibraries(built.toolchain)
     for name, binary in absent.items():
-        if libraries.is_system(name, built.toolchain):
+        if sdks.is_system(name) or sdks.find(name):
             continue
         read = (Path(path) for each in built.packages for path in each.state.files)
         folders = [built.folder, *(each.package.source for each in built.packages)]
@@ -140,7 +147,7 @@ def _refuse_uninstalled(built: BuiltCell, absent: Mapping[str, Path]) -> None:
             path for path in read if path.name == name and any(map(path.is_relative_to, folders))
         ]
         found += built.folder.glob(f"packages/**/{name}")
-        if found and not libraries.find_library(name, built.toolchain):
+        if found:
             raise AuditError(
                 f"{binary} needs {name}, which is not installed: it is only at {found[0]}",
                 "add an install() rule for it, or its package to `needs`",

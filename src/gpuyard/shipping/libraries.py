@@ -1,7 +1,6 @@
-"""Find the shared libraries that binaries load from the store."""
+"""Find the binaries that are to be shipped, and the SDKs whose libraries they use."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -11,25 +10,14 @@ from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import Package
 from gpuyard.model.versions import Version
 from gpuyard.store.manifest import walk
-from gpuyard.toolchain.protocol import Toolchain, vendor_of
-
-# The machine's own, even where an SDK shares its directory with them.
-_SYSTEM = (
-    "ld-",
-    *(f"lib{name}.so" for name in ("c", "m", "dl", "rt", "pthread", "util", "stdc++", "gcc_s")),
-)
+from gpuyard.toolchain.loading import SdkLibraries
+from gpuyard.toolchain.protocol import Toolchain
 
 
 class WheelsPart(Protocol):
     """What `vendors/*/wheels.py` provides, for a vendor that publishes its libraries as wheels."""
 
     def wheel_of(self, file_name: str, toolkit: Version, /) -> tuple[str, str, str] | None: ...
-
-
-@dataclass(frozen=True)
-class SdkLibrary:
-    path: Path  # under the name that the loader asks for; with --no-runtime, it may not be there
-    sdk: str  # the vendor's name for its toolkit; empty for the host compiler's runtime
 
 
 def host_binaries(folder: Path) -> dict[Path, Linkage]:
@@ -43,29 +31,13 @@ def wheels_part(toolchain: Toolchain) -> WheelsPart | None:
     return vendors.parts(toolchain.cell.backend.vendor).wheels
 
 
-def driver_libraries(toolchain: Toolchain) -> tuple[str, ...]:
-    return vendor_of(toolchain.cell.backend).driver_libraries
-
-
-def is_system(name: str, toolchain: Toolchain) -> bool:
-    return name.startswith(_SYSTEM) or name in driver_libraries(toolchain)
-
-
-def search_path(toolchain: Toolchain) -> tuple[Path, ...]:
-    return (*toolchain.library_dirs, *toolchain.run_dirs)
-
-
-def find_library(name: str, toolchain: Toolchain) -> SdkLibrary | None:
-    if name in toolchain.stubbed:
-        return SdkLibrary(toolchain.stubbed[name], toolchain.cell.backend.vendor)
-    paths = (folder / name for folder in search_path(toolchain))
-    if is_system(name, toolchain) or not (path := next(filter(Path.is_file, paths), None)):
-        return None
-    if path.parent in toolchain.run_dirs:
-        return SdkLibrary(path, toolchain.cell.backend.vendor)
-    roots = {toolchain.cell.backend.vendor: toolchain.root, **toolchain.sdks}
-    owners = (sdk for sdk, root in roots.items() if root and path.is_relative_to(root))
-    return SdkLibrary(path, next(owners, ""))
+def sdk_of(library: Path, toolchain: Toolchain) -> str:
+    """Name the SDK that holds a library: a toolkit by its vendor, the host compiler's as ""."""
+    vendor = toolchain.cell.backend.vendor
+    if library.parent in (*toolchain.run_dirs, toolchain.real_libraries):
+        return vendor
+    roots = {vendor: toolchain.root, **toolchain.sdks}
+    return next((sdk for sdk, root in roots.items() if root and library.is_relative_to(root)), "")
 
 
 def opened_libraries(
@@ -79,27 +51,5 @@ def opened_libraries(
         content = binary.read_bytes()
         for name in [name for name in files if name.encode() in content]:
             files.remove(name)
-            if stubbed := [soname for soname in toolchain.stubbed if soname.startswith(name)]:
-                yield stubbed[0]
-            elif (library := find_library(name, toolchain)) and (
-                linkage := read_linkage(library.path)
-            ):
-                yield linkage.soname or name
-
-
-def with_dependencies(names: Iterable[str], toolchain: Toolchain) -> dict[str, SdkLibrary]:
-    """Find those of `names` that the store has, and all that they load from it in turn."""
-    found: dict[str, SdkLibrary] = {}
-    pending = list(names)
-    while pending:
-        name = pending.pop()
-        if name in found or not (library := find_library(name, toolchain)):
-            continue
-        found[name] = library
-        if name in toolchain.stubbed:
-            continue
-        # Such as libnvrtc-builtins, which libnvrtc opens itself.
-        parts = library.path.parent.glob(f"{name.partition('.so')[0]}[-_]*.so.*")
-        pending += [it.soname for it in map(read_linkage, parts) if it and it.soname]
-        pending += linkage.needed if (linkage := read_linkage(library.path)) else ()
-    return dict(sorted(found.items()))
+            if soname := SdkLibraries(toolchain).soname(name):
+                yield soname

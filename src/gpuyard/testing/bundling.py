@@ -17,8 +17,10 @@ from gpuyard.testing.packing import write_bundle
 from gpuyard.testing.planning import Planned
 from gpuyard.testing.runner.bundle import BUNDLE, HOME
 from gpuyard.testing.runner.plan import CTest, Plan, move_paths
+from gpuyard.toolchain.loading import SdkLibraries
 from gpuyard.toolchain.needs import ctest_request
 from gpuyard.toolchain.programs import cmake_program
+from gpuyard.toolchain.protocol import vendor_of
 
 _IGNORED = {"__pycache__", ".pytest_cache", ".hypothesis", ".git"}
 
@@ -132,8 +134,10 @@ def make_bundle(
 ) -> Path:
     built, root, home = planned.built, workspace.root, store.home
     plan = _without_emulator(planned.plan, list(built.toolchain.emulator))
-    if built.toolchain.runtime_root:  # the GPU machine fetches the whole toolkit
-        plan = move_paths(plan, {str(built.toolchain.root): str(built.toolchain.runtime_root)})
+    real = built.toolchain.real_libraries
+    if real and not vendor_of(built.cell.backend).always_stubs:
+        # The GPU machine fetches without --no-runtime, so that prefix is its toolkit.
+        plan = move_paths(plan, {str(built.toolchain.root): str(real.parent)})
     sources = {p.package.source.resolve(): f"sources/{p.package.name}" for p in built.packages}
     places = {folder: name for folder, name in sources.items() if not folder.is_relative_to(root)}
     places |= {root: "repository", built.folder: f"repository/build/{built.cell.name}"}
@@ -183,5 +187,6 @@ def _vendor_files(planned: Planned) -> list[Path]:
     if plan["loader"]:
         loader, *sysroot = map(Path, plan["loader"])
         binaries = filter(is_elf, [*files, *planned.files])
-        files += [loader, *planned.linker.indirect(binaries, sysroot).values()]
+        libraries = SdkLibraries(planned.built.toolchain)
+        files += [loader, *libraries.with_dependencies(binaries, sysroot).values()]
     return files

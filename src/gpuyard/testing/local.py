@@ -14,6 +14,7 @@ from gpuyard.testing.runner.results import RunResult, combine
 from gpuyard.testing.runner.run import RunOptions, run_plan
 from gpuyard.testing.runner.sanitizer import has_sanitizer
 from gpuyard.toolchain.files import environment
+from gpuyard.toolchain.stubs import is_real
 
 
 def junit_file(workspace: Workspace, cells: Sequence[Cell]) -> Path:
@@ -37,7 +38,7 @@ def run_cells(
         own = replace(
             options,
             junit=junit_file(workspace, [cell]),
-            skips=_without_runtime(planned),
+            skips={} if workspace.runtime else _without_runtime(planned),
             env=environment(planned.built.toolchain),
             sanitize=options.sanitize and has_sanitizer(cell.backend.vendor),
         )
@@ -51,9 +52,8 @@ def run_cells(
 
 def _without_runtime(planned: Planned) -> dict[str, str]:
     """Give the reason to skip each suite that uses a library which --no-runtime left out."""
-    absent = {name for name, path in planned.built.toolchain.stubbed.items() if not path.exists()}
-    return {
-        suite["name"]: f"--no-runtime left out {', '.join(names)}"
-        for suite in planned.plan["suites"]
-        if (names := [one["name"] for one in suite["libraries"] if one["name"] in absent])
-    }
+    skips = {}
+    for suite in planned.plan["suites"]:
+        if names := [one["name"] for one in suite["libraries"] if not is_real(Path(one["path"]))]:
+            skips[suite["name"]] = f"--no-runtime left out {', '.join(names)}"
+    return skips

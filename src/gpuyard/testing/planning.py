@@ -24,9 +24,9 @@ from gpuyard.testing.runner.plan import CTest, DeviceCode, Hook, Plan, Suite, Ve
 from gpuyard.testing.runner.sanitizer import has_sanitizer, vendor_sanitizer
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.files import environment
+from gpuyard.toolchain.loading import SdkLibraries
 from gpuyard.toolchain.needs import backend_requests, runtime_request, sanitizer_request
 from gpuyard.toolchain.programs import cmake_program
-from gpuyard.toolchain.protocol import vendor_of
 from gpuyard.toolchain.stubs import with_stubs
 
 
@@ -36,7 +36,6 @@ class Planned:
     plan: Plan
     # What the tests may use of the prefix and the build folders.
     files: frozenset[Path]
-    linker: Linker
 
 
 @contextmanager
@@ -69,7 +68,7 @@ def fetch_runtime(
     workspace: Workspace, backend: Backend, store: Store, *, always: bool = False
 ) -> None:
     """Fetch the libraries that the build linked as stubs, if there is a GPU for their kernels."""
-    request = runtime_request(workspace, backend)
+    request = runtime_request(workspace, backend) if workspace.runtime else None
     if request and (always or store.find(request) or find_devices(backend.vendor)):
         store.fetch([request])
 
@@ -125,14 +124,14 @@ def plan_tests(
         vendor=built.cell.backend.vendor,
         platform=built.cell.platform,
         prefix=str(built.prefix),
-        library_path=list(map(os.path.normpath, [*planner.library_path, *sdk_folders])),
+        library_path=list(map(os.path.normpath, [*planner.libraries.folders, *sdk_folders])),
         python_path=list(map(os.path.normpath, test_sdks.values())),
         loader=[loader[0], *loader[-1].split(os.pathsep)] if loader else [],
         sanitizer=str(sanitizer or ""),
         ctest=str(cmake_program("ctest")),
         suites=suites,
     )
-    return Planned(built, plan, frozenset(files | planner.binaries), planner.linker)
+    return Planned(built, plan, frozenset(files | planner.binaries))
 
 
 def _programs(tests: Iterable[CTest]) -> set[Path]:
@@ -144,11 +143,8 @@ class _Planner:
         self._built = built
         self._test_sdks = test_sdks
         self._env = with_stubs(environment(built.toolchain), built.toolchain, built.folder)
-        driver = vendor_of(built.cell.backend).driver_libraries
-        self.library_path = (*built.toolchain.library_dirs, *built.toolchain.run_dirs)
-        self.linker = Linker(
-            built.folder, built.prefix, self.library_path, driver, built.toolchain.stubbed
-        )
+        self.libraries = SdkLibraries(built.toolchain)
+        self._linker = Linker(built.folder, built.prefix, self.libraries)
         self.binaries: set[Path] = set()
 
     def _list(self, folder: Path) -> tuple[list[CTest], list[Hook]]:
@@ -191,11 +187,12 @@ class _Planner:
             test["sdk_loader"] = bool(built.toolchain.loader and _programs([test]) & named)
             test["machine_tool"] &= not Path(test["command"][0]).is_relative_to(built.folder)
         tested = bool(ctests or pytest_folder)
-        closure = self.linker.closure([*installed, *named] if tested else [])
+        closure = self._linker.closure([*installed, *named] if tested else [])
         self.binaries.update(closure.own)
         # A library may be loaded as the program runs, and so be in no binary's list.
         libraries = self._named_libraries([*libs, *test_libs] if tested else ()) | closure.vendor
-        libraries |= self.linker.indirect(libraries.values()) | self._sdk_contents(test_libs)
+        libraries |= self.libraries.with_dependencies(libraries.values())
+        libraries |= self._sdk_contents(test_libs)
         uninstalled = {path.parent for path in closure.own if not path.is_relative_to(built.prefix)}
         return Suite(
             name=name,
@@ -223,7 +220,8 @@ class _Planner:
         for name, prefix in self._built.toolchain.sdks.items():
             if name in names and name not in known_libraries():
                 stems += sdk_targets.libraries(name, prefix)
-        return {k: v for stem in stems if stem for k, v in self.linker.by_link_name(stem).items()}
+        sonames = filter(None, (self.libraries.soname(f"lib{stem}.so") for stem in stems if stem))
+        return {name: path for name in sonames if (path := self.libraries.find(name))}
 
     def _sdk_contents(self, names: Sequence[str]) -> dict[str, Path]:
         """List the shared libraries and Python packages of the SDKs that only tests use."""

@@ -133,34 +133,51 @@ def sdk_requests(
 ) -> dict[str, PrefixRequest]:
     """Map SDK names to requests. The toolkit, unless it is installed, has its vendor's name."""
     catalog, vendor = workspace.catalog, vendor_of(backend)
-    sdk_names = catalog.names()
-    components: list[str] = []
-    requests = {}
     with errors_at(backend.name):
-        for name, version in named_libs(workspace, backend, tests=tests).items():
-            library = known_libraries().get(name)
-            if library and library.component:
-                components.append(library.component)
-            elif library and backend.root and not version and has_library(backend.root, library):
-                continue
-            elif library or name in sdk_names:
-                if sdk := _resolve(catalog, name, version, backend):
-                    requests[name] = PrefixRequest(sdk, vendor.sdk_layout(backend, name))
-            else:
-                rows = catalog.rows(backend.vendor, backend.version)
-                components += [row.component for row in rows if name in row.aliases][:1]
-        toolkit = vendor.toolkit(backend, components, catalog)
-        if toolkit and not workspace.runtime:
-            toolkit = vendor.without_runtime(backend, toolkit, catalog)
+        components, sdks = _components_and_sdks(workspace, backend, tests=tests)
+        toolkit = vendor.toolkit(backend, components, catalog, _links_stubs(workspace, backend))
+    requests = {
+        name: PrefixRequest(sdk, vendor.sdk_layout(backend, name)) for name, sdk in sdks.items()
+    }
     return ({backend.vendor: toolkit} if toolkit else {}) | requests
 
 
 def runtime_request(workspace: Workspace, backend: Backend) -> PrefixRequest | None:
     """Request the toolkit's libraries that only running needs, since a build links their stubs."""
-    named = (known_libraries().get(name) for name in named_libs(workspace, backend, tests=True))
-    components = [library.component for library in named if library and library.component]
+    if not _links_stubs(workspace, backend):
+        return None
+    vendor = vendor_of(backend)
     with errors_at(backend.name):
-        return vendor_of(backend).runtime(backend, components, workspace.catalog)
+        # After --no-runtime, this is to be the prefix of a plain `fetch-sdks`: no `test_libs`.
+        components, _ = _components_and_sdks(workspace, backend, tests=vendor.always_stubs)
+        return vendor.runtime(backend, components, workspace.catalog)
+
+
+def _links_stubs(workspace: Workspace, backend: Backend) -> bool:
+    return vendor_of(backend).always_stubs or not workspace.runtime
+
+
+def _components_and_sdks(
+    workspace: Workspace, backend: Backend, *, tests: bool
+) -> tuple[list[str], dict[str, Sdk]]:
+    """Sort the names in `libs` into components of the toolkit and separate SDKs."""
+    catalog = workspace.catalog
+    sdk_names = catalog.names()
+    components: list[str] = []
+    sdks = {}
+    for name, version in named_libs(workspace, backend, tests=tests).items():
+        library = known_libraries().get(name)
+        if library and library.component:
+            components.append(library.component)
+        elif library and backend.root and not version and has_library(backend.root, library):
+            continue
+        elif library or name in sdk_names:
+            if sdk := _resolve(catalog, name, version, backend):
+                sdks[name] = sdk
+        else:
+            rows = catalog.rows(backend.vendor, backend.version)
+            components += [row.component for row in rows if name in row.aliases][:1]
+    return components, sdks
 
 
 def _check_sysroot(

@@ -26,7 +26,6 @@ from gpuyard.toolchain.needs import (
     native_backend,
     planned_host,
     runtime_request,
-    sdk_requests,
 )
 from gpuyard.toolchain.pinned import PinnedToolchain, emulator_command
 from gpuyard.toolchain.protocol import Toolchain, vendor_of
@@ -96,14 +95,15 @@ def toolchain_at(
     if native := native_backend(workspace, backend):
         tools = toolkit_at(Cell(native, ()), None, workspace.catalog, store)
         toolchain = replace(toolchain, native=tools)
-    if toolchain.stubbed:
-        toolchain = _with_runtime(workspace, toolchain, store)
     if runtime := runtime_request(workspace, backend):
-        folder = store.folders.prefixes / prefix_name(runtime) / "lib"  # once it is fetched
+        vendor = vendor_of(backend)
+        real = store.folders.prefixes / prefix_name(runtime) / vendor.runtime_folder
         toolchain = replace(
             toolchain,
-            run_dirs=(folder, *toolchain.run_dirs),
-            warnings=tuple(vendor_of(backend).missing_kernels(cell, runtime.sdk.rows)),
+            real_libraries=real,
+            library_dirs=(*toolchain.library_dirs, *([real] if vendor.runtime_on_runpath else [])),
+            run_dirs=(*([] if vendor.runtime_on_runpath else [real]), *toolchain.run_dirs),
+            warnings=tuple(vendor.missing_kernels(cell, runtime.sdk.rows)),
         )
     libraries = [name for name in named_libs(workspace, backend) if name in known_libraries()]
     for name in libraries:
@@ -134,16 +134,6 @@ def toolchain_at(
     return replace(
         toolchain, cmake={**toolchain.cmake, **_disable_system_library_search(toolchain)}
     )
-
-
-def _with_runtime(workspace: Workspace, toolchain: Toolchain, store: Store) -> Toolchain:
-    """Put the real libraries on RUNPATH, so that binaries run as soon as those are fetched."""
-    backend = toolchain.cell.backend
-    whole = sdk_requests(replace(workspace, runtime=True), backend)[backend.vendor]
-    later = store.folders.prefixes / prefix_name(whole)
-    stubbed = {name: later / path for name, path in toolchain.stubbed.items()}
-    folders = (*toolchain.library_dirs, *{path.parent: None for path in stubbed.values()})
-    return replace(toolchain, stubbed=stubbed, runtime_root=later, library_dirs=folders)
 
 
 def _disable_system_library_search(toolchain: Toolchain) -> dict[str, str]:

@@ -48,10 +48,8 @@ class Toolchain:
     library_dirs: tuple[Path, ...] = ()
     # Searched by the linker, and never at run time, for the libraries that libraries need.
     link_dirs: tuple[Path, ...] = ()
-    # With --no-runtime: the libraries that are linked as stubs, by soname, and the prefix in which
-    # they lie once it is fetched. A vendor gives their paths below its root.
-    stubbed: Mapping[str, Path] = field(default_factory=dict)
-    runtime_root: Path | None = None
+    # The folder of the libraries that are linked as stubs. It may not be fetched yet.
+    real_libraries: Path | None = None
     # Searched when gpuyard runs what was built, and never written into it. Stubs come last.
     run_dirs: tuple[Path, ...] = ()
     # Put before a cross-compiled program to run it on this machine.
@@ -87,12 +85,20 @@ class Vendor(ABC):
     compiler_variable: str = ""
     # Sonames that belong to the machine's driver, and so are never taken from an SDK.
     driver_libraries: tuple[str, ...] = ()
+    # Link stubs, as `stubs.py` describes them: whether builds take them without --no-runtime too;
+    # the real libraries' folder in the prefix of `runtime`; and whether RUNPATH names that folder.
+    always_stubs: bool = False
+    runtime_folder: str = "lib"
+    runtime_on_runpath: bool = True
 
     @abstractmethod
     def toolkit(
-        self, backend: Backend, components: Sequence[str], catalog: Catalog
+        self, backend: Backend, components: Sequence[str], catalog: Catalog, stubs: bool = False
     ) -> PrefixRequest | None:
-        """Request the compiler and `components`; None if there is nothing to fetch."""
+        """Request the compiler and `components`; None if there is nothing to fetch.
+
+        With `stubs`, take link stubs in place of the libraries that have some.
+        """
 
     @abstractmethod
     def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
@@ -110,16 +116,10 @@ class Vendor(ABC):
         """
         return HostLimits()
 
-    def without_runtime(
-        self, backend: Backend, request: PrefixRequest, catalog: Catalog
-    ) -> PrefixRequest:
-        """Put link stubs in place of the request's libraries, for --no-runtime."""
-        return request
-
     def runtime(
         self, backend: Backend, components: Sequence[str], catalog: Catalog
     ) -> PrefixRequest | None:
-        """Request the libraries that the toolkit holds only stubs of."""
+        """Request the libraries that a toolkit with `stubs` leaves out, if there are any."""
         return None
 
     def missing_kernels(self, cell: Cell, rows: Sequence[Row]) -> Iterable[str]:

@@ -1,4 +1,9 @@
-"""Let a program that links the driver start on a machine without one, to list its tests."""
+"""Find a toolchain's link stubs: libraries with a real one's soname and symbols, and no code.
+
+Stubs lie in `stubs/` below a library folder, where no RUNPATH leads. A driver's stub stands for a
+library of the machine. Any other stands for one in `Toolchain.real_libraries`, a folder that is
+named before it is fetched, so that fetching it changes no binary.
+"""
 
 import ctypes
 import os
@@ -9,21 +14,36 @@ from pathlib import Path
 from gpuyard.elf.reader import read_linkage
 from gpuyard.toolchain.protocol import Toolchain
 
+FOLDER = "stubs"
 
-def with_stubs(env: Mapping[str, str], toolchain: Toolchain, cell_folder: Path) -> dict[str, str]:
-    """Add to LD_LIBRARY_PATH the toolkit's stubs of the libraries that this machine lacks.
 
-    Only of those: a stub would hide the real library.
-    """
+def link_stubs(toolchain: Toolchain) -> dict[str, Path]:
+    """Map sonames to stubs, for the libraries that the toolchain's library folders lack."""
     folders = toolchain.library_dirs
-    linkages = {stub: read_linkage(stub) for each in folders for stub in each.glob("stubs/lib*.so")}
-    wanted = {
+    stubs = (stub for folder in folders for stub in folder.glob(f"{FOLDER}/lib*.so"))
+    return {
         linkage.soname: stub
-        for stub, linkage in linkages.items()
-        if linkage
+        for stub in stubs
+        if (linkage := read_linkage(stub))
         and linkage.soname
         and not any((folder / linkage.soname).exists() for folder in folders)
-        and (toolchain.cell.backend.is_cross or not _can_load(linkage.soname))
+    }
+
+
+def is_real(library: Path) -> bool:
+    """Check that a library is there, and is no stub."""
+    return library.exists() and library.parent.name != FOLDER
+
+
+def with_stubs(env: Mapping[str, str], toolchain: Toolchain, cell_folder: Path) -> dict[str, str]:
+    """Put on LD_LIBRARY_PATH the stubs of what this machine lacks, so that programs can start.
+
+    Only of that: a stub would hide the real library.
+    """
+    wanted = {
+        soname: stub
+        for soname, stub in link_stubs(toolchain).items()
+        if toolchain.cell.backend.is_cross or not _can_load(soname)
     }
     if not wanted:
         return dict(env)

@@ -12,6 +12,8 @@ import pytest
 
 from gpuyard.downloads import all_downloads, named_downloads
 from gpuyard.model.workspace import load_workspace
+from gpuyard.toolchain.needs import runtime_request, sdk_requests
+from gpuyard.vendors.cuda import toolkit
 
 PROJECT = {
     "gpuyard.toml": """
@@ -58,6 +60,20 @@ def test_a_library_without_stubs_or_of_the_users_own_stays_whole(repo):
     own = '[[sdk]]\nname = "cuda"\nversion = "13.2"\ncomponent = "cufft"\npath = "cufft.whl"'
     components = {row.component for row in toolkit_rows(repo, "13.2", runtime=False, more=own)}
     assert "cufft" in components and "curand" not in components
+
+
+def test_a_vendor_that_always_links_stubs_builds_as_with_the_flag(repo, monkeypatch):
+    workspace = load_workspace(repo.write(PROJECT))
+    backend = workspace.backend("cuda-13.2")
+
+    def prefixes(workspace):
+        return sdk_requests(workspace, backend)["cuda"], runtime_request(workspace, backend)
+
+    whole, nothing = prefixes(workspace)
+    lean, real = prefixes(replace(workspace, runtime=False))
+    assert (nothing, real) == (None, whole) and lean != whole
+    monkeypatch.setattr(toolkit, "VENDOR", replace(toolkit.VENDOR, always_stubs=True))
+    assert prefixes(workspace) == prefixes(replace(workspace, runtime=False)) == (lean, real)
 
 
 @pytest.mark.parametrize("words", ["bundle cuda-13.2 --with-libs", "fetch-sdks --tests"])

@@ -13,7 +13,7 @@ from gpuyard.toolchain.protocol import Toolchain, Vendor
 class Toy(Vendor):
     @override
     def toolkit(
-        self, backend: Backend, components: Sequence[str], catalog: Catalog
+        self, backend: Backend, components: Sequence[str], catalog: Catalog, stubs: bool = False
     ) -> PrefixRequest:
         return PrefixRequest(
             catalog.resolve("toy", backend.version, components=["cc", *components])

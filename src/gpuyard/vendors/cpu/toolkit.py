@@ -13,7 +13,9 @@ from gpuyard.toolchain.protocol import Toolchain, Vendor
 
 class Cpu(Vendor):
     @override
-    def toolkit(self, backend: Backend, components: Sequence[str], catalog: Catalog) -> None:
+    def toolkit(
+        self, backend: Backend, components: Sequence[str], catalog: Catalog, stubs: bool = False
+    ) -> None:
         return None
 
     @override

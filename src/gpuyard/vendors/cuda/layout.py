@@ -84,10 +84,5 @@ def _finish_with_stubs(prefix: Path) -> None:
             _link(stub.with_name(soname), stub)
 
 
-def stubbed_libraries(prefix: Path) -> dict[str, Path]:
-    stubs = sorted(path.name for path in prefix.glob("lib64/stubs/lib*.so.*"))
-    return {name: Path("lib64", name) for name in stubs if name not in DRIVER_SONAMES}
-
-
 LAYOUT = Layout("cuda-2", _finish)
 STUBS_LAYOUT = Layout("cuda-2-stubs", _finish_with_stubs)

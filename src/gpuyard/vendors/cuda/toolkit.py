@@ -18,7 +18,7 @@ from gpuyard.store.request import Layout, PrefixRequest
 from gpuyard.toolchain.host import HostLimits, HostToolchain
 from gpuyard.toolchain.protocol import Toolchain, Vendor
 from gpuyard.vendors.cuda import checks, hip, hosts
-from gpuyard.vendors.cuda.layout import DRIVER_SONAMES, LAYOUT, STUBS_LAYOUT, stubbed_libraries
+from gpuyard.vendors.cuda.layout import DRIVER_SONAMES, LAYOUT, STUBS_LAYOUT
 from gpuyard.vendors.cuda.searches import SEARCHES
 
 _PROGRAMS = (
@@ -42,12 +42,13 @@ _LEAKS = (
 class Cuda(Vendor):
     @override
     def toolkit(
-        self, backend: Backend, components: Sequence[str], catalog: Catalog
+        self, backend: Backend, components: Sequence[str], catalog: Catalog, stubs: bool = False
     ) -> PrefixRequest | None:
         if backend.root is None:
             sdk = _fetched(backend, ["nvcc", *components], catalog)
             checks.check_rows(sdk)
-            return PrefixRequest(sdk, LAYOUT)
+            lean = _with_stubs(backend, sdk, catalog) if stubs else sdk
+            return PrefixRequest(lean, LAYOUT if lean == sdk else STUBS_LAYOUT)
         if any(backend.root.glob("lib/libcudart.so.*")) and not (backend.root / "lib64").exists():
             # A tree of wheels. It is not ours to change, so its links go into a prefix of our own.
             row = Row("cuda", backend.version, path=str(backend.root))
@@ -55,15 +56,12 @@ class Cuda(Vendor):
         return None
 
     @override
-    def without_runtime(
-        self, backend: Backend, request: PrefixRequest, catalog: Catalog
-    ) -> PrefixRequest:
-        if backend.root:
-            return request
-        offered = catalog.resolve("cuda", backend.version, platform=backend.platform).rows
-        rows = with_stubs("cuda", request.sdk.rows, offered)
-        lean = PrefixRequest(replace(request.sdk, rows=rows), STUBS_LAYOUT)
-        return request if rows == request.sdk.rows else lean
+    def runtime(
+        self, backend: Backend, components: Sequence[str], catalog: Catalog
+    ) -> PrefixRequest | None:
+        """Request the whole toolkit, which is also what a build without stubs takes."""
+        whole = self.toolkit(backend, components, catalog)
+        return None if whole == self.toolkit(backend, components, catalog, stubs=True) else whole
 
     @override
     def host_limits(self, backend: Backend, root: Path | None, catalog: Catalog) -> HostLimits:
@@ -112,7 +110,6 @@ class Cuda(Vendor):
             prefixes=(root,),
             library_dirs=(root / "lib64",),
             link_dirs=(stubs,) if any(stubs.glob("lib*.so.*")) else (),
-            stubbed={} if backend.root else stubbed_libraries(root),
         )
 
     @override
@@ -137,8 +134,16 @@ class Cuda(Vendor):
         }
 
 
-# FindCUDA reads that variable from the environment.
-VENDOR = Cuda(compiler_variable="CUDA_NVCC_EXECUTABLE", driver_libraries=DRIVER_SONAMES)
+VENDOR = Cuda(
+    compiler_variable="CUDA_NVCC_EXECUTABLE",  # FindCUDA reads it from the environment
+    driver_libraries=DRIVER_SONAMES,
+    runtime_folder="lib64",
+)
+
+
+def _with_stubs(backend: Backend, sdk: Sdk, catalog: Catalog) -> Sdk:
+    offered = catalog.resolve("cuda", backend.version, platform=backend.platform).rows
+    return replace(sdk, rows=with_stubs("cuda", sdk.rows, offered))
 
 
 def _fetched(backend: Backend, components: Sequence[str], catalog: Catalog) -> Sdk:

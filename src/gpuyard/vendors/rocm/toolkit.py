@@ -53,7 +53,7 @@ _MARKERS = ("hip/hip_runtime.h", "libamdhip64.so*")
 class Rocm(Vendor):
     @override
     def toolkit(
-        self, backend: Backend, components: Sequence[str], catalog: Catalog
+        self, backend: Backend, components: Sequence[str], catalog: Catalog, stubs: bool = False
     ) -> PrefixRequest | None:
         if backend.root:
             return None
@@ -123,7 +123,7 @@ class Rocm(Vendor):
         return kernels.missing_kernels(cell, rows)
 
 
-VENDOR = Rocm(cxx_drivers=("hipcc",), binutils=("ar",))
+VENDOR = Rocm(cxx_drivers=("hipcc",), always_stubs=True, runtime_on_runpath=False, binutils=("ar",))
 
 
 def _link_lib(prefix: Path) -> None:
