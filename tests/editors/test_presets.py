@@ -82,3 +82,10 @@ def test_a_newer_format_and_a_missing_package_are_refused(repo, cli):
     assert "newer gpuyard" in cli("presets", code=2).stderr
     shutil.rmtree(repo.root / "packages/b")
     assert "has no CMakeLists.txt" in cli("presets", code=2).stderr
+
+
+def test_a_link_of_the_users_is_not_replaced(repo, cli):
+    repo.write({"gpuyard.toml": "[backend.cpu]"})
+    (link := repo.root / "compile_commands.json").symlink_to("build/mine/compile_commands.json")
+    assert "move it away" in cli("presets", "--link", "cpu", code=2).stderr
+    assert link.readlink().parent.name == "mine"

@@ -4,10 +4,13 @@ import os
 import shutil
 import subprocess
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 
 from gpuyard.elf.reader import read_linkage
+from gpuyard.events import Reporter
+from gpuyard.shipping.licenses import copy_package_licenses
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 
 pytestmark = pytest.mark.sdk
@@ -134,3 +137,17 @@ def test_a_tie_to_this_machine_is_refused(project, cli, rule, message):
     assert message in cli("dist", "cpu", code=6).stderr
     assert os.listdir(project.root / "dist") == ["cpu-release.tar.gz"]  # noqa: PTH208
     assert (project.root / "dist/cpu-release.tar.gz").read_text() == "the last one"
+
+
+def test_a_licence_file_that_is_no_source_is_named_and_not_packed(repo, tmp_path):
+    repo.write({"LICENSE": "", "license.key": "", ".gitignore": "*.key", "../private": ""})
+    (repo.root / "NOTICE").symlink_to(tmp_path / "private")
+    reporter, warnings = Reporter(), []
+    reporter.warn = warnings.append
+    package = SimpleNamespace(name="app", source=repo.root)
+    copy_package_licenses([package], repo.root, tmp_path / "out", reporter)
+    assert [path.name for path in (tmp_path / "out/app").iterdir()] == ["LICENSE"]
+    assert warnings == [
+        f"{repo.root}/NOTICE is left out: it leads out of the checkout",
+        f"{repo.root}/license.key is left out: Git ignores it",
+    ]
