@@ -21,6 +21,9 @@ class Runtimes:
         pinned = toolchain.host.pinned if toolchain.host else None
         files = pinned.runtime_dir.glob("*") if pinned else ()
         self._files = {f"lib/{file.name}": file for file in files}
+        # A sanitizer's is there even if no installed binary links it, for tests and bundles.
+        self._always = {f"lib/{name}": file for name, file in toolchain.flags.runtimes.items()}
+        self._files |= self._always
         self._lock = threading.Lock()
         self.installed = {name for name in self._files if (prefix / name).exists()}.difference(
             *others
@@ -39,7 +42,8 @@ class Runtimes:
     def _needed_by(self, owners: Iterable[Installation]) -> set[str]:
         paths = (Path(each.path) for owner in owners for each in owner.binaries if self._files)
         linkages = filter(None, map(read_linkage, paths))
-        return {f"lib/{name}" for linkage in linkages for name in linkage.needed} & set(self._files)
+        needed = {f"lib/{name}" for linkage in linkages for name in linkage.needed}
+        return needed & set(self._files) | set(self._always)
 
     def _install(self, prefix: Prefix, names: set[str]) -> None:
         self.installed = names

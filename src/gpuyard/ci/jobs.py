@@ -52,8 +52,7 @@ class CellJob:
     @property
     def title(self) -> str:
         cell = self.cell
-        words = [cell.backend.label, *map(str, cell.archs), cell.build_type, cell.variant.name]
-        return " ".join(filter(None, words))
+        return " ".join([cell.backend.label, *map(str, cell.archs), cell.kind])
 
     @property
     def bundle(self) -> str:

@@ -112,7 +112,7 @@ def _output(results: Sequence[BuiltCell], json: bool) -> str:
 def _summary(result: BuiltCell) -> Iterator[str]:
     cell = result.cell
     built = sum(not package.up_to_date for package in result.packages)
-    yield " ".join([cell.backend.label, cell.build_type, *names(cell.archs)])
+    yield " ".join([cell.backend.label, cell.kind, *names(cell.archs)])
     if result.targets is None:
         yield f"prefix: {short_path(result.prefix)}"
     else:

@@ -11,7 +11,7 @@ ChooseCells = Callable[[Workspace, Arguments], list[Cell]]
 
 def cell_flags(args: Arguments) -> dict[str, str]:
     """Return the CELL flags, as keyword arguments for the workspace."""
-    return {"archs": args.archs, "build_type": args.build_type, "platform": args.platform}
+    return {name: args.get(name) for name in ("archs", "build_type", "platform", "variant")}
 
 
 def every_cell(workspace: Workspace, args: Arguments) -> list[Cell]:

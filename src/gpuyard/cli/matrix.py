@@ -25,7 +25,7 @@ def matrix(args: Arguments) -> None:
     show_table(
         ["backend", "build type", "architectures", "packages"],
         [
-            [cell.backend.label, cell.build_type, " ".join(names(cell.archs)), " ".join(parts)]
+            [cell.backend.label, cell.kind, " ".join(names(cell.archs)), " ".join(parts)]
             for cell, parts in cells.items()
         ],
     )

@@ -9,8 +9,10 @@ from gpuyard.flags import Arguments
 
 
 def presets(args: Arguments) -> None:
-    if (args.archs or args.build_type) and not args.link:
-        raise ConfigError("--archs and --build-type choose the cell to link", "add --link BACKEND")
+    if (args.archs or args.build_type or args.variant) and not args.link:
+        raise ConfigError(
+            "--archs, --build-type and --variant choose the cell to link", "add --link BACKEND"
+        )
     workspace = open_workspace()
     if args.link:
         path = link_compile_commands(

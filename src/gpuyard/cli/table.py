@@ -55,6 +55,7 @@ CELL = (
     Flag("archs", "value", "architectures, in place of the config's", "LIST"),
     Flag("build-type", "value", "`Release`, `Debug` or `RelWithDebInfo`", "TYPE"),
     PLATFORM,
+    Flag("variant", "value", "`asan`, `ubsan`, `tsan`, `coverage`, or one of the config", "NAME"),
 )
 BUILD = (
     DEFINE,

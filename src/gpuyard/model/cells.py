@@ -82,6 +82,11 @@ class Cell:
         parts = [self.backend.name, machine, archs, self.build_type.lower(), self.variant.name]
         return "-".join(filter(None, parts))
 
+    @property
+    def kind(self) -> str:
+        """The build type and the variant, for messages: "Release asan"."""
+        return f"{self.build_type} {self.variant.name}".rstrip()
+
     def with_variant(self, variant: Variant) -> "Cell":
         """Return this plain cell as a variant, whose host compiler replaces the backend's."""
         compiler = variant.host_compiler or self.backend.host_compiler

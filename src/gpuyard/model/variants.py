@@ -42,6 +42,10 @@ class Variant:
     def measures_coverage(self) -> bool:
         return COVERAGE_FLAG in self.flags
 
+    @property
+    def is_instrumented(self) -> bool:
+        return bool(self.sanitizers) or self.measures_coverage
+
 
 PLAIN = Variant()
 

@@ -84,8 +84,11 @@ def _variables(
         suffix = python.extension_suffix.replace(os.uname().machine, machine)
         variables |= {"_PYTHON_HOST_PLATFORM": context.cell.platform}
         variables |= {"SETUPTOOLS_EXT_SUFFIX": suffix}
-        # Otherwise setuptools takes Python's own, which are for this machine's processor.
-        variables |= {name: os.environ.get(name, "-O2") for name in ("CFLAGS", "CXXFLAGS")}
+    flags = context.toolchain.flags.by_language.get("CXX", ())
+    if flags or context.cell.backend.is_cross:
+        # These replace Python's own flags, which optimise, and are for this machine's processor.
+        for name in ("CFLAGS", "CXXFLAGS"):
+            variables[name] = " ".join([os.environ.get(name, "-O2"), *flags])
     return variables
 
 
@@ -142,8 +145,9 @@ def _script(context: CellContext, language: str, folder: Path, *, cached: bool) 
     """Put a compiler on PATH: back ends split $CXX at spaces, or take it for one file's name."""
     compiler = context.toolchain.compilers[language]
     launcher = context.cache.launchers.get(language, ()) if cached else ()
+    flags = context.toolchain.device_flags if language == context.toolchain.language else ()
     script = folder / f"gpuyard-{compiler.name}"
-    write_atomically(script, compiler_script(compiler, launcher))
+    write_atomically(script, compiler_script(compiler, launcher, flags))
     script.chmod(0o755)
     return script.name
 

@@ -42,6 +42,7 @@ class Externals:
         """List every library that stays out."""
         found = filter(None, map(self._libraries.find, self._libraries.names()))
         vendor_files = [library.name for library in found if self._is_vendors(library)]
+        vendor_files += self._toolchain.flags.runtimes  # Python starts with a sanitizer's
         return sorted({*vendor_files, *self._libraries.drivers, *self._suppliers})
 
     def supplier(self, name: str) -> Supplier | None:

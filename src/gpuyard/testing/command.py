@@ -13,6 +13,7 @@ from gpuyard.model.catalog import Catalog
 from gpuyard.model.libraries import known_libraries
 from gpuyard.store.request import PrefixRequest
 from gpuyard.store.store import Store
+from gpuyard.testing.runner.instrumented import is_python, preloading
 
 
 def resolve_command(
@@ -23,7 +24,8 @@ def resolve_command(
     found = _pinned_tool(name, built, catalog, store) or shutil.which(name, path=env["PATH"])
     if not found:
         found = name if os.sep in name and Path(name).exists() else _uninstalled(name, built)
-    return [*_starter(Path(found), built, env), str(found), *arguments]
+    runtimes = list(built.toolchain.flags.runtimes) if is_python(Path(found)) else []
+    return [*preloading(runtimes), *_starter(Path(found), built, env), str(found), *arguments]
 
 
 def _pinned_tool(name: str, built: BuiltCell, catalog: Catalog, store: Store) -> Path | None:

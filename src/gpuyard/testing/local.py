@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpuyard import process
 from gpuyard.builder.folders import require_own
 from gpuyard.events import Reporter
 from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace
+from gpuyard.testing.coverage import CoverageRun
 from gpuyard.testing.planning import Planned
 from gpuyard.testing.runner.junit import write_junit
 from gpuyard.testing.runner.results import RunResult, combine
@@ -43,11 +45,22 @@ def run_cells(
             sanitize=options.sanitize and has_sanitizer(cell.backend.vendor),
         )
         label = cell.build_type if one_backend else cell.name
-        outcomes[label] = run_plan(planned.plan, own, reporter)
+        outcomes[label] = _run_cell(workspace, planned, own, reporter)
     outcome = combine(outcomes)
     if options.junit:
         write_junit(outcome, options.junit)
     return outcome
+
+
+def _run_cell(
+    workspace: Workspace, planned: Planned, options: RunOptions, reporter: Reporter
+) -> RunResult:
+    if not planned.built.cell.variant.measures_coverage:
+        return run_plan(planned.plan, options, reporter)
+    with process.temporary_directory("gpuyard-coverage-") as counters:
+        coverage = CoverageRun(planned.built, workspace.root, counters)
+        outcome = run_plan(planned.plan, replace(options, counters=counters), reporter)
+        return replace(outcome, coverage=[coverage.write_report()])
 
 
 def _without_runtime(planned: Planned) -> dict[str, str]:

@@ -10,6 +10,7 @@ from gpuyard.audit.binary import Binary
 from gpuyard.builder.cells import holding_built_cells
 from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import BuiltCell, BuiltPackage, ThirdParty
+from gpuyard.extras import require_extra
 from gpuyard.model.cells import Backend
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import with_dependencies
@@ -24,6 +25,7 @@ from gpuyard.testing.runner.plan import CTest, DeviceCode, Hook, Plan, Suite, Ve
 from gpuyard.testing.runner.sanitizer import has_sanitizer, vendor_sanitizer
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.files import environment
+from gpuyard.toolchain.flags import sanitizer_options
 from gpuyard.toolchain.loading import SdkLibraries
 from gpuyard.toolchain.needs import backend_requests, runtime_request, sanitizer_request
 from gpuyard.toolchain.programs import cmake_program
@@ -49,6 +51,8 @@ def prepare(
     workspace, cells, store = request.workspace, request.cells, request.store
     if sanitize and not any(has_sanitizer(cell.backend.vendor) for cell in cells):
         vendor_sanitizer(cells[0].backend.vendor)
+    if not elsewhere and any(cell.variant.measures_coverage for cell in cells):
+        require_extra("coverage", "a coverage report")
     names = request.packages
     with holding_built_cells(request) as results:
         for backend in dict.fromkeys(cell.backend for cell in cells):
@@ -117,6 +121,7 @@ def plan_tests(
     installed |= {file for library in built.third_party for file in library.files}
     test_programs = {file for tests in third_party.values() for file in _programs(tests)}
     files = {file for file in installed - test_programs if file.suffix != ".a"}
+    files |= {built.prefix / "lib" / name for name in built.toolchain.flags.runtimes}
     loader = built.toolchain.loader
     sdk_folders = [d for prefix in test_sdks.values() for d in sdk_targets.library_dirs(prefix)]
     plan = Plan(
@@ -130,6 +135,9 @@ def plan_tests(
         sanitizer=str(sanitizer or ""),
         ctest=str(cmake_program("ctest")),
         suites=suites,
+        runtimes=list(built.toolchain.flags.runtimes),
+        sanitizer_options=sanitizer_options(built.toolchain),
+        measures_coverage=built.cell.variant.measures_coverage,
     )
     return Planned(built, plan, frozenset(files | planner.binaries))
 

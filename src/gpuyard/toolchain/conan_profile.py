@@ -1,5 +1,6 @@
 """Write the Conan profile of a cell. It needs no custom settings, so any Conan home takes it."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ from gpuyard.errors import ConfigError
 from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace, gpuyard_home
 from gpuyard.store.folders import Folders
+from gpuyard.toolchain.flags import inherited_flags
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.toolchain.protocol import COMPILER_VARIABLES, Toolchain
 
@@ -28,7 +30,7 @@ def conan_profile(workspace: Workspace, toolchain: Toolchain, toolchain_file: Pa
     linking = ["relocatable"] if toolchain.cell.relocatable else []
     sections["conf"] += conf_lines(
         {
-            "user.gpuyard:identity": [toolchain.identity, *libc, *linking],
+            "user.gpuyard:identity": [toolchain.identity, *libc, *linking, *_flags(toolchain)],
             "user.gpuyard:archives": str(Folders(gpuyard_home()).archives),
             "user.gpuyard:trees": str(gpuyard_home() / "conan"),
             "tools.cmake.cmaketoolchain:generator": "Ninja",
@@ -90,6 +92,15 @@ def _cell_sections(workspace: Workspace, cell: Cell, compiler: Mapping[str, str]
             }
         ),
     }
+
+
+def _flags(toolchain: Toolchain) -> Iterator[str]:
+    """Name the variant and the environment's flags for the package ID, which may be published."""
+    variant = toolchain.cell.variant
+    if variant.name:
+        yield f"variant {variant.name}"
+    if settings := [*variant.options, *inherited_flags(toolchain).items()]:
+        yield f"settings {hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]}"
 
 
 def _options(workspace: Workspace, cell: Cell) -> Iterator[str]:

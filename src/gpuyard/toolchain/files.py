@@ -11,6 +11,7 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.folders import Folders
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.conan_profile import conan_profile
+from gpuyard.toolchain.flags import variant_exports
 from gpuyard.toolchain.host import PLAIN_NAMES
 from gpuyard.toolchain.programs import cmake_program
 from gpuyard.toolchain.protocol import COMPILER_VARIABLES, Toolchain
@@ -109,7 +110,10 @@ def exports(toolchain: Toolchain) -> dict[str, str | None]:
             changes[variable] = str(toolchain.compilers[language])
     ahead = map(str, [*toolchain.bin_dirs, cmake_program().parent])
     changes["PATH"] = os.pathsep.join(dict.fromkeys([*ahead, *os.get_exec_path()]))
-    return changes | dict(toolchain.env)
+    if folder := toolchain.flags.runtime_dir:  # for the programs that a build runs
+        others = changes.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH"))
+        changes["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(folder), others]))
+    return {**changes, **toolchain.env, **variant_exports(toolchain)}
 
 
 def environment(toolchain: Toolchain) -> dict[str, str]:

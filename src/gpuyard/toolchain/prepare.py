@@ -13,6 +13,7 @@ from gpuyard.store.request import prefix_name
 from gpuyard.store.store import Store
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.choice import choose_host
+from gpuyard.toolchain.flags import with_variant
 from gpuyard.toolchain.host import PLAIN_NAMES
 from gpuyard.toolchain.isolation import isolate
 from gpuyard.toolchain.needs import (
@@ -93,8 +94,8 @@ def toolchain_at(
             notes=(f"PATH has no {' or '.join(missing_programs(backend))}: using pinned binutils",),
         )
     if native := native_backend(workspace, backend):
-        tools = toolkit_at(Cell(native, ()), None, workspace.catalog, store)
-        toolchain = replace(toolchain, native=tools)
+        tools = toolkit_at(Cell(native, (), variant=cell.variant), None, workspace.catalog, store)
+        toolchain = replace(toolchain, native=with_variant(tools))
     if runtime := runtime_request(workspace, backend):
         vendor = vendor_of(backend)
         real = store.folders.prefixes / prefix_name(runtime) / vendor.runtime_folder
@@ -128,7 +129,7 @@ def toolchain_at(
         prefixes=tuple(dict.fromkeys([*toolchain.prefixes, *sdks.values()])),
         library_dirs=tuple(dict.fromkeys([*toolchain.library_dirs, *folders])),
     )
-    toolchain = vendor_of(backend).with_sdks(toolchain)
+    toolchain = with_variant(vendor_of(backend).with_sdks(toolchain))
     if toolchain.host and toolchain.host.pinned:  # a linker looks for a RUNPATH inside its sysroot
         toolchain = replace(toolchain, link_dirs=(*toolchain.library_dirs, *toolchain.link_dirs))
     return replace(

@@ -17,6 +17,16 @@ COMPILER_VARIABLES = {"C": "CC", "CXX": "CXX"}  # by CMake language
 
 
 @dataclass(frozen=True)
+class VariantFlags:
+    """A variant's flags as each tool takes them, and the sanitizers' runtimes that they link."""
+
+    by_language: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    link: tuple[str, ...] = ()
+    runtimes: Mapping[str, Path] = field(default_factory=dict)  # by soname, in loading order
+    runtime_dir: Path | None = None  # None: the loader finds them by itself
+
+
+@dataclass(frozen=True)
 class Toolchain:
     """Everything needed to compile for one cell, and to run the result."""
 
@@ -60,15 +70,27 @@ class Toolchain:
     loader: tuple[str, ...] = ()
     # The SDKs that packages name in `libs`, apart from the toolkit.
     sdks: Mapping[str, Path] = field(default_factory=dict)
+    flags: VariantFlags = field(default_factory=VariantFlags)
     # Automatic choices to tell the user about.
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = field(default=(), repr=False)
 
     @property
+    def is_clang(self) -> bool:
+        """Check whether clang, and not GCC, compiles host code."""
+        return self.conan_settings.get("compiler") == "clang"
+
+    @property
+    def device_flags(self) -> tuple[str, ...]:
+        """The variant's flags for the device compiler, which takes none from CXXFLAGS."""
+        return self.flags.by_language.get(self.language or "", ())
+
+    @property
     def install_rpath(self) -> tuple[str, ...]:
         """A pinned compiler's runtimes are left out: the prefix gets those that it needs."""
         runtimes = self.host.pinned.runtime_dir if self.host and self.host.pinned else None
-        folders = (str(folder) for folder in self.library_dirs if folder != runtimes)
+        left_out = (runtimes, self.flags.runtime_dir)
+        folders = (str(folder) for folder in self.library_dirs if folder not in left_out)
         relative = "$ORIGIN", "$ORIGIN/../lib", "$ORIGIN/../lib64"
         return relative if self.cell.relocatable else (*relative, *folders)
 
@@ -133,6 +155,10 @@ class Vendor(ABC):
     def with_sdks(self, toolchain: Toolchain) -> Toolchain:
         """Add the languages and settings that the toolchain's SDKs bring."""
         return toolchain
+
+    def host_half(self, toolchain: Toolchain, flags: Sequence[str]) -> tuple[str, ...]:
+        """Spell a host compiler's flags for the device compiler, to apply to host code."""
+        return tuple(flags)
 
     def shell_variables(self, toolchain: Toolchain) -> dict[str, str]:
         """Return what `env` and `run` also export, for compilers that are started by hand."""

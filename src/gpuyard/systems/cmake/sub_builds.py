@@ -48,7 +48,8 @@ def sub_build_environment(context: CellContext, package: Package) -> dict[str, s
     compiler = toolchain.compilers.get(toolchain.language or "")
     if archs and compiler and compiler.name in archs_part(archs[0].vendor).WRAPPED_COMPILERS:
         launcher = _retarget(context, "add,replace" if package.force_archs else "add")
-        script = f'#!/bin/sh\nexec {launcher} {shlex.quote(str(compiler))} "$@"\n'
+        command = shlex.join([str(compiler), *toolchain.device_flags])
+        script = f'#!/bin/sh\nexec {launcher} {command} "$@"\n'
         env["PATH"] = f"{_wrap(compiler, script, context.folder)}:{context.env['PATH']}"
     return env
 
@@ -64,12 +65,12 @@ def custom_command_environment(context: CellContext) -> dict[str, str]:
     return {variable: str(folder / compiler.name)}
 
 
-def compiler_script(compiler: Path, launcher: Sequence[str]) -> str:
+def compiler_script(compiler: Path, launcher: Sequence[str], flags: Sequence[str] = ()) -> str:
     """Return a script that stands for the compiler, and has the launcher before its compiles."""
-    launched = shlex.join([*launcher, str(compiler)])
+    launched = shlex.join([*launcher, str(compiler), *flags])
     return (
         f'#!/bin/sh\ncase " $* " in *" -c "*) exec {launched} "$@" ;; esac\n'
-        f'exec {shlex.quote(str(compiler))} "$@"\n'
+        f'exec {shlex.join([str(compiler), *flags])} "$@"\n'
     )
 
 

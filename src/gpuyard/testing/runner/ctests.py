@@ -22,6 +22,7 @@ from gpuyard.errors import RunError
 from gpuyard.events import Reporter
 from gpuyard.testing.runner import ctest_launcher
 from gpuyard.testing.runner.ctest_file import write_custom_file, write_test_file
+from gpuyard.testing.runner.instrumented import is_python, preloading
 from gpuyard.testing.runner.plan import CTest, Suite
 from gpuyard.testing.runner.results import CaseResult, Status
 from gpuyard.testing.runner.settings import RunSettings, describe_exit, describe_timeout
@@ -150,6 +151,8 @@ class _CTestRun:
     def _wrappers(self, number: int, test: CTest) -> list[str]:
         settings = self._settings
         loader = (settings.sdk_loader() or _system_loader()) if test["sdk_loader"] else []
+        if settings.runtimes and is_python(Path(test["command"][0])):
+            loader = [*preloading(settings.runtimes), *loader]
         if self._needs_gpu(test) and (settings.sanitizer or settings.devices[1:]):
             launcher = [sys.executable, "-I", "-S", "-B", "-c", _LAUNCHER]
             return [*launcher, str(self._folder / "launcher.json"), str(number), *loader]

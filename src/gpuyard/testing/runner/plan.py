@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from gpuyard.errors import ConfigError, choices_hint
 
@@ -61,6 +61,10 @@ class Plan(TypedDict):
     sanitizer: str  # where the pinned sanitizer is, once it is fetched
     ctest: str  # the program
     suites: list[Suite]
+    # Of a variant: its sanitizers' runtimes by soname, and the defaults of their variables.
+    runtimes: NotRequired[list[str]]
+    sanitizer_options: NotRequired[dict[str, str]]
+    measures_coverage: NotRequired[bool]
 
 
 def move_paths(plan: Plan, folders: Mapping[str, str]) -> Plan:

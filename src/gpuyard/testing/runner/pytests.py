@@ -17,6 +17,7 @@ from typing import Any
 
 from gpuyard import process
 from gpuyard.testing.runner.devices import Device
+from gpuyard.testing.runner.instrumented import preloading
 from gpuyard.testing.runner.plan import Suite
 from gpuyard.testing.runner.results import CaseResult
 from gpuyard.testing.runner.settings import RunSettings, describe_exit, describe_timeout
@@ -63,6 +64,7 @@ class _Worker:
         self._offset = 0
         command = [
             *(settings.sanitizer.command if settings.sanitizer else ()),
+            *preloading(settings.runtimes),
             *settings.sdk_loader(),
             *(sys.executable, "-P", "-u", "-m", "gpuyard.testing.runner.pytest_worker"),
             *(queue.folder, *paths),

@@ -6,12 +6,13 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from gpuyard.errors import GpuyardError, RunError
 from gpuyard.testing.runner.devices import Device
+from gpuyard.testing.runner.instrumented import find_report
 
 Status = Literal["passed", "failed", "skipped"]
 STATUSES: tuple[Status, ...] = ("passed", "failed", "skipped")
@@ -43,6 +44,13 @@ def count(results: Sequence[CaseResult]) -> dict[Status, int]:
 
 
 @dataclass(frozen=True)
+class Coverage:
+    report: str  # the HTML page
+    covered: int
+    lines: int
+
+
+@dataclass(frozen=True)
 class RunResult:
     cell: str
     results: Sequence[CaseResult]
@@ -52,6 +60,7 @@ class RunResult:
     sanitizer: str
     seconds: float
     parts: Sequence["RunResult"] = ()  # the runs that were combined
+    coverage: Sequence[Coverage] = ()  # one for each cell that measures it
 
 
 def combine(outcomes: Mapping[str, RunResult]) -> RunResult:
@@ -75,6 +84,7 @@ def combine(outcomes: Mapping[str, RunResult]) -> RunResult:
         },
         sanitizer=", ".join(dict.fromkeys(run.sanitizer for run in runs if run.sanitizer)),
         parts=runs,
+        coverage=[each for run in runs for each in run.coverage],
         seconds=sum(run.seconds for run in runs),
     )
 
@@ -128,7 +138,9 @@ def _failures(outcome: RunResult) -> Iterator[str]:
     failed = [result for result in outcome.results if result.status == "failed"]
     for result in failed[:_SHOWN_FAILURES]:
         yield f"\n--- {result.suite}: {result.name}: {result.reason}\n"
-        yield from (f"{line}\n" for line in result.output.splitlines()[-_SHOWN_LINES:])
+        report = find_report(result.output)
+        lines = report[1].splitlines() if report else result.output.splitlines()[-_SHOWN_LINES:]
+        yield from (f"{line}\n" for line in lines)
     if failed[_SHOWN_FAILURES:]:
         yield f"\n--- {len(failed) - _SHOWN_FAILURES} more failures; JUnit has their output\n"
 
@@ -138,6 +150,8 @@ def _summary(outcome: RunResult) -> Iterator[str]:
     if outcome.sanitizer:
         yield f"sanitizer: {outcome.sanitizer}"
     yield from (f"loaded: {file}" for files in outcome.loaded.values() for file in files)
+    for each in outcome.coverage:
+        yield f"coverage: {each.covered} of {each.lines} lines ran: {each.report}"
     names = list(dict.fromkeys(result.suite for result in outcome.results))
     for name in names:
         counts = count([result for result in outcome.results if result.suite == name])
@@ -166,5 +180,6 @@ def _document(outcome: RunResult, junit: Path | None) -> dict[str, object]:
             for device in outcome.devices
         ],
         "loaded": outcome.loaded,
+        "coverage": [asdict(each) for each in outcome.coverage],
         "junit": junit and str(junit.absolute()),
     }

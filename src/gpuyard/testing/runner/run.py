@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpuyard import process, vendors
@@ -18,6 +18,7 @@ from gpuyard.model.archs import parse_arch
 from gpuyard.testing.runner import libraries
 from gpuyard.testing.runner.ctests import run_ctests
 from gpuyard.testing.runner.devices import Device, survey
+from gpuyard.testing.runner.instrumented import find_report
 from gpuyard.testing.runner.junit import write_junit
 from gpuyard.testing.runner.plan import Plan, Suite
 from gpuyard.testing.runner.pytests import run_pytests
@@ -41,6 +42,7 @@ class RunOptions:
     # Where the test processes find gpuyard, if it is not installed.
     runner_path: Sequence[str] = ()
     skips: Mapping[str, str] = field(default_factory=dict)  # suites, each with the reason
+    counters: Path | None = None  # where coverage counters are kept; by default they are dropped
 
 
 def run_options(args: Arguments, junit: Path | None) -> RunOptions:
@@ -107,6 +109,7 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
                 "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),  # workers collect alike
                 "TMPDIR": str(scratch),
                 **libraries.tracing(traces),
+                **_variant_variables(plan, options.counters or scratch),
             }
             settings = RunSettings(
                 devices=devices,
@@ -119,6 +122,7 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
                 name_filter=options.name_filter,
                 jobs=options.jobs or len(devices) or 1,
                 verbose=options.verbose,
+                runtimes=plan.get("runtimes", ()),
             )
             results = [
                 r for suite in plan["suites"] for r in _run_suite(plan, suite, settings, reporter)
@@ -129,6 +133,17 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
     if options.junit:
         write_junit(outcome, options.junit)
     return outcome
+
+
+def _variant_variables(plan: Plan, counters: Path) -> dict[str, str]:
+    """Configure the sanitizers, with the user's own settings last, and redirect the counters."""
+    variables = {
+        name: ":".join(filter(None, [default, os.environ.get(name)]))
+        for name, default in plan.get("sanitizer_options", {}).items()
+    }
+    if plan.get("measures_coverage"):
+        variables |= {"GCOV_PREFIX": str(counters), "GCOV_PREFIX_STRIP": "0"}
+    return variables
 
 
 def _skipped(suite: Suite, options: RunOptions) -> list[CaseResult]:
@@ -162,7 +177,10 @@ def _run_suite(
     results: list[CaseResult] = []
 
     def keep(result: CaseResult) -> None:
-        results.append(result := without_colours(result))
+        result = without_colours(result)
+        if settings.runtimes and (report := find_report(result.output)):
+            result = replace(result, status="failed", reason=report[0])
+        results.append(result)
         if result.status == "failed" or settings.verbose:
             words = filter(None, [result.suite, result.name, result.reason])
             output = result.output.rstrip() if settings.verbose else ""

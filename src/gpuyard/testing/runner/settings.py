@@ -32,6 +32,7 @@ class RunSettings:
     jobs: int
     verbose: bool
     default_timeout: float = 300
+    runtimes: Sequence[str] = ()  # as in the plan
 
     @property
     def tests_per_gpu(self) -> int:

@@ -121,6 +121,11 @@ class Cuda(Vendor):
         return hip.with_hip_language(toolchain) if hip.SDK in toolchain.sdks else toolchain
 
     @override
+    def host_half(self, toolchain: Toolchain, flags: Sequence[str]) -> tuple[str, ...]:
+        # nvcc splits the value at each comma that has no backslash.
+        return tuple("-Xcompiler=" + flag.replace(",", "\\,") for flag in flags)
+
+    @override
     def shell_variables(self, toolchain: Toolchain) -> dict[str, str]:
         """Give a plain `nvcc` the cell's architectures and host compiler."""
         languages = [name for name, path in toolchain.compilers.items() if path.name == "nvcc"]

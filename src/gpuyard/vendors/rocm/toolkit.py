@@ -119,6 +119,19 @@ class Rocm(Vendor):
         return _installed(cell, rocm, host)
 
     @override
+    def host_half(self, toolchain: Toolchain, flags: Sequence[str]) -> tuple[str, ...]:
+        variant = toolchain.cell.variant
+        cxx, hip = toolchain.compilers["CXX"], toolchain.compilers["HIP"]
+        if variant.is_instrumented and cxx.resolve().parent != hip.resolve().parent:
+            raise ToolchainError(
+                f"{toolchain.cell.name}: {cxx} compiles C++ and {hip} compiles HIP, "
+                "and their instrumented code needs different runtimes",
+                f"set host_compiler in [variant.{variant.name}] to this ROCm's own clang",
+            )
+        # Clang would instrument the kernels too, for a target that can have it.
+        return (*flags, "-fno-gpu-sanitize") if variant.sanitizers else tuple(flags)
+
+    @override
     def missing_kernels(self, cell: Cell, rows: Sequence[Row]) -> Iterable[str]:
         return kernels.missing_kernels(cell, rows)
 
