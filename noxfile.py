@@ -54,6 +54,12 @@ def minimums(session: nox.Session) -> None:
         session.run(python, "-m", "pytest", *tests, env=env)
 
 
+@nox.session(python=False, default=False)
+def docs(session: nox.Session) -> None:
+    """Write the manual's reference tables and the config's schema from the code."""
+    session.run(*DEV, "python", str(ROOT / "tools/update_docs.py"))
+
+
 @nox.session(name="check-newest-rocm", python=False, default=False)
 def check_newest_rocm(session: nox.Session) -> None:
     """Check the ROCm versions whose files soon leave Debian's pool, which CI must not need."""

@@ -3,17 +3,18 @@
 import json
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from invoke import Parser
 
 from gpuyard.ci.config import SETTINGS_FILE, read_ci_settings
+from gpuyard.cli.table import COMMANDS
+from gpuyard.flags import asks_for_help, read_words
 from gpuyard.model.workspace import load_workspace
-from gpuyard.tasks import namespace
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", PROJECT / "packages/README.md", *sorted(PROJECT.glob("docs/*.md"))]
@@ -65,11 +66,12 @@ def test_every_example_command_has_real_flags():
     assert len(examples) > 20
     for line in (example.replace("\\\n", "") for example in examples):
         words = shlex.split(re.split(r" [|>&]| -- ", line)[0], comments=True)
-        Parser(contexts=namespace.to_contexts()).parse_argv(words)
+        if not asks_for_help(words):
+            read_words(line, COMMANDS[words[0]].flags, words[1:])
 
 
 def test_every_command_named_in_the_text_has_real_flags():
-    flags = {context.name: {"--help", *context.flag_names()} for context in namespace.to_contexts()}
+    flags = {name: {"--help", *(f.spelling for f in it.flags)} for name, it in COMMANDS.items()}
     mentions = re.findall(r"`gpuyard ([a-z][a-z-]*)([^`]*)`", MANUAL)
     assert len(mentions) > 10
     for command, rest in mentions:
@@ -83,6 +85,12 @@ def test_the_reference_has_every_config_key():
     quoted = re.findall(r"`([^`\n]+)`", (PROJECT / "docs/config.md").read_text())
     assert keys
     assert not keys - set(re.findall(r"\w+", " ".join(quoted)))
+
+
+def test_the_generated_reference_is_current():
+    files = runpy.run_path(str(PROJECT / "tools/update_docs.py"))["generated_files"]()
+    for path, text in files.items():
+        assert path.read_text(encoding="utf-8") == text, f"{path} is stale: run `./dev nox -s docs`"
 
 
 @each_page

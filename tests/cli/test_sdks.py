@@ -125,6 +125,7 @@ def test_sdk_info_needs_no_repository(cli):
     assert (info["version"], info["strip_prefix"]) == ("1.5.0.114", "TensorRT-RTX-1.5.0.114")
     assert info["urls"][0].endswith("linux-x86_64-cuda-12.9-release-external.tar.zst")
     toolkit = cli("sdk-info", "cuda", "--version", "13.2", "--json").json
+    assert set(toolkit) == {"name", "version", "components"}
     assert {"nvcc", "cufft"} <= {row["component"] for row in toolkit["components"]}
 
 

@@ -5,19 +5,20 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from gpuyard.editors.schema import DESCRIPTIONS, config_schema
+from gpuyard.ci.config import CiSettings
+from gpuyard.editors.schema import DESCRIPTIONS, config_schema, described_tables
 
 CHECKOUT = Path(__file__).parents[2]
 
 
 def test_the_committed_schema_is_current(cli):
     committed = json.loads((CHECKOUT / "docs/gpuyard.schema.json").read_text())
-    assert cli("schema").json == committed, "run `gpuyard schema > docs/gpuyard.schema.json`"
+    assert cli("schema").json == committed, "run `./dev nox -s docs`"
 
 
 def test_every_key_has_a_description_and_every_description_a_key():
     schema = config_schema()
-    tables = {"Config": schema, **schema["$defs"]}
+    tables = {"Config": schema, **schema["$defs"], **described_tables(CiSettings)}
     keys = {(name, key) for name, table in tables.items() for key in table["properties"]}
     bare = {
         (name, key) for name, key in keys if "description" not in tables[name]["properties"][key]

@@ -20,8 +20,7 @@ def sdk_info(args: Arguments) -> None:
     rows = [_described(row) for row in sdk.rows]
     head = {"name": sdk.name, "version": sdk.version}
     if args.json:
-        several = {"urls": [], "sha256": "", "strip_prefix": "", "components": rows}
-        show_json(head | (rows[0] if len(rows) == 1 else several))
+        show_json(head | (rows[0] if len(rows) == 1 else {"components": rows}))
     elif len(rows) == 1:
         for key, value in (head | rows[0] | {"urls": None, "registry": None}).items():
             if value:
@@ -34,7 +33,6 @@ def sdk_info(args: Arguments) -> None:
 
 
 def _described(row: Row) -> dict[str, object]:
-
     optional = ("component", "release", "platform", "cuda", "registry", "path", "size", "license")
     fields = msgspec.to_builtins(row)
     return {
@@ -45,7 +43,6 @@ def _described(row: Row) -> dict[str, object]:
 
 
 def _source(row: Row) -> str:
-
     if row.registry and not row.path:
         return f"{row.registry.kind}: {row.registry.file}"
     return row.path or " ".join(map(redacted, row.urls))

@@ -12,6 +12,8 @@ from gpuyard.model.versions import parse_version
 
 MAX_DEPTH = 6
 _QUOTE = "put it in quotes: as a number, 7.10 and 7.1 are the same"
+_KEYS = "`sources` and `defaults` are tables, and `version_of` names a recipe"
+_SOURCE_KEYS = "give it a `sha256`, and a `url` or a `registry` of `kind`, `package` and `file`"
 
 
 class RecipeData(msgspec.Struct, frozen=True):
@@ -26,7 +28,7 @@ def parse_data(document: object) -> RecipeData:
     try:
         return msgspec.convert(document or {}, RecipeData)
     except msgspec.ValidationError as error:
-        hint = f"if it is a version, {_QUOTE}" if "`str`" in str(error) else "see docs/conan.md"
+        hint = f"if it is a version, {_QUOTE}" if "`str`" in str(error) else _KEYS
         raise ConfigError(f"conandata.yml: {error}", hint) from None
 
 
@@ -59,7 +61,7 @@ def source_rows(name: str, version: str, license: str, sources: object) -> list[
             # Unlike a row of the config, a source may have both: the registry is asked first.
             row = replace(normalized(replace(row, urls=())), urls=row.urls)
         except msgspec.ValidationError as error:
-            raise ConfigError(f"a source is malformed: {error}", "see docs/conan.md") from None
+            raise ConfigError(f"a source is malformed: {error}", _SOURCE_KEYS) from None
         if not row.sha256:
             raise ConfigError("a source has no sha256", "take it from `sha256sum FILE`")
         rows.append(row)

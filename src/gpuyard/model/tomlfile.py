@@ -43,7 +43,7 @@ def _parse(path: Path) -> dict[str, Any]:
             line = text.count("\n", 0, long_key.start()) + 1
             raise ConfigError(
                 f"{path}: the key in line {line} has more than {MAX_KEY_PARTS} dotted parts",
-                "docs/config.md lists each key",
+                "`gpuyard schema` lists each key of gpuyard.toml",
             )
         document = tomllib.loads(text)
         # Only an escape can write a NUL, so most files need no walk.
@@ -100,7 +100,10 @@ def _explain(value: Any, shape: Any, keys: tuple[str, ...], error: Exception) ->
             "put it in quotes: as a number, 7.10 and 7.1 are the same",
         )
     problem = str(error).replace("`object", "`table").replace(" | null", "")
-    return ConfigError(f"{place}{problem}", "docs/config.md lists each key and its type")
+    return ConfigError(
+        f"{place}{problem}",
+        "correct it; `gpuyard schema` lists each key of gpuyard.toml and its type",
+    )
 
 
 def _alternatives(shape: Any) -> list[Any]:
