@@ -59,6 +59,15 @@ def test_any_changed_input_ends_the_shortcut(repo, home, build):
     assert "1 built" in build(env={"CXXFLAGS": "-DOTHER"})[0]
 
 
+def test_the_shortcut_hides_no_warning_and_no_explanation(repo, cli, build):
+    saved = set(repo.root.glob("build/.no-op/*"))
+    build("--explain")
+    assert set(repo.root.glob("build/.no-op/*")) == saved
+    repo.write({"gpuyard.toml": '[package.base]\nbackend."rocm-5.7".options.A = 1'})
+    for _ in range(2):
+        assert "rocm-5.7" in cli("build", "cpu", env=ENV).stderr
+
+
 def test_a_target_that_always_runs_does(repo, build):
     repo.write(library("base", cmake="add_custom_target(always ALL COMMAND touch ran)"))
     build()

@@ -29,6 +29,10 @@ def test_help_needs_none_of_the_arguments(cli, words):
         ("gc --dry", "unknown flag --dry", "--dry-run"),
         ("--dry gc", "unknown flag --dry", "after its name"),
         ("matrix --version", "unknown flag --version", "--json"),
+        ("build cpu --arch 80", "unknown flag --arch", '"--archs"'),
+        ("build cpu --json=1", "--json takes no value", "gpuyard build --help"),
+        ("test cpu --build-jobs 0", '--build-jobs: "0"', "1 to 9999"),
+        ("env cpu -D X=1", "unknown flag -D", "--archs"),
         ("ci github --since main", "--since", "add --plan"),
         ("ci github --check --plan full", "--check", "one of them"),
     ],
@@ -60,6 +64,14 @@ def test_invoke_does_not_run_a_task_for_real_under_dry(repo):
     done = subprocess.run(command, cwd=repo.root, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     assert "--dry" in done.stderr
+
+
+@pytest.mark.parametrize(("command", "said"), [("test", "is not KEY=VALUE"), ("env", "no -D")])
+def test_invoke_does_not_take_a_define_for_its_list_depth(repo, command, said):
+    repo.write({"tasks.py": "from gpuyard.tasks import namespace", "gpuyard.toml": ""})
+    argv = [sys.executable, "-m", "invoke", command, "cpu", "-D", "=1"]
+    done = subprocess.run(argv, cwd=repo.root, capture_output=True, text=True)
+    assert (done.returncode, said in done.stderr) == (2, True), done.stderr
 
 
 def test_help_offers_only_the_flags_that_are_taken(cli):

@@ -1,10 +1,14 @@
 """Choose the cells that BACKEND and the CELL flags name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from gpuyard.audit.verdict import Image, verdict
+from gpuyard.errors import ConfigError
 from gpuyard.flags import Arguments
 from gpuyard.model.cells import Cell
+from gpuyard.model.packages import with_dependencies
 from gpuyard.model.workspace import Workspace
+from gpuyard.testing.runner.devices import find_devices
 
 ChooseCells = Callable[[Workspace, Arguments], list[Cell]]
 
@@ -24,12 +28,40 @@ def every_cell(workspace: Workspace, args: Arguments) -> list[Cell]:
 
 
 def tested_cells(workspace: Workspace, args: Arguments) -> list[Cell]:
-    """List the named backends' cells with all architectures in each, so that any GPU can run it."""
-    return [
-        cell
-        for backend in workspace.named_backends(args.backend)
-        for cell in workspace.unsplit_cells(backend.name, **cell_flags(args))
-    ]
+    """List the named backends' cells with all architectures in each, so that any GPU can run it.
+
+    Where a package's options forbid that, a split backend stays split.
+    """
+    cells = []
+    for backend in workspace.named_backends(args.backend):
+        whole = workspace.unsplit_cells(backend.name, **cell_flags(args))
+        if _options_agree(workspace, whole[0], args.package):
+            cells += whole
+        else:
+            parts = workspace.cells(backend.name, **cell_flags(args), split=False)
+            cells += parts if args.slurm else _for_this_machine(parts)
+    return cells
+
+
+def _options_agree(workspace: Workspace, cell: Cell, names: Sequence[str]) -> bool:
+    packages = workspace.packages(cell.backend)
+    try:
+        for package in with_dependencies(packages, names) if names else packages:
+            package.options_for(cell, None)
+    except ConfigError:
+        return False
+    return True
+
+
+def _for_this_machine(cells: Sequence[Cell]) -> Sequence[Cell]:
+    """Keep the cells that a GPU here can run. With none, keep all, and let the test run say why."""
+    devices = find_devices(cells[0].backend.vendor)
+
+    def runs_here(cell: Cell) -> bool:
+        images = [Image(arch, 0, None) for arch in cell.archs]
+        return any(verdict(images, gpu.arch, gpu.driver).runs is not False for gpu in devices)
+
+    return [cell for cell in cells if runs_here(cell)] or cells
 
 
 def one_cell(workspace: Workspace, args: Arguments) -> list[Cell]:

@@ -11,7 +11,7 @@ from gpuyard.cli.terminal import (
     show_json,
     show_table,
 )
-from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.cli.workspace import open_store, open_workspace, warn_of_unused_tables
 from gpuyard.errors import GpuyardError, ToolchainError
 from gpuyard.flags import Arguments
 from gpuyard.model.cells import Backend, Cell
@@ -36,6 +36,7 @@ class Finding:
 
 def doctor(args: Arguments) -> None:
     workspace = open_workspace(required=False)
+    warn_of_unused_tables(workspace)
     findings = list(examine(workspace, open_store(workspace, offline=True)))
     if args.json:
         show_json({"checks": findings})

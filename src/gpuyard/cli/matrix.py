@@ -8,13 +8,15 @@ from gpuyard.cli.terminal import (
     show_json,
     show_table,
 )
-from gpuyard.cli.workspace import open_workspace
+from gpuyard.cli.workspace import open_workspace, warn_of_unused_tables
 from gpuyard.flags import Arguments
 
 
 def matrix(args: Arguments) -> None:
+    workspace = open_workspace()
+    warn_of_unused_tables(workspace)
     cells = choose_cells(
-        open_workspace(),
+        workspace,
         pull_request=args.pull_request,
         since=args.since,
         reporter=TerminalReporter(),

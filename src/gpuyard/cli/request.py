@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gpuyard.builder.request import BuildRequest
 from gpuyard.cli.cells import ChooseCells
-from gpuyard.cli.workspace import open_store, open_workspace
+from gpuyard.cli.workspace import open_store, open_workspace, warn_of_unused_tables
 from gpuyard.errors import ConfigError
 from gpuyard.flags import Arguments
 from gpuyard.model.defines import parse_defines
@@ -15,10 +15,12 @@ def build_request(args: Arguments, choose: ChooseCells) -> BuildRequest:
     if args.get("with_libs") and args.get("no_runtime"):
         raise ConfigError("--with-libs packs what --no-runtime leaves out", "drop one of them")
     workspace = open_workspace(runtime=not args.get("no_runtime"))
+    cells = choose(workspace, args)
+    warn_of_unused_tables(workspace, cells)
     return BuildRequest(
         workspace,
         open_store(workspace, offline=args.offline),
-        choose(workspace, args),
+        cells,
         packages=args.get("package", ()),
         cache=not args.no_cache,
         jobs=args.get("build_jobs", args.jobs),

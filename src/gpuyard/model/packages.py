@@ -49,9 +49,7 @@ class Package:
         return variables | self.defines
 
     def _options_of_archs(self, cell: Cell) -> Options:
-        # "gfx90a" also stands for "gfx90a:xnack+", and "90" for its PTX.
-        names = {str(arch) for held in cell.archs for arch in (held, held.machine_code)}
-        names |= {name.partition(":")[0] for name in names}
+        names = arch_names(cell.archs)
         by_name: dict[str, dict[str, str | bool | int]] = {}
         for arch, options in self.arch_options:
             for name, value in options.items() if str(arch) in names else ():
@@ -60,9 +58,17 @@ class Package:
             if len(set(values.values())) > 1:
                 raise ConfigError(
                     f'package "{self.name}": {" and ".join(values)} give {name} different values',
-                    "build one architecture at a time, with --split or the backend's split = true",
+                    f"name one, as in --archs {next(iter(values))}; with the backend's "
+                    "split = true, `build` and `test` take each in turn",
                 )
         return {name: value for name, values in by_name.items() for value in values.values()}
+
+
+def arch_names(archs: Iterable[Arch]) -> set[str]:
+    """List the names of the `arch` tables that apply to these architectures."""
+    # "gfx90a" also stands for "gfx90a:xnack+", and "90" for its PTX.
+    names = {str(arch) for held in archs for arch in (held, held.machine_code)}
+    return names | {name.partition(":")[0] for name in names}
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ def run_cells(
 ) -> RunResult:
     """Run each plan. Each cell also keeps its own JUnit file, which the report reads."""
     one_backend = len({planned.built.cell.backend for planned in plans}) == 1
+    by_build_type = one_backend and len({it.built.cell.build_type for it in plans}) == len(plans)
     outcomes = {}
     for planned in plans:
         cell = planned.built.cell
@@ -44,7 +45,7 @@ def run_cells(
             env=environment(planned.built.toolchain),
             sanitize=options.sanitize and has_sanitizer(cell.backend.vendor),
         )
-        label = cell.build_type if one_backend else cell.name
+        label = cell.build_type if by_build_type else cell.name
         outcomes[label] = _run_cell(workspace, planned, own, reporter)
     outcome = combine(outcomes)
     if options.junit:
