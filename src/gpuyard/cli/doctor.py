@@ -19,7 +19,7 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.testing.runner.devices import find_devices
 from gpuyard.toolchain.host import default_compiler
-from gpuyard.toolchain.needs import HOST, backend_requests, planned_host
+from gpuyard.toolchain.needs import HOST, planned_host, requests_with
 from gpuyard.toolchain.prepare import toolchain_at
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 
@@ -90,11 +90,11 @@ def _store(store: Store) -> Finding:
 
 
 def _backend(workspace: Workspace, backend: Backend, store: Store) -> Finding:
-    requests = backend_requests(workspace, backend)
+    host = planned_host(workspace, backend)
+    requests = requests_with(workspace, backend, host)
     prefixes = {name: path for name, request in requests.items() if (path := store.find(request))}
     if absent := [name for name in requests if name not in prefixes]:
         size = sum(row.size or 0 for name in absent for row in requests[name].sdk.rows)
-        host = planned_host(workspace, backend)
         absent = [str(host) if name == HOST else name for name in absent]
         why = f"; {host.note}" if host and host.note else ""
         return Finding(
@@ -103,5 +103,5 @@ def _backend(workspace: Workspace, backend: Backend, store: Store) -> Finding:
             f"not fetched: {', '.join(absent)} (up to {format_size(size)}){why}",
             f"gpuyard fetch-sdks --only {backend.name}",
         )
-    toolchain = toolchain_at(workspace, Cell(backend, ()), prefixes, store)
+    toolchain = toolchain_at(workspace, Cell(backend, ()), host, prefixes, store)
     return Finding(backend.label, "ok", "; ".join([toolchain.identity, *toolchain.notes]))

@@ -49,6 +49,7 @@ def with_variant(toolchain: Toolchain) -> Toolchain:
         toolchain,
         identity=f"{toolchain.identity}, {' '.join(variant.flags)}",
         library_dirs=tuple(dict.fromkeys(filter(None, [*toolchain.library_dirs, folder]))),
+        link_dirs=tuple(dict.fromkeys(filter(None, [*toolchain.link_dirs, folder]))),
         flags=VariantFlags(by_language, link, runtimes, folder),
     )
 

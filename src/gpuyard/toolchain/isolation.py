@@ -1,13 +1,12 @@
 """Keep the machine's headers and libraries out of a build with a pinned host toolchain."""
 
 import re
-from dataclasses import replace
 
-from gpuyard.toolchain.host import PLAIN_NAMES, HostToolchain
+from gpuyard.toolchain.host import PinnedFiles
 from gpuyard.toolchain.protocol import Toolchain
 
 # Through these, the compilers, CMake or pkg-config would find the machine's files.
-_LEAKS = (
+LEAKS = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH"),
     *("COMPILER_PATH", "GCC_EXEC_PREFIX", "CLANG_NO_DEFAULT_CONFIG"),
     *("CMAKE_INCLUDE_PATH", "CMAKE_LIBRARY_PATH", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"),
@@ -23,18 +22,9 @@ NAME_IT = (
 )
 
 
-def isolate(toolchain: Toolchain, host: HostToolchain) -> Toolchain:
-    """Set the environment and search paths. The toolchain file limits CMake's searches."""
-    if not (files := host.pinned):
-        return toolchain
-    env = {"PKG_CONFIG_LIBDIR": str(files.sysroot / "usr/lib64/pkgconfig")}
-    return replace(
-        toolchain,
-        env={**toolchain.env, **env},
-        unset=tuple(dict.fromkeys([*toolchain.unset, *_LEAKS])),
-        bin_dirs=(*toolchain.bin_dirs, files.prefix / PLAIN_NAMES),
-        library_dirs=(*toolchain.library_dirs, files.runtime_dir),
-    )
+def variables(pinned: PinnedFiles | None) -> dict[str, str]:
+    """Limit pkg-config's searches. The toolchain file limits CMake's."""
+    return {"PKG_CONFIG_LIBDIR": str(pinned.sysroot / "usr/lib64/pkgconfig")} if pinned else {}
 
 
 def blame(toolchain: Toolchain, log: str) -> str:

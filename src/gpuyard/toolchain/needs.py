@@ -94,6 +94,17 @@ def backend_requests(
         if not (backend.root or (backend.host_compiler and not is_pinned(backend.host_compiler))):
             raise
         host = None  # what the config names may be installed only on the build machine
+    return requests_with(workspace, backend, host, tests=tests)
+
+
+def requests_with(
+    workspace: Workspace,
+    backend: Backend,
+    host: HostToolchain | PinnedToolchain | None,
+    *,
+    tests: bool = False,
+) -> dict[str, PrefixRequest]:
+    """Return the `backend_requests` for a host toolchain that is already chosen."""
     requests = sdk_requests(workspace, backend, tests=tests)
     if isinstance(host, PinnedToolchain):
         if not tests:  # what only tests load is not linked

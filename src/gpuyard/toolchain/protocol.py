@@ -152,9 +152,9 @@ class Vendor(ABC):
         """Return the layout of an SDK that adds to the toolkit."""
         return None
 
-    def with_sdks(self, toolchain: Toolchain) -> Toolchain:
-        """Add the languages and settings that the toolchain's SDKs bring."""
-        return toolchain
+    def with_sdks(self, toolkit: Toolchain, sdks: Mapping[str, Path]) -> Toolchain:
+        """Add to what `toolchain` returned the languages and settings that SDKs bring."""
+        return toolkit
 
     def host_half(self, toolchain: Toolchain, flags: Sequence[str]) -> tuple[str, ...]:
         """Spell a host compiler's flags for the device compiler, to apply to host code."""

@@ -32,8 +32,9 @@ def layout(cuda_major: int) -> Layout:
     return Layout(name, partial(_lay_out, patched=patched))
 
 
-def with_hip_language(toolchain: Toolchain) -> Toolchain:
-    root, cmake = toolchain.sdks[SDK], toolchain.cmake
+def with_hip_language(toolchain: Toolchain, root: Path) -> Toolchain:
+    """Let nvcc compile CMake's HIP language, with the headers at `root`."""
+    cmake = toolchain.cmake
     return replace(
         toolchain,
         compilers={**toolchain.compilers, "HIP": toolchain.compilers["CUDA"]},

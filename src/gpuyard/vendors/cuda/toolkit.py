@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -117,8 +117,8 @@ class Cuda(Vendor):
         return hip.layout(backend.release[0]) if name == hip.SDK else None
 
     @override
-    def with_sdks(self, toolchain: Toolchain) -> Toolchain:
-        return hip.with_hip_language(toolchain) if hip.SDK in toolchain.sdks else toolchain
+    def with_sdks(self, toolkit: Toolchain, sdks: Mapping[str, Path]) -> Toolchain:
+        return hip.with_hip_language(toolkit, sdks[hip.SDK]) if hip.SDK in sdks else toolkit
 
     @override
     def host_half(self, toolchain: Toolchain, flags: Sequence[str]) -> tuple[str, ...]:

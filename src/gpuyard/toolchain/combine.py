@@ -1,0 +1,79 @@
+"""Combine a vendor's toolkit, a host toolchain and SDKs into the toolchain of a cell."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from gpuyard.toolchain import isolation, sdk_targets
+from gpuyard.toolchain.host import PLAIN_NAMES, HostToolchain
+from gpuyard.toolchain.pinned import emulator_command
+from gpuyard.toolchain.protocol import Toolchain, vendor_of
+from gpuyard.toolchain.torch import archs_variables
+
+_T = TypeVar("_T")
+
+
+def combine(
+    toolkit: Toolchain,
+    host: HostToolchain | None,
+    *,
+    sdks: Mapping[str, Path] = {},
+    runtime: Path | None = None,
+    emulator: Path | None = None,
+    native: Toolchain | None = None,
+    warnings: Iterable[str] = (),
+) -> Toolchain:
+    """Complete what the vendor described. `runtime` and `emulator` are their requests' prefixes."""
+    vendor = vendor_of(toolkit.cell.backend)
+    pinned = host.pinned if host else None
+    real = runtime / vendor.runtime_folder if runtime else None
+    prefixes = _unique(*toolkit.prefixes, *sdks.values())
+    library_dirs = _unique(
+        *toolkit.library_dirs,
+        pinned.runtime_dir if pinned else None,
+        real if vendor.runtime_on_runpath else None,
+        *(folder for prefix in sdks.values() for folder in sdk_targets.library_dirs(prefix)),
+    )
+    return replace(
+        toolkit,
+        host=host,
+        compilers={**(host.compilers if host else {}), **toolkit.compilers},
+        conan_settings=host.conan_settings if host else toolkit.conan_settings,
+        identity=", ".join(_unique(toolkit.identity, host.identity if host else None)),
+        cmake={**toolkit.cmake, **_disabled_searches(toolkit.searches, prefixes, library_dirs)},
+        env={**toolkit.env, **isolation.variables(pinned), **archs_variables(toolkit.cell)},
+        unset=_unique(*toolkit.unset, *(isolation.LEAKS if pinned else ())),
+        bin_dirs=_unique(*toolkit.bin_dirs, pinned.prefix / PLAIN_NAMES if pinned else None),
+        prefixes=prefixes,
+        library_dirs=library_dirs,
+        # A pinned linker looks for a RUNPATH inside its sysroot.
+        link_dirs=_unique(*(library_dirs if pinned else ()), *toolkit.link_dirs),
+        real_libraries=real,
+        run_dirs=_unique(None if vendor.runtime_on_runpath else real, *toolkit.run_dirs),
+        emulator=emulator_command(emulator, pinned) if emulator and pinned else (),
+        native=native,
+        sdks=sdks,
+        notes=_unique(*toolkit.notes, host.note if host else None),
+        warnings=tuple(warnings),
+    )
+
+
+def _unique(*items: _T | None) -> tuple[_T, ...]:
+    """Leave out empty items and repeated ones."""
+    return tuple(dict.fromkeys(item for item in items if item))
+
+
+def _disabled_searches(
+    searches: Mapping[str, str], prefixes: Iterable[Path], library_dirs: Iterable[Path]
+) -> dict[str, str]:
+    """Keep CMake from taking a library that no SDK holds from another toolkit on the machine.
+
+    CMake does not search for a variable that is set but empty. That also saves most of its time.
+    """
+    if not searches:
+        return {}
+    folders = [prefix / name for prefix in prefixes for name in ("lib", "lib64")]
+    files = (file for folder in {*folders, *library_dirs} for file in folder.glob("lib*"))
+    held = {file.stem.lower() for file in files if file.suffix in (".so", ".a")}
+    return {variable: "" for variable, name in searches.items() if name not in held}
