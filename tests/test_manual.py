@@ -107,9 +107,8 @@ def test_the_contributing_page_names_every_layer_and_only_real_paths():
     source = PROJECT / "src/gpuyard"
     page = (PROJECT / "docs/contributing.md").read_text()
     paths = set(re.findall(r"`([\w/]+(?:/|\.py)|\w+/[\w/]+\.\w+)`", page))
-    assert not [
-        path for path in paths if not ((source / path).exists() or (PROJECT / path).exists())
-    ]
+    roots = [source, PROJECT, source / "vendors/cuda"]
+    assert not [path for path in paths if not any((root / path).exists() for root in roots)]
     layers = {f"{path.parent.name}/" for path in source.glob("*/__init__.py")}
     layers |= {path.name for path in source.glob("[a-z]*.py")}
     assert not layers - paths

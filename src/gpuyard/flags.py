@@ -135,6 +135,8 @@ def read_words(
     texts: dict[str, Text] = {}
     for flag in flags:
         found = rest if flag.kind == "rest" else getattr(given, flag.key)
+        if flag.kind != "switch" and [] in found:  # what older argparse makes of --flag=--
+            raise ConfigError(f'{flag.spelling} cannot be "--"', see_help)
         if flag.kind == "positional" and not found:
             if not (loose or flag.optional):
                 raise ConfigError(f"{program} needs {flag.usage}", see_help)

@@ -8,7 +8,7 @@ from typing import Any
 from invoke import Collection, Context, Task
 
 from gpuyard.cli.dispatch import reporting_errors, run_command
-from gpuyard.cli.table import CELL, COMMANDS, DEFINE, Command
+from gpuyard.cli.table import COMMANDS, DEFINE, Command
 from gpuyard.errors import ConfigError
 from gpuyard.flags import Flag, Text, to_words
 from gpuyard.noop import Shortcut
@@ -21,7 +21,7 @@ _REFUSED_DEFINE = DEFINE._replace(help="refused, since this command builds nothi
 
 def _task(command: Command) -> Task[Callable[..., None]]:
     flags = [flag for flag in command.flags if flag.kind != "rest"]
-    if CELL[0] in flags and DEFINE not in flags:
+    if DEFINE not in flags:
         flags.append(_REFUSED_DEFINE)
     context = Parameter("c", Parameter.POSITIONAL_OR_KEYWORD)
     signature = Signature([context, *map(_parameter, flags)])

@@ -198,9 +198,7 @@ def test_gpuyard_is_required_only_by_url(repo, project, cli, tmp_path, origin, w
         (installed / "direct_url.json").write_text(json.dumps(origin))
     for command in (["ci", "github"], ["init"]):
         said = cli(*command, env={"PYTHONPATH": installed.parent}).stderr
-        assert warning in said and ("] @ URL" in said) == bool(
-            warning
-        )
+        assert warning in said and ("] @ URL" in said) == bool(warning)
     assert (project / "ci/requirements.txt").read_text() == written + "\n"
     for script in ("noxfile.py", "tasks.py"):
         assert f'GPUYARD = "{written if origin else ""}"\n' in (project / script).read_text()

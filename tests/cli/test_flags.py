@@ -61,7 +61,16 @@ def test_flags_that_are_passed_on_are_read_back_the_same(command):
 @pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
 def test_any_words_give_flags_or_a_usage_error(command):
     rng = random.Random(command.name)
-    pool = [*VALUES, "", "-", "--", "-D", "-D=", *(flag.spelling for flag in command.flags)]
+    pool = [
+        *VALUES,
+        "",
+        "-",
+        "--",
+        "-D",
+        "-D=",
+        "-D=--",
+        *(flag.spelling for flag in command.flags),
+    ]
     for _ in range(20):
         words = rng.choices(pool, k=rng.randrange(5))
         try:
@@ -70,6 +79,7 @@ def test_any_words_give_flags_or_a_usage_error(command):
             assert error.hint, words
         else:
             assert list(texts) == [flag.key for flag in command.flags]
+            assert not any([] in text for text in texts.values() if isinstance(text, list))
 
 
 def test_help_has_the_usage_and_an_example():

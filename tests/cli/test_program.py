@@ -66,7 +66,7 @@ def test_invoke_does_not_run_a_task_for_real_under_dry(repo):
     assert "--dry" in done.stderr
 
 
-@pytest.mark.parametrize(("command", "said"), [("test", "is not KEY=VALUE"), ("env", "no -D")])
+@pytest.mark.parametrize(("command", "said"), [("test", "is not KEY=VALUE"), ("sdk-info", "no -D")])
 def test_invoke_does_not_take_a_define_for_its_list_depth(repo, command, said):
     repo.write({"tasks.py": "from gpuyard.tasks import namespace", "gpuyard.toml": ""})
     argv = [sys.executable, "-m", "invoke", command, "cpu", "-D", "=1"]
