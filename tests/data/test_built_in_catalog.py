@@ -94,18 +94,17 @@ def test_a_toolkit_gets_the_lowest_bound_of_its_major_version(version, cuda, bou
 
 
 @pytest.mark.parametrize(
-    ("asked", "listed"),
-    [
-        ({"version": "1.1"}, "1.2.0.54, 1.3.0.35, 1.4.0.76, 1.5.0.114"),
-        ({"version": "1.2.0.54", "toolkit": "13.2"}, "12.9, 13.0"),
-        ({"toolkit": "11.8"}, "12.9, 13.2"),
-        ({"platform": ARM}, f"{X86}, {WINDOWS}"),
-    ],
+    ("wrong", "version"),
+    [({"version": "1.1"}, ""), ({"toolkit": "11.8"}, "1.3.0.35"), ({"platform": ARM}, "1.3.0.35")],
 )
-def test_what_does_not_exist_lists_what_does(asked, listed):
+def test_what_does_not_exist_lists_choices_that_work(wrong, version):
+    asked = {"version": version, "platform": X86}
     with pytest.raises(ConfigError) as error:
-        CATALOG.resolve("tensorrt-rtx", **{"platform": X86} | asked)
-    assert listed in error.value.hint
+        CATALOG.resolve("tensorrt-rtx", **asked | wrong)
+    choices = re.findall(r"\d+(?:\.\d+)+|\w+-x86_64", error.value.hint)
+    assert len(choices) > 1
+    for choice in choices:
+        assert CATALOG.resolve("tensorrt-rtx", **asked | dict.fromkeys(wrong, choice)).rows
 
 
 def test_tensorrt_bindings_bring_their_libraries_and_no_other_python():

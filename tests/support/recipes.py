@@ -70,10 +70,11 @@ def origins(result):
     return {library["name"]: library["origin"] for library in cell["third_party"]}
 
 
-def plain_conan(home, *arguments, cwd=None, succeeds=True):
+def plain_conan(home, *arguments, cwd=None, succeeds=True, remote=""):
     """The stock `conan` command in a stock home, which never asks its default remote."""
+    where = f"--remote={remote}" if remote else "--no-remote"
     done = subprocess.run(
-        [sys.executable, "-m", "conans.conan", *map(str, arguments), "--no-remote"],
+        [sys.executable, "-m", "conans.conan", *map(str, arguments), where],
         cwd=cwd,
         env=os.environ | {"CONAN_HOME": str(home)},
         capture_output=True,

@@ -15,15 +15,16 @@ from msgspec.structs import replace
 
 from gpuyard import errors
 from gpuyard.conan.messages import (
+    OWN_RECIPE,
     Action,
     Answer,
     BinaryPackage,
+    Prebuilt,
     RecipeFolder,
     References,
     Request,
 )
-from gpuyard.conan.recipes import all_recipes
-from gpuyard.conan.sources import with_own_rows
+from gpuyard.conan.recipes import all_recipes, with_own_rows
 from gpuyard.execution.context import CellContext
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.conan import remote_url
@@ -34,14 +35,23 @@ from gpuyard.systems.cmake import commands
 from gpuyard.systems.cmake.detection import reuse_detection
 from gpuyard.toolchain.conan_profile import conf_lines, graph_profile, render_profile
 
-# The name under which the repository's own conanfile.py is required.
-OWN_RECIPE = ""
-
 
 def resolve_graph(
     workspace: Workspace, backend: Backend, roots: Sequence[str], store: Store
 ) -> Answer:
-    """Its recipes and sources, from a throwaway Conan home, so that no build makes it wait."""
+    """List the recipes that `roots` require, and their sources."""
+    return _query("sources", workspace, backend, roots, store)
+
+
+def packs_prefix(workspace: Workspace, backend: Backend, store: Store) -> bool:
+    """Return whether the root conanfile.py only packs, as `build_policy = "never"` says."""
+    return _query("inspect", workspace, backend, [OWN_RECIPE], store).packs_prefix
+
+
+def _query(
+    action: Action, workspace: Workspace, backend: Backend, roots: Sequence[str], store: Store
+) -> Answer:
+    """Ask Conan in a temporary home, so that no build makes it wait."""
 
     def run(argv: list[str]) -> None:
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
@@ -57,37 +67,45 @@ def resolve_graph(
         profile = scratch / "profile"
         profile.write_text(graph_profile(workspace, Cell(backend, ())), encoding="utf-8")
         profiles = [f"--profile:all={profile}"]
-        request = _request("sources", scratch / "home", profiles, workspace, backend, roots, store)
+        request = _request(action, scratch / "home", profiles, workspace, backend, roots, store)
         return _unless_failed(_ask(request, scratch, run, store))
 
 
-def get_binaries(context: CellContext, roots: Sequence[str], action: Action) -> list[BinaryPackage]:
+def get_binaries(
+    context: CellContext, roots: Sequence[str], action: Action, prebuilt: Prebuilt | None = None
+) -> list[BinaryPackage]:
     """Build or reuse the packages `roots` and all they require; for "upload", also send them."""
     (context.folder / "third_party").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=context.folder / "third_party") as scratch:
         # A home for each cell: Conan's cache takes one writer, and cells are to build side by side.
         home = context.store.home / "conan" / context.cell.name
-        converse = partial(_converse, context, roots, Path(scratch))
+        converse = partial(_converse, context, roots, prebuilt, Path(scratch))
         if not context.workspace.shard:
             return converse(action, home)
         return converse("reuse", home) or converse(action, shard_home(context))
 
 
 def shard_home(context: CellContext) -> Path:
-    """What a shard builds holds stand-ins, and must never meet a real build."""
+    """Return a temporary Conan home, so that placeholder binaries stay out of the shared one."""
     return context.store.home / "conan" / f"shard-{os.getpid()}-{context.folder.name}"
 
 
 def _converse(
-    context: CellContext, roots: Sequence[str], scratch: Path, action: Action, home: Path
+    context: CellContext,
+    roots: Sequence[str],
+    prebuilt: Prebuilt | None,
+    scratch: Path,
+    action: Action,
+    home: Path,
 ) -> list[BinaryPackage]:
-    """Sources are fetched only for what Conan turns out to lack a binary of."""
+    """Run Conan. If it must build a package, fetch that one's sources and run it again."""
     workspace, backend, store = context.workspace, context.cell.backend, context.store
     home.parent.mkdir(parents=True, exist_ok=True)
     own, native = context.files.conan_profile, context.files.conan_build_profile
     profiles = [f"--profile:host={own}", f"--profile:build={native or own}"]
     profiles += [f"--profile:{'host' if native else 'all'}={_cache_profile(context, scratch)}"]
     request = _request(action, home, profiles, workspace, backend, roots, store)
+    request = replace(request, prebuilt=prebuilt)
     step = "publishing" if action == "upload" else "third-party libraries"
     log = context.log(f"conan-{action}")
 
@@ -131,6 +149,8 @@ def _request(
     request = Request(
         action, str(home), tuple(profiles), backend.name, tuple(recipes), tuple(roots)
     )
+    if action == "inspect":
+        return request
     if wanted := workspace.references(backend):
         lockfile, saved = workspace.root / LOCKFILE, store.home / "conan" / "recipes"
         is_public = workspace.config.conan.default_remote

@@ -1,4 +1,4 @@
-"""Runs Conan: `python -m gpuyard.conan.driver REQUEST ANSWER`, both JSON files.
+"""Run Conan: `python -m gpuyard.conan.driver REQUEST ANSWER`, both JSON files.
 
 One process serves all the commands of a request, since starting Conan costs more than most do.
 """
@@ -6,6 +6,7 @@ One process serves all the commands of a request, since starting Conan costs mor
 import fcntl
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from msgspec.structs import replace
 from gpuyard.conan.cmake_configs import cmake_configs
 from gpuyard.conan.conandata import source_rows
 from gpuyard.conan.exports import export_recipes
-from gpuyard.conan.messages import Answer, BinaryPackage, Node, Request
+from gpuyard.conan.messages import OWN_RECIPE, Answer, BinaryPackage, Node, Prebuilt, Request
 from gpuyard.conan.references import Pinning
 from gpuyard.errors import BuildError, ConfigError, GpuyardError
 from gpuyard.model.checks import errors_at
@@ -47,7 +48,8 @@ class ConanRun:
         return self.api.command.run(list(arguments))
 
     def serve(self) -> None:
-        actions = {"sources": self.sources, "upload": self.upload}
+        """Do the request's action, and fill in the answer."""
+        actions = {"inspect": self.inspect, "sources": self.sources, "upload": self.upload}
         try:
             self._resolve_references()
             actions.get(self.request.action, self.install)()
@@ -70,12 +72,20 @@ class ConanRun:
         remotes = [] if references.offline else [r.name for r in self.api.remotes.list()]
         self.answer.pinned = pinning.resolve(graph, remotes)
 
+    def inspect(self) -> None:
+        """Say whether the repository's own recipe only packs."""
+        attributes = self.conan("inspect", self._own_folder(), "--no-remote")
+        is_package = OWN_RECIPE in self.exports.references
+        self.answer.packs_prefix = is_package and attributes.get("build_policy") == "never"
+
     def sources(self) -> None:
+        """List the recipes of the graph, and their archives."""
         nodes = self._graph("--no-remote")
         self.answer.sources = _source_rows(nodes, self._own)
         self.answer.nodes = [_node(node) for node in nodes]
 
     def install(self) -> None:
+        """Get each package's binary, or list the archives that must be fetched first."""
         request = self.request
         downloaded = self._download() if request.remote and request.download else set()
         nodes = self._graph("--no-remote")
@@ -105,17 +115,50 @@ class ConanRun:
         shutil.rmtree(scratch, ignore_errors=True)
 
     def upload(self) -> None:
+        """Install the packages, and send them to the remote."""
+        if prebuilt := self.request.prebuilt:
+            self._pack(prebuilt)
         self.install()
+        own = self.exports.references.get(OWN_RECIPE)
         try:
             for binary in self.answer.binaries:
-                self.conan("upload", binary.reference, "--remote", REMOTE, "--confirm", "--check")
+                options = ["--remote", REMOTE, "--confirm", "--check"]
+                if prebuilt and binary.reference.startswith(f"{own}#"):
+                    options.append("--force")  # after a revert, an earlier revision is the newest
+                self.conan("upload", binary.reference, *options)
         except ConanException as error:
             raise BuildError(
                 f"cannot upload to {self.request.remote}: {_first_line(error)}", _LOGIN
             ) from None
 
+    def _pack(self, prebuilt: Prebuilt) -> None:
+        """Make the repository's own package from the audited files, with `conan export-pkg`."""
+        own = self.exports.references[OWN_RECIPE]
+        with tempfile.TemporaryDirectory(dir=self.home) as scratch:
+            # The lockfile makes a version range take what the files were built with.
+            lockfile = f"{scratch}/conan.lock"
+            nodes = self._graph("--no-remote", f"--lockfile-out={lockfile}", "--lockfile-clean")
+            recipe = next(node.conanfile for node in nodes if str(node.ref) == own)
+            required = {each.ref.name for each in recipe.dependencies.host.values()}
+            for name in prebuilt.linked:
+                if name not in required:
+                    reference = next(node.ref for node in nodes if node.ref.name == name)
+                    raise ConfigError(
+                        f"the packages link {name}, but conanfile.py does not require it",
+                        f'require "{reference}" there, for {self.request.backend}',
+                    )
+            self.conan(
+                *("export-pkg", self._own_folder(), f"--version={recipe.version}"),
+                *(*self.request.profiles, f"--conf=user.gpuyard:prefix={prebuilt.folder}"),
+                *(f"--lockfile={lockfile}", f"--output-folder={scratch}"),
+                *("--no-remote", "--skip-binaries", "--test-folder="),
+            )
+
+    def _own_folder(self) -> str:
+        return next(recipe.folder for recipe in self.request.recipes if recipe.name == OWN_RECIPE)
+
     def _offer_archives(self) -> None:
-        """Conan finds a source in its download cache by the hash, and then downloads nothing."""
+        """Link the stored archives into Conan's download cache, so that it downloads nothing."""
         shutil.rmtree(self.home / "sources", ignore_errors=True)
         folder = self.home / "sources" / "s"
         folder.mkdir(parents=True)
@@ -128,7 +171,7 @@ class ConanRun:
         shutil.copyfile(Path(__file__).with_name("global.conf"), self.home / "global.conf")
 
     def _configure_remotes(self) -> None:
-        """Conan starts with its default remote, which only references may use."""
+        """Add the team's remote, and keep Conan's default one only for references."""
         request, remotes = self.request, self.api.remotes
         if not (request.references and request.references.default_remote):
             remotes.remove("*")
@@ -145,11 +188,9 @@ class ConanRun:
                     f"no version of {name} is the default for {self.request.backend}",
                     f"set `version` in [third_party.{name}], or do not need it for this backend",
                 )
-        # A recipe's leader goes first, so that a range of versions takes the chosen one.
-        leaders = [self.exports.leaders.get(name) for name in self.request.roots]
-        names = dict.fromkeys(
-            name for name in [*leaders, *self.request.roots] if name in references
-        )
+        # List the recipe that `version_of` names first, so that a range takes its chosen version.
+        first = [self.exports.version_of.get(name) for name in self.request.roots]
+        names = dict.fromkeys(name for name in [*first, *self.request.roots] if name in references)
         return [
             *(f"--requires={references[name]}" for name in names if name is not None),
             *self.request.profiles,
@@ -157,9 +198,9 @@ class ConanRun:
             *self._lock_options,
         ]
 
-    def _graph(self, remote_option: str) -> list[Any]:
-        """The packages, each with what Conan would do to get its binary."""
-        options = self._graph_options()
+    def _graph(self, remote_option: str, *more: str) -> list[Any]:
+        """List the packages, each with what Conan would do to get its binary."""
+        options = [*self._graph_options(), *more]
         try:
             nodes: list[Any] = self.conan("graph", "info", *options, remote_option)["graph"].nodes
         except ConanException as error:
@@ -181,7 +222,8 @@ class ConanRun:
             # The cache holds it from another checkout, or from before the config changed.
             raise ConfigError(
                 f"{node.ref} is required, but the recipe {name} is not built at that version",
-                f'set version = "{node.ref.version}" in [third_party.{name}]',
+                f'set version = "{node.ref.version}" in [third_party.{name}], '
+                "or change the conanfile.py that requires it",
             )
         if node.binary == "Invalid":
             raise ConfigError(
@@ -190,7 +232,7 @@ class ConanRun:
             )
 
     def _download(self) -> set[str]:
-        """Take from the remote what it has. Whatever goes wrong there, the build goes on."""
+        """Download the binaries that the remote has. A failure there is only a warning."""
         downloaded = set()
         try:
             for node in self._graph(f"--remote={REMOTE}"):
@@ -230,7 +272,7 @@ def _source_rows(nodes: Iterable[Any], own: set[str]) -> list[Row]:
             sources = recipe.pinned_sources()
         else:
             sources = (recipe.conan_data or {}).get("sources", {}).get(version)
-        # A remote's recipe may list an archive for every system, so it gets those by itself.
+        # A remote's recipe may list an archive for every system, so Conan downloads those.
         if node.ref.name not in own and not (isinstance(sources, dict) and "sha256" in sources):
             continue
         with errors_at(f"{node.ref}: conandata.yml"):

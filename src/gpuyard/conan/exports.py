@@ -21,12 +21,12 @@ Conan = Callable[..., Any]
 
 @dataclass
 class Exports:
-    """The references by recipe name. A recipe with no version for this backend has none."""
+    """The references, by recipe name. A recipe with no version for this backend has none."""
 
     references: dict[str, str] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)
-    # For a recipe with `version_of`, whose `defaults` give it another version than that one's.
-    leaders: dict[str, str] = field(default_factory=dict)
+    # The recipe that `version_of` names, for each one whose `defaults` give it its own version.
+    version_of: dict[str, str] = field(default_factory=dict)
 
 
 def export_recipes(conan: Conan, request: Request) -> Exports:
@@ -40,14 +40,14 @@ def export_recipes(conan: Conan, request: Request) -> Exports:
         if data.version_of:
             with errors_at(f"{recipe.folder}: version_of"):
                 require("recipe", data.version_of, described)
-        leader = data.version_of or recipe.name
+        followed = data.version_of or recipe.name
         own = default_version(data, request.backend) if data.defaults else ""
-        fitting = fixed or own or default_version(described[leader][2], request.backend)
-        version = recipe.version or fixed or given[leader] or fitting
+        fitting = fixed or own or default_version(described[followed][2], request.backend)
+        version = recipe.version or fixed or given[followed] or fitting
         if not version:
             continue
         if data.version_of and own:
-            exports.leaders[recipe.name] = leader
+            exports.version_of[recipe.name] = followed
         elif data.defaults and parse_version(version)[:2] != parse_version(fitting)[:2]:
             exports.warnings[name] = f"{name} {version} is not the release for {request.backend}"
         with errors_at(recipe.folder):
@@ -58,7 +58,7 @@ def export_recipes(conan: Conan, request: Request) -> Exports:
 
 
 def _describe(conan: Conan, recipe: RecipeFolder) -> tuple[str, str, RecipeData]:
-    """The name and version that the recipe gives itself, if any, and its data."""
+    """Return the name and version that the recipe gives itself, if any, and its data."""
     path = Path(recipe.folder) / "conandata.yml"
     with errors_at(recipe.folder):
         attributes = _attempt(conan, "inspect", recipe.folder, "--no-remote")

@@ -6,8 +6,11 @@ from msgspec import Struct
 
 from gpuyard.model.rows import Row
 
+# The name under which the repository's own conanfile.py is required.
+OWN_RECIPE = ""
+
 # "reuse" is "install" if nothing has to be built, and otherwise gives no binaries.
-Action = Literal["sources", "reuse", "install", "upload"]
+Action = Literal["inspect", "sources", "reuse", "install", "upload"]
 
 
 class RecipeFolder(Struct, frozen=True):
@@ -27,6 +30,13 @@ class References(Struct, frozen=True):
     offline: bool
 
 
+class Prebuilt(Struct, frozen=True):
+    """The audited files that the repository's own recipe packs."""
+
+    folder: str
+    linked: tuple[str, ...]  # the recipes whose libraries they load
+
+
 class Request(Struct, frozen=True):
     action: Action
     home: str
@@ -38,6 +48,7 @@ class Request(Struct, frozen=True):
     download: bool = True  # take binaries from the remote
     archives: dict[str, str] = {}  # verified files, by sha256
     references: References | None = None
+    prebuilt: Prebuilt | None = None
 
 
 class BinaryPackage(Struct, frozen=True):
@@ -72,5 +83,6 @@ class Answer(Struct):
     to_build: list[str] = []
     warnings: list[str] = []
     pinned: list[str] = []  # references that were added to the lockfile
+    packs_prefix: bool = False  # the repository's own recipe builds nothing itself
     # The name of a class in gpuyard.errors, the message and the hint.
     error: tuple[str, str, str] | None = None

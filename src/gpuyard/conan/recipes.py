@@ -2,23 +2,39 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from gpuyard.model.cells import Backend
 from gpuyard.model.packages import Recipe
 from gpuyard.model.recipes import BUILT_IN, LOCKFILE
+from gpuyard.model.rows import Row
 from gpuyard.model.workspace import Workspace
 
 
 def all_recipes(workspace: Workspace, backend: Backend) -> list[Recipe]:
-    """Any of them may be required by another."""
+    """List every recipe, needed or not, since any of them may be required by another."""
     names = [*workspace.recipe_folders, *workspace.references(backend)]
     return [workspace.recipe(name, backend) for name in names]
 
 
+def with_own_rows(workspace: Workspace, rows: Sequence[Row]) -> list[Row]:
+    """Give each source the address in the config's [[sdk]] row of its name. Its hash stays."""
+    own_rows = {(own.name, own.version, own.component): own for own in workspace.config.sdk}
+    moved = []
+    for row in rows:
+        if own := own_rows.get((row.name, row.version, row.component)):
+            row = replace(row, path=own.path)
+            if own.urls or own.registry:
+                row = replace(row, urls=own.urls, registry=own.registry)
+        moved.append(row)
+    return moved
+
+
 def fingerprint(workspace: Workspace, backend: Backend, *more: object) -> str:
-    """Changes with any recipe's files, the config's tables for it, the lockfile, or this code."""
+    """Digest the recipes' files, the config's tables for them, the lockfile and this code."""
     folders = filter(Path.is_dir, (workspace.root / "third_party", BUILT_IN, Path(__file__).parent))
     files = sorted(entry for folder in folders for entry in _files(str(folder), set()))
     lockfile = workspace.root / LOCKFILE
@@ -28,7 +44,7 @@ def fingerprint(workspace: Workspace, backend: Backend, *more: object) -> str:
 
 
 def _files(folder: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, int, int]]:
-    """Follows links, as a recipe may be one, but visits no folder twice."""
+    """Yield files with size and time. Follow links, but visit no folder twice."""
     for entry in os.scandir(folder):
         if entry.is_file():
             yield entry.path, entry.stat().st_size, entry.stat().st_mtime_ns

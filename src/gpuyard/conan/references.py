@@ -19,7 +19,7 @@ Graph = Callable[..., list[Any]]
 
 
 class Pinning:
-    """The recipes in `own` are the repository's or gpuyard's, and are never pinned."""
+    """Pins references. The recipes in `own` are the repository's or gpuyard's, and get no pin."""
 
     def __init__(self, conan: Conan, settings: References, own: Iterable[str], home: Path) -> None:
         self._conan, self._settings, self._own = conan, settings, set(own)
@@ -43,7 +43,9 @@ class Pinning:
                     raise self._unavailable(str(error)) from None
             used = self._download(graph, remotes, pinned)
             new = [(kind, dated) for kind, ref, dated in used if ref not in pinned]
-            for kind, dated in new:  # last, since a range takes the first that fits
+            # A range takes the first pin that fits. Conan's --lockfile-out would sort a newer
+            # version to the front, and so move the pin of another backend.
+            for kind, dated in new:
                 lock[kind] = [*lock.get(kind, []), dated]
             if new:
                 write_atomically(self._lockfile, json.dumps(lock, indent=4) + "\n")
@@ -84,7 +86,7 @@ class Pinning:
             return False
 
     def _used(self, nodes: Iterable[Any]) -> list[tuple[str, str, str]]:
-        """List each recipe's list in the lockfile, its reference, and that with its time."""
+        """Give each recipe's key in the lockfile, and its reference without and with the time."""
         refs = [(_LISTS[node.context], node.ref) for node in nodes]
         for node in nodes:
             if bases := getattr(node.conanfile, "python_requires", None):

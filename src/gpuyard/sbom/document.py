@@ -15,7 +15,7 @@ from gpuyard.builder.folders import locked
 from gpuyard.builder.record import Part, pins_digest, read_record
 from gpuyard.conan.client import resolve_graph
 from gpuyard.conan.messages import Node
-from gpuyard.conan.sources import with_own_rows
+from gpuyard.conan.recipes import with_own_rows
 from gpuyard.errors import ConfigError
 from gpuyard.files import write_atomically
 from gpuyard.model.cells import Cell

@@ -52,10 +52,10 @@ def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool)
         roots = workspace.recipes(cell.backend, packages if request.packages else None)
         named = [name for name in request.packages if name not in workspace.config.package]
         recipes = [*(recipe.name for recipe in roots), *named]
-        owned = _installed(built, linked_recipes(workspace, cell, recipes, store))
-        _copy(built.prefix, [name for names in owned.values() for name in names], tree)
+        owned = installed_files(built, linked_recipes(workspace, cell, recipes, store))
+        copy_files(built.prefix, [name for names in owned.values() for name in names], tree)
         _add_libraries(built, tree, store, with_libs=with_libs)
-        _relocate(built, tree, store)
+        relocate_tree(built, tree, store)
         copy_package_licenses(packages, workspace.root, tree / _LICENSES, store.reporter)
         folders = machine_folders(workspace.root, store.home, packages)
         refuse_leaks(tree, folders, built.prefix, store.reporter)
@@ -65,7 +65,7 @@ def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool)
     return output
 
 
-def _installed(built: BuiltCell, recipes: Sequence[str]) -> dict[str, Sequence[str]]:
+def installed_files(built: BuiltCell, recipes: Sequence[str]) -> dict[str, Sequence[str]]:
     """Map each package and recipe to its files. The prefix may hold other packages' too."""
     owned: dict[str, Sequence[str]] = {
         library.name: library.state.installed
@@ -81,7 +81,8 @@ def _installed(built: BuiltCell, recipes: Sequence[str]) -> dict[str, Sequence[s
     return owned
 
 
-def _copy(prefix: Path, names: Sequence[str], tree: Path) -> None:
+def copy_files(prefix: Path, names: Sequence[str], tree: Path) -> None:
+    """Copy these files of the prefix to `tree`, and make the copies writable."""
     for name in dict.fromkeys(names):
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(prefix / name, tree / name, follow_symlinks=False)
@@ -118,7 +119,8 @@ def _add_libraries(built: BuiltCell, tree: Path, store: Store, *, with_libs: boo
         store.reporter.note(f"the packed libraries need the machine's {', '.join(lacking)}")
 
 
-def _relocate(built: BuiltCell, tree: Path, store: Store) -> None:
+def relocate_tree(built: BuiltCell, tree: Path, store: Store) -> None:
+    """Make the copies in `tree` find each other, and nothing of this machine."""
     relocation.relocate_text_and_links(tree, built.prefix)
     places = {Path(name).name: (tree / name).parent for name, _ in walk(tree) if ".so" in name}
     absent: dict[str, Path] = {}

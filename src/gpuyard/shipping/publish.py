@@ -1,14 +1,16 @@
 """Upload Conan packages, so that others download what they would have compiled."""
 
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
 
-from gpuyard.builder.cells import build_cells
+from gpuyard import process
+from gpuyard.builder.cells import build_cells, holding_built_cells
+from gpuyard.builder.folders import locked
 from gpuyard.builder.request import BuildRequest
-from gpuyard.builder.results import BuiltCell
 from gpuyard.cache.compiler_cache import CompilerCache
-from gpuyard.conan.client import OWN_RECIPE, get_binaries
-from gpuyard.conan.messages import BinaryPackage
+from gpuyard.conan.client import get_binaries, packs_prefix
+from gpuyard.conan.messages import OWN_RECIPE, BinaryPackage, Prebuilt
 from gpuyard.errors import ConfigError
 from gpuyard.execution.context import CellContext
 from gpuyard.execution.jobs import find_resources, job_limit
@@ -16,9 +18,9 @@ from gpuyard.execution.runner import Runner
 from gpuyard.execution.scheduler import Step, run_steps
 from gpuyard.model.cells import Cell
 from gpuyard.model.conan import REMOTE_VARIABLE, remote_url
-from gpuyard.model.workspace import Workspace
-from gpuyard.store.store import Store
+from gpuyard.shipping.conan_package import stage_packages
 from gpuyard.toolchain.files import write_files
+from gpuyard.toolchain.prepare import prepare_toolchains
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Publication:
 
 
 def publish_cells(request: BuildRequest) -> Publication:
-    """Nothing is sent unless every cell builds and passes its audit."""
+    """Build, audit and upload. Nothing is sent unless every cell passes its audit."""
     workspace, cells, store = request.workspace, request.cells, request.store
     remote = remote_url(workspace.config.conan)
     if not remote:
@@ -45,28 +47,51 @@ def publish_cells(request: BuildRequest) -> Publication:
             "there is nothing to publish",
             "name a third_party recipe in `needs`, or add a conanfile.py beside gpuyard.toml",
         )
-    binaries = {
-        built.cell: _upload(workspace, built, store, roots[built.cell], request.cache)
-        for built in build_cells(request)
-        if roots[built.cell]
-    }
+    with ExitStack() as stack:
+        if own and packs_prefix(workspace, cells[0].backend, store):
+            prebuilt = _build_for_packing(request, stack)
+        else:
+            prebuilt = {}
+            build_cells(request)
+        binaries = {
+            cell: _upload(request, cell, roots[cell], prebuilt.get(cell))
+            for cell in cells
+            if roots[cell]
+        }
     return Publication(remote, binaries)
 
 
+def _build_for_packing(request: BuildRequest, stack: ExitStack) -> dict[Cell, Prebuilt]:
+    """Build and audit the packages as `dist` does, and the recipes as `build` looks for them."""
+    workspace, store = request.workspace, request.store
+    relocatable = [replace(cell, relocatable=True) for cell in request.cells]
+    prebuilt = {}
+    for built in stack.enter_context(holding_built_cells(replace(request, cells=relocatable))):
+        cell = replace(built.cell, relocatable=False)
+        tree = stack.enter_context(process.temporary_directory(parent=str(built.folder)))
+        prebuilt[cell] = stage_packages(workspace, built, tree, store)
+        if recipes := [recipe.name for recipe in workspace.recipes(cell.backend)]:
+            build_cells(replace(request, cells=[cell], packages=recipes, defines={}))
+    return prebuilt
+
+
 def _upload(
-    workspace: Workspace, built: BuiltCell, store: Store, roots: list[str], use_cache: bool
+    request: BuildRequest, cell: Cell, roots: list[str], prebuilt: Prebuilt | None
 ) -> list[BinaryPackage]:
+    workspace, store, use_cache = request.workspace, request.store, request.cache
     limit = job_limit(find_resources(), workspace.config.build, None)
-    toolchain = built.toolchain
+    (toolchain,), folder = prepare_toolchains(workspace, [cell], store), workspace.cell_folder(cell)
     binaries: list[BinaryPackage] = []
     with (
+        locked(folder, store.reporter),
         closing(Runner(limit, store.reporter)) as runner,
-        closing(CompilerCache(workspace, toolchain, built.folder, store, use_cache)) as cache,
+        closing(CompilerCache(workspace, toolchain, folder, store, use_cache)) as cache,
     ):
         files = write_files(workspace, toolchain, store.home)
         context = CellContext(workspace, toolchain, files, store, cache, runner, use_cache)
+        upload = partial(get_binaries, context, roots, "upload", prebuilt)
         # As a step, so that an interrupt ends Conan and all that it started.
-        step = Step[str]([], lambda: binaries.extend(get_binaries(context, roots, "upload")))
+        step = Step[str]([], lambda: binaries.extend(upload()))
         for error in run_steps({"upload": step}, at_once=1, stop=runner.stop).errors.values():
             raise error
     return binaries
