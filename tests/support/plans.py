@@ -19,7 +19,6 @@ def shell_test(name, script, **properties):
         "name": name,
         "command": command,
         "properties": properties,
-        "sdk_loader": False,
         "machine_tool": True,
     }
 
@@ -43,7 +42,6 @@ def make_bundle(root, ctests=(), *, vendor="cuda", home=None, plan=None, **suite
         "prefix": str(root / "prefix"),
         "library_path": [],
         "python_path": [],
-        "loader": [],
         "sanitizer": "",
         "ctest": str(cmake_program("ctest")),  # not packed, which saves a second
         "suites": [suite],

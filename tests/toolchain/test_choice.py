@@ -4,7 +4,7 @@ import pytest
 
 from gpuyard.errors import ConfigError, GpuyardError, ToolchainError
 from gpuyard.model.workspace import load_workspace
-from gpuyard.toolchain.needs import BINUTILS, EMULATOR, HOST, backend_requests, planned_host
+from gpuyard.toolchain.needs import EMULATOR, HOST, backend_requests, planned_host
 from gpuyard.toolchain.pinned import PinnedToolchain
 
 ARM = "linux-aarch64"
@@ -61,10 +61,12 @@ def test_one_that_does_not_gives_way_to_a_pinned_one(configure, install, machine
     assert backend_requests(*configure(backend))[HOST].sdk.name == "gcc"
 
 
-def test_a_toolkit_with_its_own_compiler_gets_only_the_binutils_that_path_lacks(configure, install):
-    assert list(backend_requests(*configure("rocm-5.7"))) == ["rocm", BINUTILS]
-    install("ar", 0)
-    assert list(backend_requests(*configure("rocm-5.7"))) == ["rocm"]
+@pytest.mark.parametrize(("version", "clang"), [("5.7", 17), ("6.4", 21), ("7.2", 22)])
+def test_a_fetched_rocm_takes_its_own_clang_unless_another_is_named(configure, version, clang):
+    backend = f"rocm-{version}"
+    assert str(planned_host(*configure(backend))) == f"clang/{clang} with glibc 2.28"
+    named = planned_host(*configure(backend, 'host_compiler = "gcc/14"\nglibc = "2.34"'))
+    assert str(named) == "gcc/14 with glibc 2.34"
 
 
 @pytest.mark.parametrize(
@@ -99,8 +101,7 @@ def test_the_config_pins_whatever_the_machine_has(configure, install, keys, chos
         ("cpu", f'platforms = ["{ARM}"]\nhost_compiler = "g++"', ToolchainError, "pinned", "gcc/"),
         ("cuda-12.4", f'platforms = ["{ARM}"]', ConfigError, f"12.4 for {ARM}", "cuda-13.2"),
         ("rocm-5.7", f'platforms = ["{ARM}"]', ConfigError, "cross-compiled", "linux-x86_64"),
-        ("rocm-5.7", 'glibc = "2.28"', ConfigError, "brings its own", "remove"),
-        ("rocm-5.7", 'host_compiler = "g++"', ConfigError, "brings its own", "remove"),
+        ("rocm-5.7", 'host_compiler = "g++"', ToolchainError, "pinned", '"clang/17"'),
     ],
 )
 def test_a_bad_choice_is_refused_with_what_would_fit(configure, backend, keys, kind, cause, fits):

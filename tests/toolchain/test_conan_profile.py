@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from conan.api.conan_api import ConanAPI
@@ -8,8 +9,10 @@ from support.recipes import header_recipe
 from gpuyard.errors import ConfigError
 from gpuyard.model.workspace import load_workspace
 from gpuyard.toolchain.conan_profile import conan_profile
+from gpuyard.toolchain.host import HostToolchain
 from gpuyard.toolchain.protocol import Toolchain
 
+HOST = HostToolchain(Path("/usr/bin/g++"), "gcc", (12, 2), (2, 36))
 COMPILER = {"compiler": "gcc", "compiler.version": "12", "compiler.libcxx": "libstdc++11"}
 
 
@@ -26,7 +29,7 @@ def test_package_ids_follow_the_cell_and_toolkit_but_not_their_place(repo, tmp_p
         command = ["graph", "info", "--requires=lib/1.0", f"--profile:all={profile}", "--no-remote"]
         return api.command.run(command)["graph"].nodes[1].package_id
 
-    base = Toolchain(workspace.cell("cuda-13.2", "90"), {}, COMPILER, identity="13.2.1")
+    base = Toolchain(workspace.cell("cuda-13.2", "90"), HOST, {}, COMPILER, identity="13.2.1")
     others = [
         replace(base, identity="13.2.2"),
         replace(base, cell=workspace.cell("cuda-12.9", "90")),
@@ -44,6 +47,6 @@ def test_an_option_cannot_add_lines_to_the_profile(repo, tmp_path):
     config = '[third_party.lib]\noptions.flavour = "a\\n[settings]"\n'
     repo.write({"gpuyard.toml": config, **header_recipe("lib")})
     workspace = load_workspace(repo.root)
-    toolchain = Toolchain(workspace.cell("cpu"), {}, COMPILER, identity="")
+    toolchain = Toolchain(workspace.cell("cpu"), HOST, {}, COMPILER, identity="")
     with pytest.raises(ConfigError, match="cannot be a Conan option"):
         conan_profile(workspace, toolchain, tmp_path / "toolchain.cmake")

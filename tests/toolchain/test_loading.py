@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gpuyard.model.cells import Backend, Cell
+from gpuyard.toolchain.host import HostToolchain
 from gpuyard.toolchain.loading import SdkLibraries
 from gpuyard.toolchain.protocol import Toolchain
 from gpuyard.toolchain.stubs import is_real
@@ -28,6 +29,7 @@ def test_a_walk_takes_what_is_linked_or_opened_and_nothing_of_the_machines(tmp_p
     program = library(tmp_path / "app.so", library(lib / "libjit.so.1", stub, *machines))
     toolchain = Toolchain(
         Cell(Backend("cuda", "13.2"), ()),
+        HostToolchain(tmp_path / "g++", "gcc", (12, 2), (2, 36)),
         root=lib.parent,
         library_dirs=(lib, real),
         real_libraries=real,

@@ -21,7 +21,7 @@ _MACHINE_FILE = re.compile(r"/(usr/(.*/)?include/.*|(usr/|lib\w*/).*\.(a|so(\.\d
 def check_portable(workspace: Workspace, built: BuiltCell, home: Path) -> None:
     toolchain = built.toolchain
     _check_binaries(toolchain, (artifact.path for artifact in built.artifacts))
-    if toolchain.host and toolchain.host.pinned:
+    if toolchain.host.pinned:
         # A directory that one package names reaches those that need it.
         packages = workspace.packages(built.cell.backend)
         named = [
@@ -38,7 +38,7 @@ def check_portable(workspace: Workspace, built: BuiltCell, home: Path) -> None:
 def newest_symbols(toolchain: Toolchain) -> dict[str, Version]:
     """Return the newest symbol versions that binaries may need; empty if there is no limit."""
     host = toolchain.host
-    glibc = host.glibc if host and host.pinned else parse_version(toolchain.cell.backend.glibc)
+    glibc = host.glibc if host.pinned else parse_version(toolchain.cell.backend.glibc)
     return runtime_versions(glibc) if glibc else {}
 
 

@@ -18,7 +18,7 @@ OWNER = "the host compiler"
 class Runtimes:
     def __init__(self, toolchain: Toolchain, prefix: Path, others: Iterable[Iterable[str]]) -> None:
         """`others` holds the names that each package and library has installed."""
-        pinned = toolchain.host.pinned if toolchain.host else None
+        pinned = toolchain.host.pinned
         files = pinned.runtime_dir.glob("*") if pinned else ()
         self._files = {f"lib/{file.name}": file for file in files}
         # A sanitizer's is there even if no installed binary links it, for tests and bundles.

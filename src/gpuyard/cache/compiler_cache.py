@@ -129,7 +129,7 @@ class CompilerCache:
 
     def _start(self, ccache: Path) -> dict[str, str | Path]:
         host = self._toolchain.host
-        if host and host.family == "gcc" and host.version < (8,):  # it has no -fmacro-prefix-map
+        if host.family == "gcc" and host.version < (8,):  # it has no -fmacro-prefix-map
             raise ToolchainError(
                 f"the cache needs GCC 8 or newer, and {host.cxx} is {host}",
                 'set host_compiler = "gcc/14", or pass --no-cache',

@@ -96,7 +96,7 @@ def _backend(workspace: Workspace, backend: Backend, store: Store) -> Finding:
     if absent := [name for name in requests if name not in prefixes]:
         size = sum(row.size or 0 for name in absent for row in requests[name].sdk.rows)
         absent = [str(host) if name == HOST else name for name in absent]
-        why = f"; {host.note}" if host and host.note else ""
+        why = f"; {host.note}" if host.note else ""
         return Finding(
             backend.label,
             "missing",

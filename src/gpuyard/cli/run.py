@@ -10,6 +10,7 @@ from gpuyard.cli.request import build_request
 from gpuyard.errors import CommandNotStarted, ConfigError
 from gpuyard.flags import Arguments
 from gpuyard.testing.command import resolve_command
+from gpuyard.testing.planning import fetch_runtime
 from gpuyard.toolchain.files import write_files
 from gpuyard.toolchain.shell import shell_exports
 
@@ -22,6 +23,7 @@ def run(args: Arguments) -> None:
     [built] = build_cells(request)
     for warning in built.warnings:
         store.reporter.warn(warning)
+    fetch_runtime(workspace, built.cell.backend, store)
     changes = with_record(shell_exports(write_files(workspace, built.toolchain, store.home)))
     env = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
     argv = resolve_command(args.command, built, env, workspace.catalog, store)

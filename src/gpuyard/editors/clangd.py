@@ -24,7 +24,7 @@ def for_clangd(entries: list[Entry], toolchain: Toolchain) -> list[Entry]:
     part = vendors.parts(toolchain.cell.backend.vendor).clangd
     # GCC's own warnings would otherwise be errors under -Werror.
     flags = ["-Wno-unknown-warning-option"]
-    if toolchain.host and (pinned := toolchain.host.pinned):
+    if pinned := toolchain.host.pinned:
         flags += [f"--target={pinned.triple}", *pinned.clang_flags]
 
     def translate(entry: Entry) -> Entry:

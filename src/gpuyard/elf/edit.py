@@ -1,13 +1,16 @@
 """Edit symbols in place, in ways that objcopy cannot. For pinned 64-bit little-endian files."""
 
+import re
 import struct
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
+from mmap import mmap
 from typing import NamedTuple
 
-_SHT_SYMTAB, _SHT_VERSYM = 2, 0x6FFFFFFF
+_SHT_SYMTAB, _SHT_DYNAMIC, _SHT_VERNEED, _SHT_VERSYM = 2, 6, 0x6FFFFFFE, 0x6FFFFFFF
+_DT_NEEDED, _DT_SONAME = 1, 14
 _STB_LOCAL, _STB_GLOBAL = 0, 1
 _SYMBOL = struct.Struct("<IBBHQQ")
-_NOT_DEFAULT = 0x8000
+_NOT_DEFAULT, _UNVERSIONED = 0x8000, 1
 
 
 class _Section(NamedTuple):
@@ -38,7 +41,73 @@ def withdraw(library: memoryview, indices: Container[int]) -> None:
             versions[index] |= _NOT_DEFAULT * (index in indices)
 
 
-def _sections(file: memoryview) -> Iterator[_Section]:
+def drop_glibc_versions(library: mmap, newest: tuple[int, int]) -> None:
+    """Let the symbols that ask for a glibc after `newest` take any version."""
+    allowed = b"GLIBC_%d.%d" % newest
+    dropped = {}
+    for entry, name_at in _needed_versions(library):
+        match = re.fullmatch(rb"GLIBC_(\d+)\.(\d+)", _text(library, name_at))
+        if match and (int(match[1]), int(match[2])) > newest:
+            dropped[struct.unpack_from("<6xH", library, entry)[0]] = entry, name_at
+    # The loader checks even a version that no symbol uses, so each becomes one that is there.
+    for entry, name_at in dropped.values():
+        struct.pack_into("<I", library, entry, _elf_hash(allowed))
+        struct.pack_into(f"{len(allowed) + 1}s", library, name_at, allowed)
+    for table in (section for section in _sections(library) if section.kind == _SHT_VERSYM):
+        for offset in range(table.offset, table.offset + table.size, 2):
+            if struct.unpack_from("<H", library, offset)[0] in dropped:
+                struct.pack_into("<H", library, offset, _UNVERSIONED)
+
+
+def rename_libraries(library: mmap, names: Mapping[str, str]) -> None:
+    """Change its soname and the libraries that it needs.
+
+    A new name is as long as the old one, or is its end. In the second case, symbol versions are
+    still checked against the old library, which the new one must load.
+    """
+    sections = list(_sections(library))
+    for table in (section for section in sections if section.kind == _SHT_DYNAMIC):
+        strings = sections[table.link].offset
+        for offset in range(table.offset, table.offset + table.size, 16):
+            tag, at = struct.unpack_from("<QQ", library, offset)
+            if tag not in (_DT_NEEDED, _DT_SONAME):
+                continue
+            old = _text(library, strings + at).decode()
+            new = names.get(old, old)
+            if old.endswith(new):
+                struct.pack_into("<QQ", library, offset, tag, at + len(old) - len(new))
+            else:
+                library[strings + at : strings + at + len(old)] = new.encode()
+
+
+def _needed_versions(library: mmap) -> Iterator[tuple[int, int]]:
+    """Yield the offsets of each needed version and of its name. They form linked lists."""
+    sections = list(_sections(library))
+    for table in (section for section in sections if section.kind == _SHT_VERNEED):
+        needed, to_next = table.offset, 1
+        while to_next:
+            count, step, to_next = struct.unpack_from("<2xH4xII", library, needed)
+            entry = needed
+            for _ in range(count):
+                entry += step
+                name_at, step = struct.unpack_from("<8xII", library, entry)
+                yield entry, sections[table.link].offset + name_at
+            needed += to_next
+
+
+def _text(library: mmap, offset: int) -> bytes:
+    return library[offset : library.find(b"\0", offset)]
+
+
+def _elf_hash(name: bytes) -> int:
+    value = 0
+    for byte in name:
+        value = (value << 4) + byte
+        value = (value ^ (value & 0xF0000000) >> 24) & 0x0FFFFFFF
+    return value
+
+
+def _sections(file: memoryview | mmap) -> Iterator[_Section]:
     table, stride, count = struct.unpack_from("<40xQ10xHH", file)
     for index in range(count):
         yield _Section(*struct.unpack_from("<4xI16xQQI", file, table + index * stride))

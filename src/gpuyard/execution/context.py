@@ -68,8 +68,7 @@ class CellContext:
 
     def python_headers(self, python: Path) -> Path | None:
         """Return None if the compiler can take them from where they are."""
-        host = self.toolchain.host
-        return None if host and not host.pinned else joined_headers(python, self.folder)
+        return joined_headers(python, self.folder) if self.toolchain.host.pinned else None
 
     def log(self, name: str) -> Path:
         return self.folder / "logs" / f"{name}.log"

@@ -25,7 +25,7 @@ from gpuyard.model.rows import Row
 from gpuyard.model.workspace import Workspace
 from gpuyard.sbom.components import NOT_FETCHED, file_component, note, row_component, set_licences
 from gpuyard.store.store import Store
-from gpuyard.toolchain.needs import BINUTILS, EMULATOR, HOST, NATIVE, backend_requests
+from gpuyard.toolchain.needs import EMULATOR, HOST, NATIVE, backend_requests
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class _Graph:
             toolkit.type = ComponentType.FRAMEWORK
             note(toolkit, "origin", "installed")
             set_licences(toolkit, [], "")
-        for key in (EMULATOR, NATIVE, BINUTILS):  # nothing of these is in what is built
+        for key in (EMULATOR, NATIVE):  # nothing of these is in what is built
             requests.pop(key, None)
         for key, request in requests.items():
             name = request.sdk.name if key == HOST else key

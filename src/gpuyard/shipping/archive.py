@@ -19,6 +19,7 @@ from gpuyard.elf.reader import read_linkage
 from gpuyard.errors import AuditError, BuildError
 from gpuyard.execution.disk import naming_a_full_disk
 from gpuyard.files import output_file, write_atomically
+from gpuyard.model.versions import format_version, parse_version
 from gpuyard.sbom.document import Shipment, cyclonedx_json, linked_recipes
 from gpuyard.shipping import libraries, relocation
 from gpuyard.shipping.epoch import source_date_epoch
@@ -55,7 +56,7 @@ def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool)
         owned = installed_files(built, linked_recipes(workspace, cell, recipes, store))
         copy_files(built.prefix, [name for names in owned.values() for name in names], tree)
         _add_libraries(built, tree, store, with_libs=with_libs)
-        relocate_tree(built, tree, store)
+        relocate_tree(built, tree)
         copy_package_licenses(packages, workspace.root, tree / _LICENSES, store.reporter)
         folders = machine_folders(workspace.root, store.home, packages)
         refuse_leaks(tree, folders, built.prefix, store.reporter)
@@ -103,6 +104,7 @@ def _add_libraries(built: BuiltCell, tree: Path, store: Store, *, with_libs: boo
         for name, path in loaded.items()
         if with_libs or not libraries.sdk_of(path, toolchain)
     }
+    _refuse_newer_glibc(built, packed)
     for name, path in packed.items():
         if name not in own:
             (tree / "lib").mkdir(exist_ok=True)
@@ -119,7 +121,20 @@ def _add_libraries(built: BuiltCell, tree: Path, store: Store, *, with_libs: boo
         store.reporter.note(f"the packed libraries need the machine's {', '.join(lacking)}")
 
 
-def relocate_tree(built: BuiltCell, tree: Path, store: Store) -> None:
+def _refuse_newer_glibc(built: BuiltCell, packed: Mapping[str, Path]) -> None:
+    """Refuse a library that would keep the archive from starting on the backend's glibc."""
+    backend = built.cell.backend
+    for name, path in packed.items() if backend.glibc else ():
+        needed = linkage.floors.get("GLIBC", ()) if (linkage := read_linkage(path)) else ()
+        if needed > parse_version(backend.glibc):
+            raise AuditError(
+                f"{name} needs glibc {format_version(needed)}, "
+                f"but {backend.name} is built for glibc {backend.glibc}",
+                f'drop --with-libs, or raise glibc in [backend."{backend.name}"]',
+            )
+
+
+def relocate_tree(built: BuiltCell, tree: Path) -> None:
     """Make the copies in `tree` find each other, and nothing of this machine."""
     relocation.relocate_text_and_links(tree, built.prefix)
     places = {Path(name).name: (tree / name).parent for name, _ in walk(tree) if ".so" in name}
@@ -133,7 +148,6 @@ def relocate_tree(built: BuiltCell, tree: Path, store: Store) -> None:
             elif not any((folder / name).exists() for folder in searched):
                 runpath.append(relocation.origin_path(binary, places[name]))
         relocation.set_runpath(binary, linkage, runpath)
-        relocation.use_standard_loader(binary, linkage, store.home)
     _refuse_uninstalled(built, absent)
 
 

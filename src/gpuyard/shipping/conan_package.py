@@ -28,7 +28,7 @@ def stage_packages(workspace: Workspace, built: BuiltCell, tree: Path, store: St
     _refuse_paths_of_recipes(built.prefix, own, owners)
     libraries = [name for name in owners if ".so" in Path(name).name]
     copy_files(built.prefix, [*own, *libraries], tree)  # or they would count as not installed
-    relocate_tree(built, tree, store)
+    relocate_tree(built, tree)
     for name in libraries:
         (tree / name).unlink()
     packages = [each.package for each in built.packages]

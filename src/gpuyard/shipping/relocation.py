@@ -8,12 +8,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpuyard import process
-from gpuyard.elf.reader import Elf, Linkage, open_view
+from gpuyard.elf.reader import Linkage
 from gpuyard.errors import BuildError
 from gpuyard.store.manifest import walk
 
 _ORIGIN = re.compile(r"\$(ORIGIN\b|\{ORIGIN\})")
-_LOADERS = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld-linux-aarch64.so.1"}
 # By suffix: how a file of that kind names its own directory.
 _OWN_DIRECTORY = {".cmake": b"${CMAKE_CURRENT_LIST_DIR}", ".pc": b"${pcfiledir}"}
 
@@ -66,14 +65,6 @@ def unpin_needed(binary: Path, linkage: Linkage) -> list[str]:
     for path in (name for name in linkage.needed if "/" in name):
         patchelf("--replace-needed", path, Path(path).name, binary)
     return [Path(name).name for name in linkage.needed]
-
-
-def use_standard_loader(binary: Path, linkage: Linkage, home: Path) -> None:
-    """A toolkit that brings its own C library links programs to the loader in the store."""
-    with open_view(binary) as view:
-        loaders = [section.text(0) for section in Elf(view).sections(".interp")]
-    if any(loader.startswith(f"{home}/") for loader in loaders):
-        patchelf("--set-interpreter", _LOADERS[linkage.machine], binary)
 
 
 def relocate_text_and_links(tree: Path, prefix: Path) -> None:

@@ -138,8 +138,8 @@ def _repair(
     context: CellContext, package: Package, wheel: Path, folder: Path, excluded: Iterable[str]
 ) -> Path:
     toolchain, host = context.toolchain, context.toolchain.host
-    pinned = host.pinned if host else None
-    glibc = context.cell.backend.glibc or (format_version(host.glibc) if host and pinned else "")
+    pinned = host.pinned
+    glibc = context.cell.backend.glibc or (format_version(host.glibc) if pinned else "")
     machine = context.cell.platform.partition("-")[2]
     tag = f"manylinux_{glibc.replace('.', '_')}_{machine}" if glibc else "auto"
     own = {path.parent for path in context.prefix.rglob("*.so*")}
@@ -182,7 +182,6 @@ def _link_to_suppliers(
         runpath = relocation.relative_runpath(binary, linkage, context.prefix, tree)
         runpath += [relocation.origin_path(installed, tree / it.folder) for it in found]
         relocation.set_runpath(binary, linkage, runpath)
-        relocation.use_standard_loader(binary, linkage, context.store.home)
         suppliers += found
     return suppliers
 

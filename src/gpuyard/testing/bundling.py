@@ -12,7 +12,6 @@ from pathlib import Path
 from gpuyard.checkout import Checkout
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
-from gpuyard.testing.linking import is_elf
 from gpuyard.testing.packing import write_bundle
 from gpuyard.testing.planning import Planned
 from gpuyard.testing.runner.bundle import BUNDLE, HOME
@@ -184,9 +183,4 @@ def _sdk_folders(planned: Planned) -> list[Path]:
 def _vendor_files(planned: Planned) -> list[Path]:
     plan = planned.plan
     files = [Path(library["path"]) for suite in plan["suites"] for library in suite["libraries"]]
-    if plan["loader"]:
-        loader, *sysroot = map(Path, plan["loader"])
-        binaries = filter(is_elf, [*files, *planned.files])
-        libraries = SdkLibraries(planned.built.toolchain)
-        files += [loader, *libraries.with_dependencies(binaries, sysroot).values()]
-    return files
+    return list(SdkLibraries(planned.built.toolchain).with_dependencies(files).values())

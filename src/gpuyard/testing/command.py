@@ -19,13 +19,13 @@ from gpuyard.testing.runner.instrumented import is_python, preloading
 def resolve_command(
     command: Sequence[str], built: BuiltCell, env: Mapping[str, str], catalog: Catalog, store: Store
 ) -> list[str]:
-    """Return the command with its program's path, after any loader or emulator that it needs."""
+    """Return the command with its program's path, after any emulator that it needs."""
     name, *arguments = command
     found = _pinned_tool(name, built, catalog, store) or shutil.which(name, path=env["PATH"])
     if not found:
         found = name if os.sep in name and Path(name).exists() else _uninstalled(name, built)
     runtimes = list(built.toolchain.flags.runtimes) if is_python(Path(found)) else []
-    return [*preloading(runtimes), *_starter(Path(found), built, env), str(found), *arguments]
+    return [*preloading(runtimes), *_emulator(Path(found), built), str(found), *arguments]
 
 
 def _pinned_tool(name: str, built: BuiltCell, catalog: Catalog, store: Store) -> Path | None:
@@ -60,14 +60,6 @@ def _uninstalled(name: str, built: BuiltCell) -> Path:
     )
 
 
-def _starter(program: Path, built: BuiltCell, env: Mapping[str, str]) -> Sequence[str]:
-    toolchain = built.toolchain
-    if not (toolchain.emulator or toolchain.loader) or not (linkage := read_linkage(program)):
-        return ()
-    if toolchain.emulator:
-        return toolchain.emulator if linkage.machine != os.uname().machine else ()
-    libraries = (folder / name for folder in toolchain.library_dirs for name in linkage.needed)
-    if not (program.resolve().is_relative_to(built.folder) or any(map(Path.exists, libraries))):
-        return ()
-    *loader, folders = toolchain.loader
-    return [*loader, os.pathsep.join(filter(None, [env.get("LD_LIBRARY_PATH"), folders]))]
+def _emulator(program: Path, built: BuiltCell) -> Sequence[str]:
+    linkage = read_linkage(program) if built.toolchain.emulator else None
+    return built.toolchain.emulator if linkage and linkage.machine != os.uname().machine else ()

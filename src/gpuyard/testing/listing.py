@@ -90,6 +90,5 @@ def _test(
         name=shown["name"],
         command=shown.get("command") or written["command"][1:],
         properties=properties,
-        sdk_loader=False,
         machine_tool="command" in shown,
     )

@@ -122,7 +122,6 @@ def plan_tests(
     test_programs = {file for tests in third_party.values() for file in _programs(tests)}
     files = {file for file in installed - test_programs if file.suffix != ".a"}
     files |= {built.prefix / "lib" / name for name in built.toolchain.flags.runtimes}
-    loader = built.toolchain.loader
     sdk_folders = [d for prefix in test_sdks.values() for d in sdk_targets.library_dirs(prefix)]
     plan = Plan(
         cell=built.cell.name,
@@ -131,7 +130,6 @@ def plan_tests(
         prefix=str(built.prefix),
         library_path=list(map(os.path.normpath, [*planner.libraries.folders, *sdk_folders])),
         python_path=list(map(os.path.normpath, test_sdks.values())),
-        loader=[loader[0], *loader[-1].split(os.pathsep)] if loader else [],
         sanitizer=str(sanitizer or ""),
         ctest=str(cmake_program("ctest")),
         suites=suites,
@@ -192,14 +190,16 @@ class _Planner:
         words = {Path(os.path.normpath(word)) for test in ctests for word in test["command"]}
         named = {path for path in words if path.is_relative_to(built.folder) and is_elf(path)}
         for test in ctests:
-            test["sdk_loader"] = bool(built.toolchain.loader and _programs([test]) & named)
             test["machine_tool"] &= not Path(test["command"][0]).is_relative_to(built.folder)
         tested = bool(ctests or pytest_folder)
         closure = self._linker.closure([*installed, *named] if tested else [])
         self.binaries.update(closure.own)
         # A library may be loaded as the program runs, and so be in no binary's list.
         libraries = self._named_libraries([*libs, *test_libs] if tested else ()) | closure.vendor
-        libraries |= self.libraries.with_dependencies(libraries.values())
+        # Not the private parts of a fetched runtime, which a machine's own would not have.
+        public = {name for name in self.libraries.names() if not self.libraries.is_system(name)}
+        loaded = self.libraries.with_dependencies(libraries.values())
+        libraries |= {name: path for name, path in loaded.items() if name in public}
         libraries |= self._sdk_contents(test_libs)
         uninstalled = {path.parent for path in closure.own if not path.is_relative_to(built.prefix)}
         return Suite(

@@ -22,10 +22,10 @@ _PINNED_NAME = re.compile(rf"({'|'.join(FAMILIES)})/([0-9][0-9.]*|)", re.IGNOREC
 
 
 def choose_host(
-    backend: Backend, limits: HostLimits | None, catalog: Catalog
-) -> HostToolchain | PinnedToolchain | None:
-    """Choose without the network. `limits` is None for a toolkit that brings its own."""
-    if backend.is_cross and not (limits and limits.can_cross_compile):
+    backend: Backend, limits: HostLimits, catalog: Catalog
+) -> HostToolchain | PinnedToolchain:
+    """Choose one within the toolkit's limits, without the network."""
+    if backend.is_cross and not limits.can_cross_compile:
         raise ConfigError(
             f"{backend.name} cannot be cross-compiled for {backend.platform}"
             + (" with an installed toolkit" if backend.root else ""),
@@ -33,13 +33,6 @@ def choose_host(
         )
     if backend.is_cross and backend.version:
         _check_toolkit_platform(backend, catalog)
-    if limits is None:
-        if backend.host_compiler or backend.glibc:
-            raise ConfigError(
-                f"{backend.name} brings its own host compiler and C library",
-                "remove host_compiler and glibc, or set root to an installed toolkit",
-            )
-        return None
     if backend.glibc:
         _check_glibc(backend, limits, catalog)
     if named := _PINNED_NAME.fullmatch(backend.host_compiler.strip()):

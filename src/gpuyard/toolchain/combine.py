@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpuyard.toolchain import isolation, sdk_targets
-from gpuyard.toolchain.host import PLAIN_NAMES, HostToolchain
+from gpuyard.toolchain.host import PLAIN_NAMES
 from gpuyard.toolchain.pinned import emulator_command
 from gpuyard.toolchain.protocol import Toolchain, vendor_of
 from gpuyard.toolchain.torch import archs_variables
@@ -16,7 +16,6 @@ _T = TypeVar("_T")
 
 def combine(
     toolkit: Toolchain,
-    host: HostToolchain | None,
     *,
     sdks: Mapping[str, Path] = {},
     runtime: Path | None = None,
@@ -26,7 +25,7 @@ def combine(
 ) -> Toolchain:
     """Complete what the vendor described. `runtime` and `emulator` are their requests' prefixes."""
     vendor = vendor_of(toolkit.cell.backend)
-    pinned = host.pinned if host else None
+    host, pinned = toolkit.host, toolkit.host.pinned
     real = runtime / vendor.runtime_folder if runtime else None
     prefixes = _unique(*toolkit.prefixes, *sdks.values())
     library_dirs = _unique(
@@ -37,10 +36,9 @@ def combine(
     )
     return replace(
         toolkit,
-        host=host,
-        compilers={**(host.compilers if host else {}), **toolkit.compilers},
-        conan_settings=host.conan_settings if host else toolkit.conan_settings,
-        identity=", ".join(_unique(toolkit.identity, host.identity if host else None)),
+        compilers={**host.compilers, **toolkit.compilers},
+        conan_settings=host.conan_settings,
+        identity=", ".join(_unique(toolkit.identity, host.identity)),
         cmake={**toolkit.cmake, **_disabled_searches(toolkit.searches, prefixes, library_dirs)},
         env={**toolkit.env, **isolation.variables(pinned), **archs_variables(toolkit.cell)},
         unset=_unique(*toolkit.unset, *(isolation.LEAKS if pinned else ())),
@@ -54,7 +52,7 @@ def combine(
         emulator=emulator_command(emulator, pinned) if emulator and pinned else (),
         native=native,
         sdks=sdks,
-        notes=_unique(*toolkit.notes, host.note if host else None),
+        notes=_unique(*toolkit.notes, host.note),
         warnings=tuple(warnings),
     )
 

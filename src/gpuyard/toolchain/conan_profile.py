@@ -25,7 +25,7 @@ _IN_PACKAGE_ID = [f"user.gpuyard:{name}$" for name in ("vendor", "backend", "ide
 def conan_profile(workspace: Workspace, toolchain: Toolchain, toolchain_file: Path) -> str:
     sections = _cell_sections(workspace, toolchain.cell, toolchain.conan_settings)
     # What is linked against this machine's C library may not load with an older one.
-    is_machines = toolchain.host and not toolchain.host.pinned
+    is_machines = not toolchain.host.pinned
     libc = [os.confstr("CS_GNU_LIBC_VERSION")] if is_machines else []
     linking = ["relocatable"] if toolchain.cell.relocatable else []
     sections["conf"] += conf_lines(
@@ -121,7 +121,7 @@ def _environment(toolchain: Toolchain) -> Iterator[str]:
     for language, variable in COMPILER_VARIABLES.items():  # for recipes without CMake
         if language in toolchain.compilers:
             yield f"{variable}={toolchain.compilers[language]}"
-    if toolchain.cell.backend.is_cross and toolchain.host:
+    if toolchain.cell.backend.is_cross:
         yield from (f"{name.upper()}={toolchain.host.program(name)}" for name in _BINUTILS)
     folders = [*toolchain.bin_dirs, cmake_program().parent, ninja_program().parent]
     yield from (f"PATH=+(path){folder}" for folder in reversed(folders))

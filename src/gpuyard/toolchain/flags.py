@@ -43,7 +43,7 @@ def with_variant(toolchain: Toolchain) -> Toolchain:
     if runtimes and toolchain.is_clang:
         # By default clang links a runtime into each program, and none into a library.
         link, folder = (*link, "-shared-libsan"), next(iter(runtimes.values())).parent
-    elif runtimes and toolchain.host and toolchain.host.pinned:
+    elif runtimes and toolchain.host.pinned:
         folder = toolchain.host.pinned.runtime_dir
     return replace(
         toolchain,

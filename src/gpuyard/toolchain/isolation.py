@@ -29,4 +29,4 @@ def variables(pinned: PinnedFiles | None) -> dict[str, str]:
 
 def blame(toolchain: Toolchain, log: str) -> str:
     """Explain a failure for want of something that the machine may well have."""
-    return NAME_IT if toolchain.host and toolchain.host.pinned and _NOT_FOUND.search(log) else ""
+    return NAME_IT if toolchain.host.pinned and _NOT_FOUND.search(log) else ""

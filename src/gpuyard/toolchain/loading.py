@@ -1,6 +1,6 @@
 """Follow the shared libraries that binaries load, as the dynamic loader will."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -72,14 +72,14 @@ class SdkLibraries:
                 return linkage.soname or file.name
         return None
 
-    def with_dependencies(
-        self, files: Iterable[Path], sysroot: Sequence[Path] = ()
-    ) -> dict[str, Path]:
-        """Map names to `files`, and to all that they load from the SDKs or from `sysroot`."""
+    def with_dependencies(self, files: Iterable[Path]) -> dict[str, Path]:
+        """Map names to `files`, and to all that they load from the SDKs."""
 
         def loads(file: Path) -> Iterator[Path | None]:
+            # A runtime that lies apart may bring a system library that it needs a newer one of.
+            apart = self._toolchain.run_dirs if file.parent in self._toolchain.run_dirs else ()
             if linkage := read_linkage(file):
-                yield from (self.find(name) or find_in(sysroot, name) for name in linkage.needed)
+                yield from (self.find(name) or find_in(apart, name) for name in linkage.needed)
             if file.parent in self.folders:
                 # Such as libnvrtc-builtins, which libnvrtc opens itself.
                 parts = file.parent.glob(f"{file.name.partition('.so')[0]}[-_]*.so.*")

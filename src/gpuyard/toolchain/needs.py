@@ -1,7 +1,6 @@
 """Work out which SDKs a backend needs, from what its packages name in `libs`."""
 
 import re
-import shutil
 import sys
 from collections.abc import Iterable
 from functools import partial
@@ -19,17 +18,12 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
 from gpuyard.toolchain.choice import choose_host, is_pinned
 from gpuyard.toolchain.host import HostToolchain
-from gpuyard.toolchain.pinned import SYSROOT, PinnedToolchain, binutils_request, emulator_request
+from gpuyard.toolchain.pinned import SYSROOT, PinnedToolchain, emulator_request
 from gpuyard.toolchain.protocol import vendor_of
 from gpuyard.toolchain.torch import implied_libs
 
 # No SDK can have these names.
-HOST, EMULATOR, NATIVE, BINUTILS = TOOLS = (
-    "a compiler",
-    "an emulator",
-    "a native compiler",
-    "some binutils",
-)
+HOST, EMULATOR, NATIVE = TOOLS = ("a compiler", "an emulator", "a native compiler")
 
 
 def named_libs(workspace: Workspace, backend: Backend, *, tests: bool = False) -> dict[str, str]:
@@ -78,7 +72,7 @@ def has_library(root: Path, library: Library) -> bool:
     return linkable and (root / "include" / library.header).exists()
 
 
-def planned_host(workspace: Workspace, backend: Backend) -> HostToolchain | PinnedToolchain | None:
+def planned_host(workspace: Workspace, backend: Backend) -> HostToolchain | PinnedToolchain:
     """Choose the host toolchain by what is known before the toolkit is fetched."""
     limits = vendor_of(backend).host_limits(backend, backend.root, workspace.catalog)
     return choose_host(backend, limits, workspace.catalog)
@@ -110,8 +104,6 @@ def requests_with(
         if not tests:  # what only tests load is not linked
             _check_sysroot(backend, host, requests.values(), workspace.catalog)
         requests[HOST] = host.request
-    elif host is None and missing_programs(backend):
-        requests[BINUTILS] = binutils_request(workspace.catalog)
     if backend.is_cross:
         requests[EMULATOR] = emulator_request(workspace.catalog, backend.platform)
     native = native_backend(workspace, backend)
@@ -124,14 +116,8 @@ def machine_dependent(workspace: Workspace, backend: Backend) -> list[PrefixRequ
     """List the requests that stand in for this machine's compiler, which another may not need."""
     requests = backend_requests(workspace, backend)
     host = planned_host(workspace, backend) if HOST in requests else None
-    keys = [NATIVE, BINUTILS, *([HOST] if host and host.note else [])]
+    keys = [NATIVE, *([HOST] if host and host.note else [])]
     return [requests[key] for key in keys if key in requests]
-
-
-def missing_programs(backend: Backend) -> list[str]:
-    """List the binutils that a fetched toolkit with its own compiler needs, and PATH lacks."""
-    names = () if backend.root else vendor_of(backend).binutils
-    return [name for name in names if not shutil.which(name)]
 
 
 def native_backend(workspace: Workspace, backend: Backend) -> Backend | None:

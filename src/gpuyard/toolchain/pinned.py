@@ -73,11 +73,6 @@ def pin(catalog: Catalog, family: str, version: str, glibc: str, platform: str) 
     )
 
 
-def binutils_request(catalog: Catalog) -> PrefixRequest:
-    """Request GNU's and LLVM's binutils and make, with no compiler."""
-    return PrefixRequest(catalog.resolve("binutils"), Layout(_LAYOUT, _lay_out_binutils))
-
-
 def emulator_request(catalog: Catalog, platform: str) -> PrefixRequest:
     return PrefixRequest(catalog.resolve(f"qemu-for-{_machine(platform)}"))
 
@@ -124,10 +119,6 @@ def _lay_out(family: str, triple: str, glibc: Version, prefix: Path) -> None:
     if is_native:
         _link(prefix / PLAIN_NAMES / "cc", prefix / "bin" / f"{triple}-{family}")
         _link(prefix / PLAIN_NAMES / "c++", cxx)
-
-
-def _lay_out_binutils(prefix: Path) -> None:
-    _link_plain_names(prefix, _triple(HOST_PLATFORM))
 
 
 def _gather_runtimes(files: PinnedFiles, is_native: bool) -> Path:

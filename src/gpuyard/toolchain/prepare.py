@@ -1,7 +1,6 @@
 """Fetch and check what cells need, and resolve their toolchains."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.errors import ToolchainError
@@ -15,13 +14,11 @@ from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.choice import choose_host
 from gpuyard.toolchain.combine import combine
 from gpuyard.toolchain.flags import with_variant
-from gpuyard.toolchain.host import PLAIN_NAMES, HostToolchain
+from gpuyard.toolchain.host import HostToolchain
 from gpuyard.toolchain.needs import (
-    BINUTILS,
     EMULATOR,
     TOOLS,
     has_library,
-    missing_programs,
     named_libs,
     native_backend,
     planned_host,
@@ -42,7 +39,7 @@ def prepare_toolchains(
     # Before the download, which a bad choice must not start, and which a note may explain.
     hosts = {backend: planned_host(workspace, backend) for backend in backends}
     wanted = {backend: requests_with(workspace, backend, host) for backend, host in hosts.items()}
-    planned = dict.fromkeys(host.note for host in hosts.values() if host and host.note)
+    planned = dict.fromkeys(host.note for host in hosts.values() if host.note)
     for note in planned:
         store.reporter.note(note)
     paths = iter(store.fetch([request for named in wanted.values() for request in named.values()]))
@@ -64,13 +61,13 @@ def toolkit_at(cell: Cell, root: Path | None, catalog: Catalog, store: Store) ->
     vendor = vendor_of(cell.backend)
     limits = vendor.host_limits(cell.backend, root, catalog)
     host = _fetched(choose_host(cell.backend, limits, catalog), store)
-    return with_variant(combine(vendor.toolchain(cell, root, host), host))
+    return with_variant(combine(vendor.toolchain(cell, root, host)))
 
 
 def toolchain_at(
     workspace: Workspace,
     cell: Cell,
-    planned: HostToolchain | PinnedToolchain | None,
+    planned: HostToolchain | PinnedToolchain,
     prefixes: Mapping[str, Path],
     store: Store,
 ) -> Toolchain:
@@ -82,18 +79,11 @@ def toolchain_at(
     as_planned = root == backend.root or limits == vendor.host_limits(backend, None, catalog)
     host = _fetched(planned if as_planned else choose_host(backend, limits, catalog), store)
     toolkit = vendor.toolchain(cell, root, host)
-    if BINUTILS in prefixes:
-        toolkit = replace(
-            toolkit,
-            bin_dirs=(*toolkit.bin_dirs, prefixes[BINUTILS] / PLAIN_NAMES),
-            notes=(f"PATH has no {' or '.join(missing_programs(backend))}: using pinned binutils",),
-        )
     sdks = _sdk_roots(workspace, backend, prefixes, toolkit.root)
     native, runtime = native_backend(workspace, backend), runtime_request(workspace, backend)
     tools = Cell(native, (), variant=cell.variant) if native else None
     toolchain = combine(
         vendor.with_sdks(toolkit, sdks),
-        host,
         sdks=sdks,
         runtime=store.folders.prefixes / prefix_name(runtime) if runtime else None,
         emulator=prefixes.get(EMULATOR),
@@ -103,7 +93,7 @@ def toolchain_at(
     return with_variant(toolchain)
 
 
-def _fetched(host: HostToolchain | PinnedToolchain | None, store: Store) -> HostToolchain | None:
+def _fetched(host: HostToolchain | PinnedToolchain, store: Store) -> HostToolchain:
     return host.at(store.fetch([host.request])[0]) if isinstance(host, PinnedToolchain) else host
 
 

@@ -31,14 +31,13 @@ class Toolchain:
     """Everything needed to compile for one cell, and to run the result."""
 
     cell: Cell
+    host: HostToolchain
     # By CMake language. A vendor gives only its own; the host toolchain's are added to them.
     compilers: Mapping[str, Path] = field(default_factory=dict)
     # Conan's settings for the host compiler: compiler, compiler.version, compiler.libcxx.
     conan_settings: Mapping[str, str] = field(default_factory=dict)
     # Identifies the toolchain on any machine: exact versions, no paths.
     identity: str = ""
-    # None for a toolkit that brings its own host compiler and C library.
-    host: HostToolchain | None = None
     # The toolkit's prefix, and the language of its device code. The cpu backend has neither.
     root: Path | None = None
     language: str | None = None
@@ -66,8 +65,6 @@ class Toolchain:
     emulator: tuple[str, ...] = ()
     # In a cross build with recipes: what compiles the tools that they run.
     native: "Toolchain | None" = None
-    # Put before a host program, such as Python, that is to load what was built.
-    loader: tuple[str, ...] = ()
     # The SDKs that packages name in `libs`, apart from the toolkit.
     sdks: Mapping[str, Path] = field(default_factory=dict)
     flags: VariantFlags = field(default_factory=VariantFlags)
@@ -88,7 +85,7 @@ class Toolchain:
     @property
     def install_rpath(self) -> tuple[str, ...]:
         """A pinned compiler's runtimes are left out: the prefix gets those that it needs."""
-        runtimes = self.host.pinned.runtime_dir if self.host and self.host.pinned else None
+        runtimes = self.host.pinned.runtime_dir if self.host.pinned else None
         left_out = (runtimes, self.flags.runtime_dir)
         folders = (str(folder) for folder in self.library_dirs if folder not in left_out)
         relative = "$ORIGIN", "$ORIGIN/../lib", "$ORIGIN/../lib64"
@@ -101,8 +98,6 @@ class Vendor(ABC):
 
     # Programs that users put in $CXX, and that are not to be taken for the host compiler.
     cxx_drivers: tuple[str, ...] = ()
-    # The programs that a host compiler of its own takes from PATH.
-    binutils: tuple[str, ...] = ()
     # The variable from which a CMake module takes the compiler for its custom commands.
     compiler_variable: str = ""
     # Sonames that belong to the machine's driver, and so are never taken from an SDK.
@@ -123,19 +118,14 @@ class Vendor(ABC):
         """
 
     @abstractmethod
-    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
+    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain) -> Toolchain:
         """Check the toolkit at `root`, fetched or installed, and describe it.
 
         Every build calls this, even with nothing to do, so it must take only milliseconds.
         """
 
-    def host_limits(
-        self, backend: Backend, root: Path | None, catalog: Catalog
-    ) -> HostLimits | None:
-        """Say which host toolchains fit; None if the toolkit brings its own.
-
-        `root` is None until the toolkit is fetched.
-        """
+    def host_limits(self, backend: Backend, root: Path | None, catalog: Catalog) -> HostLimits:
+        """Say which host toolchains fit. `root` is None until the toolkit is fetched."""
         return HostLimits()
 
     def runtime(

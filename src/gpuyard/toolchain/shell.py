@@ -33,5 +33,5 @@ def shell_exports(files: ToolchainFiles) -> dict[str, str | None]:
     prepend("PKG_CONFIG_PATH", [prefix / "lib/pkgconfig", prefix / "share/pkgconfig"])
     prepend("LIBRARY_PATH", toolchain.library_dirs)
     # Not the prefix: its libraries would win over the newer ones of a build made by hand.
-    prepend("LD_LIBRARY_PATH", toolchain.library_dirs)
+    prepend("LD_LIBRARY_PATH", [*toolchain.library_dirs, *toolchain.run_dirs])
     return changes | vendor_of(backend).shell_variables(toolchain)

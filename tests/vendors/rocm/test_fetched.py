@@ -27,7 +27,6 @@ from gpuyard.vendors.rocm.toolkit import VENDOR
 pytestmark = pytest.mark.sdk
 
 BACKEND = Backend("rocm", os.environ.get("TEST_ROCM_VERSION", "5.7"))
-OWN_LOADER = BACKEND.release < (7,)
 TARGETS = ("gfx90a:xnack+", "gfx90a:xnack-")
 
 SOURCES = {
@@ -72,6 +71,10 @@ def run(*command, env=None, cwd=None):
 def describe(prefix, *targets):
     archs = resolve_archs("rocm", BACKEND.release, targets or TARGETS, lambda vendor: ())
     return toolkit_at(Cell(BACKEND, archs), prefix, Catalog(), Store(gpuyard_home()))
+
+
+def on_runtime(toolchain):
+    return {"LD_LIBRARY_PATH": str(toolchain.run_dirs[0])}
 
 
 @pytest.fixture(scope="module")
@@ -122,15 +125,11 @@ def test_both_cmake_ways_build_what_runs_here_despite_a_decoy(way, prefix, store
     assert "no work to do" in run(ninja_program(), "-C", build, env=env)
     assert str(stored) not in run(ninja_program(), "-C", build, "-t", "deps")
     major = str(BACKEND.release[0])
-    start = [build / "main"] if OWN_LOADER else [*toolchain.loader, build / "main"]
-    assert run(*start, env={}) == major
-    assert (os.fsencode(toolchain.loader[0]) in (build / "main").read_bytes()) == OWN_LOADER
-    loaded = re.findall(r"=> (.*) \(", run(*start, env={"LD_TRACE_LOADED_OBJECTS": "1"}))
-    assert {path for path in loaded if not path.startswith(str(prefix))} == {
-        str(build / "libkernel.so")
-    }
+    running = on_runtime(toolchain)
+    assert run(build / "main", env=running) == major
+    assert os.fsencode(prefix / "usr") not in (build / "main").read_bytes()
     script = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).runtime_major(), end='')"
-    assert run(*toolchain.loader, sys.executable, "-c", script, build / "libkernel.so") == major
+    assert run(sys.executable, "-c", script, build / "libkernel.so", env=running) == major
 
 
 def test_hipcc_alone_compiles_c_and_hip_and_links_for_the_cells_targets(prefix, repo):
@@ -139,7 +138,7 @@ def test_hipcc_alone_compiles_c_and_hip_and_links_for_the_cells_targets(prefix, 
     env = environment(describe(prefix, "gfx1030"))
     run("hipcc", "-Werror", "my kernel.cpp", "main.c", "-o", "main", "-I", ".", env=env, cwd=source)
     assert offload_targets(source / "main") == {"gfx1030"}
-    assert run(*describe(prefix).loader, source / "main") == str(BACKEND.release[0])
+    assert run(source / "main", env=on_runtime(describe(prefix))) == str(BACKEND.release[0])
 
 
 def test_hipcc_takes_the_old_target_flag_over_the_cells_targets(prefix, repo):
@@ -174,10 +173,11 @@ def test_an_installed_trees_flags_make_clang_take_its_bitcode(layout, stored, tm
     assert f'"{bitcode}/ockl.bc"' in plan
 
 
-def test_the_library_folder_is_safe_for_the_hosts_programs(prefix):
-    folder = describe(prefix).library_dirs[0] if OWN_LOADER else describe(prefix).run_dirs[0]
-    assert (folder / "libamdhip64.so").is_file()
-    assert run("sh", "-c", "echo started", env={"LD_LIBRARY_PATH": str(folder)}) == "started\n"
+def test_the_runtime_replaces_none_of_the_machines_libraries_but_libstdcxx(prefix):
+    names = {path.name for path in describe(prefix).run_dirs[0].glob("lib*")}
+    assert {name for name in names if not re.match("lib(amd|hip|hsa|roc)", name)} == {
+        "libstdc++.so.6"
+    }
 
 
 def test_a_compiler_cache_sees_the_content_and_not_the_place(prefix, stored):
@@ -228,7 +228,7 @@ def test_conflicts_are_those_that_clang_sees(stored, targets, refused):
         assert ":" not in describe(stored, *targets.split()).cell.name
 
 
-@pytest.mark.skipif(OWN_LOADER, reason="needs TEST_ROCM_VERSION=7.2")
+@pytest.mark.skipif(BACKEND.release < (7,), reason="needs TEST_ROCM_VERSION=7.2")
 def test_generic_targets_and_spirv_build_and_pass_the_audit(repo, cli):
     source = "#include <hip/hip_runtime.h>\n__global__ void k(float* x) { *x = sinf(*x); }"
     repo.write(

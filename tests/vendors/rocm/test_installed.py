@@ -37,7 +37,7 @@ def test_each_layout_yields_its_compiler_bitcode_and_runtime(root, layout):
     assert found.env["HIP_DEVICE_LIB_PATH"] == str(root / bitcode)
     assert found.library_dirs == (root / libraries,)
     assert not found.compilers["CXX"].is_relative_to(root)
-    assert found.loader == ()
+    assert found.run_dirs == ()
 
 
 def test_an_old_clang_is_told_the_version_that_it_cannot_find(root):

@@ -1,11 +1,15 @@
 """Which of the catalog's rows a build and a run take. Nothing is fetched."""
 
+from dataclasses import replace
+
 import pytest
+from msgspec import structs
 
 from gpuyard.errors import ConfigError
 from gpuyard.model.archs import parse_arch
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
+from gpuyard.vendors.rocm import selection
 from gpuyard.vendors.rocm.libraries import LIBRARIES
 from gpuyard.vendors.rocm.toolkit import VENDOR
 
@@ -35,6 +39,13 @@ def test_running_takes_the_kernels_behind_a_wrapper_and_no_others(version):
     assert taken >= {"libhipsolver", "librocsolver", "librocblas"}
     assert not taken & {"librocsparse", "libc"}
     assert not rows(VENDOR.runtime, version, "hipfft", "rocprim")
+
+
+def test_debians_compiler_in_a_lock_file_gives_way_to_the_pinned_one():
+    sdk = Catalog().resolve("rocm", "5.7")
+    names = ("clang-17", "lld-17", "llvm-17", "libc6-dev", "libstdc++-14-dev", "libomp-17-dev")
+    locked = [structs.replace(sdk.rows[0], component=name) for name in names]
+    assert selection.without_debians_compiler(replace(sdk, rows=(*sdk.rows, *locked))) == sdk
 
 
 def test_a_library_that_a_version_lacks_is_named_with_those_that_have_it():

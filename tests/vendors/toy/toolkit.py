@@ -20,10 +20,11 @@ class Toy(Vendor):
         )
 
     @override
-    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
-        assert root and host
+    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain) -> Toolchain:
+        assert root
         return Toolchain(
             cell,
+            host,
             compilers={"CXX": root / "bin/toy++"},
             identity=f"toy {cell.backend.version}",
             root=root,

@@ -150,13 +150,12 @@ class _CTestRun:
 
     def _wrappers(self, number: int, test: CTest) -> list[str]:
         settings = self._settings
-        loader = (settings.sdk_loader() or _system_loader()) if test["sdk_loader"] else []
-        if settings.runtimes and is_python(Path(test["command"][0])):
-            loader = [*preloading(settings.runtimes), *loader]
+        runs_python = settings.runtimes and is_python(Path(test["command"][0]))
+        preload = preloading(settings.runtimes) if runs_python else []
         if self._needs_gpu(test) and (settings.sanitizer or settings.devices[1:]):
             launcher = [sys.executable, "-I", "-S", "-B", "-c", _LAUNCHER]
-            return [*launcher, str(self._folder / "launcher.json"), str(number), *loader]
-        return loader
+            return [*launcher, str(self._folder / "launcher.json"), str(number), *preload]
+        return preload
 
     def _write_inputs(self, chosen: Sequence[int]) -> list[str]:
         """Write what ctest reads, and return its command line."""
@@ -265,9 +264,3 @@ def _unescape(text: str) -> str:
     return re.sub(
         r"\[NON-XML-CHAR-0x([0-9A-Fa-f]{1,2})\]", lambda match: chr(int(match[1], 16)), text
     )
-
-
-def _system_loader() -> list[str]:
-    """Return the dynamic loader that started this Python."""
-    mapped = Path("/proc/self/maps").read_text().split()
-    return [word for word in mapped if Path(word).name.startswith("ld-")][:1]

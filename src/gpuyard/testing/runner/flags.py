@@ -49,6 +49,7 @@ RUNNING_TESTS = (
         "switch",
         "fail if there is no GPU, or if every GPU test skipped; the default under `CI=true`",
     ),
+    Flag("libs", "repeated", "prefer the vendor libraries anywhere below this folder", "DIR"),
     Flag("allow-skip", "switch", "pass even if GPU tests cannot run, or there are no tests"),
     Flag("sanitize", "switch", "run GPU tests under the vendor's memory checker"),
     Flag(
@@ -68,8 +69,4 @@ RUNNING_TESTS = (
     ),
     JSON,
 )
-BUNDLE_FLAGS = (
-    Flag("libs", "repeated", "look for vendor libraries anywhere below this folder", "DIR"),
-    TESTED_PACKAGE,
-    *RUNNING_TESTS,
-)
+BUNDLE_FLAGS = (TESTED_PACKAGE, *RUNNING_TESTS)

@@ -12,7 +12,6 @@ class CTest(TypedDict):
     name: str
     command: list[str]
     properties: dict[str, Any]  # as `ctest --show-only=json-v1` gives them
-    sdk_loader: bool  # the program was linked against the C library of the SDK
     machine_tool: bool  # the program is the build machine's, and PATH may supply another
 
 
@@ -56,8 +55,6 @@ class Plan(TypedDict):
     prefix: str
     library_path: list[str]
     python_path: list[str]
-    # An SDK with its own C library: its loader, then the folders for that loader alone.
-    loader: list[str]
     sanitizer: str  # where the pinned sanitizer is, once it is fetched
     ctest: str  # the program
     suites: list[Suite]

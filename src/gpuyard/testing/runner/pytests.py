@@ -65,7 +65,6 @@ class _Worker:
         command = [
             *(settings.sanitizer.command if settings.sanitizer else ()),
             *preloading(settings.runtimes),
-            *settings.sdk_loader(),
             *(sys.executable, "-P", "-u", "-m", "gpuyard.testing.runner.pytest_worker"),
             *(queue.folder, *paths),
         ]

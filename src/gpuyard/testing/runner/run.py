@@ -49,7 +49,7 @@ def run_options(args: Arguments, junit: Path | None) -> RunOptions:
     """Read the flags that `gpuyard test` and a bundle share."""
     return RunOptions(
         junit=junit,
-        libs=[Path(folder) for folder in args.get("libs", ())],
+        libs=[Path(folder) for folder in args.libs],
         sanitize=args.sanitize,
         timeout=args.timeout,
         name_filter=args.filter,
@@ -117,7 +117,6 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
                 env=env,
                 sanitizer=sanitizer.without_spaces(scratch) if sanitizer else None,
                 ctest=plan["ctest"],
-                loader=plan["loader"],
                 timeout=options.timeout,
                 name_filter=options.name_filter,
                 jobs=options.jobs or len(devices) or 1,

@@ -1,22 +1,13 @@
 """The settings that CTest and pytest suites share."""
 
 import math
-import os
 import re
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from gpuyard.testing.runner.devices import Device
 from gpuyard.testing.runner.sanitizer import Sanitizer
-
-# --library-path replaces LD_LIBRARY_PATH, which is known only once the test's own settings apply.
-# A program's RPATH leads to the build folder, and would win over the prefix.
-_START_LOADER = (
-    'own=$1; shift; exec "$0" --inhibit-rpath "" '
-    '--library-path "${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$own" "$@"'
-)
 
 
 @dataclass(frozen=True)
@@ -26,7 +17,6 @@ class RunSettings:
     env: Mapping[str, str]
     sanitizer: Sanitizer | None
     ctest: str
-    loader: Sequence[str]  # as in the plan
     timeout: float | None  # overrides the limits of the tests
     name_filter: re.Pattern[str] | None
     jobs: int
@@ -47,12 +37,6 @@ class RunSettings:
 
     def env_for(self, device: Device | None) -> dict[str, str]:
         return {**self.env, **(device.selection if device else {})}
-
-    def sdk_loader(self) -> list[str]:
-        """Return the command that starts a program on the SDK's own C library, if any."""
-        if not self.loader or not Path(self.loader[0]).exists():
-            return []
-        return ["/bin/sh", "-c", _START_LOADER, self.loader[0], os.pathsep.join(self.loader[1:])]
 
 
 def describe_exit(code: int) -> str:

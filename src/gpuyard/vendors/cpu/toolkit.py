@@ -23,8 +23,8 @@ class Cpu(Vendor):
         return HostLimits(can_cross_compile=True)
 
     @override
-    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
-        return Toolchain(cell)
+    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain) -> Toolchain:
+        return Toolchain(cell, host)
 
 
 VENDOR = Cpu()

@@ -73,8 +73,8 @@ class Cuda(Vendor):
         return replace(limits, can_cross_compile=not backend.root)
 
     @override
-    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
-        assert root and host
+    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain) -> Toolchain:
+        assert root
         backend = cell.backend
         nvcc, stubs = root / "bin" / "nvcc", root / "lib64" / "stubs"
         if root == backend.root:  # a fetched one was checked when it was laid out
@@ -82,6 +82,7 @@ class Cuda(Vendor):
         release = checks.nvcc_release(backend, nvcc)
         return Toolchain(
             cell=cell,
+            host=host,
             compilers={"CUDA": nvcc},
             identity=f"nvcc {release}",
             root=root,

@@ -11,9 +11,6 @@ _TARGETS = ("--offload-arch=", "--amdgpu-target=", "--cuda-gpu-arch=", "--offloa
 
 def clang_command(words: Sequence[str], folder: Path, toolchain: Toolchain) -> list[str]:
     kept = [word for word in words if not word.startswith(_TARGETS)]
-    if toolchain.root and not toolchain.host:  # the toolkit has its own C and C++ libraries
-        machine = toolchain.cell.platform.partition("-")[2]
-        kept += [f"--sysroot={toolchain.root}", f"--target={machine}-linux-gnu"]
     if Path(words[0]).name == "hipcc":
         kept[:1] = ["clang++", "-xhip"]
     if not {"hip", "-xhip"} & set(kept):

@@ -1,4 +1,4 @@
-"""What the layouts of Debian's ROCm share: their names, and changing a staged prefix."""
+"""Name the layout of Debian's ROCm, and change the files of a staged prefix."""
 
 import hashlib
 import os
@@ -10,12 +10,9 @@ from pathlib import Path
 from gpuyard.model.rows import Row
 
 TEMPLATES = Path(__file__).with_name("templates")
-# ROCm's own libraries, which unlike Debian's others are safe on LD_LIBRARY_PATH.
-ROCM_LIBRARIES = ("libamd*.so*", "libhip*.so*", "libhsa*.so*", "libroc*.so*", "librccl*.so*")
-FINGERPRINT = "share/gpuyard/fingerprint"
 
 # Increase it when a layout's output changes. The templates are hashed automatically.
-_REVISION = 3
+_REVISION = 4
 
 
 @cache
@@ -50,10 +47,3 @@ def link(path: Path, target: Path, *, replace: bool = False) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         path.symlink_to(os.path.relpath(target, path.parent))
-
-
-def link_rocm_libraries(source: Path, folder: Path) -> None:
-    for pattern in ROCM_LIBRARIES:
-        for library in source.glob(pattern):
-            if library.exists():
-                link(folder / library.name, library)

@@ -8,6 +8,11 @@ from gpuyard.errors import ConfigError
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.rows import Row, Sdk, When
 
+_COMPILER = re.compile(
+    r"(clang|clang-tools|lld|llvm)-\d+|(libc6|linux-libc|libcrypt)-dev"
+    r"|lib(clang-rt|gcc|omp|stdc\+\+)-\d+-dev"
+)
+
 
 def named_rows(sdk: Sdk, components: Iterable[str], catalog: Catalog) -> list[Row]:
     """Find the rows of the components that `libs` names."""
@@ -58,11 +63,12 @@ def _with_needs(sdk: Sdk, roots: Sequence[Row], without: Sequence[When]) -> Sdk:
     return replace(sdk, rows=tuple(row for row in sdk.rows if row.component in wanted))
 
 
-def has_debians_compiler(sdk: Sdk) -> bool:
-    return any(re.fullmatch(r"clang-\d+", row.component) for row in sdk.rows)
-
-
-def missing_clang(sdk: Sdk) -> str:
-    """Name the version of clang that fits Debian's device libraries, if the rows hold no clang."""
+def clang_version(sdk: Sdk) -> str:
+    """Name the version of clang that fits Debian's device libraries; empty for other rows."""
     found = (re.fullmatch(r"rocm-device-libs-(\d+)", row.component) for row in sdk.rows)
-    return "" if has_debians_compiler(sdk) else next((match[1] for match in found if match), "")
+    return next((match[1] for match in found if match), "")
+
+
+def without_debians_compiler(sdk: Sdk) -> Sdk:
+    """Drop the compiler and its C and C++ headers, which `gpuyard lock` pins along with hipcc."""
+    return replace(sdk, rows=tuple(r for r in sdk.rows if not _COMPILER.fullmatch(r.component)))

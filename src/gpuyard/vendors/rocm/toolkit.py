@@ -12,14 +12,13 @@ from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.rows import Row
 from gpuyard.model.versions import format_version
-from gpuyard.store.request import Layout, PrefixRequest
+from gpuyard.store.request import PrefixRequest
 from gpuyard.toolchain.choice import choose_host
 from gpuyard.toolchain.host import PLAIN_NAMES, HostLimits, HostToolchain
 from gpuyard.toolchain.pinned import PinnedToolchain, pin
 from gpuyard.toolchain.protocol import Toolchain, Vendor
-from gpuyard.vendors.rocm import assembly, kernels, relocation, selection, stubs
+from gpuyard.vendors.rocm import assembly, kernels, selection, stubs
 from gpuyard.vendors.rocm.archs import SPIRV
-from gpuyard.vendors.rocm.editing import link
 from gpuyard.vendors.rocm.installation import Installation, find_installation
 
 # Clang, hipcc, the HIP runtime or their CMake files would take another toolkit's parts from these.
@@ -59,13 +58,13 @@ class Rocm(Vendor):
             return None
         sdk = catalog.resolve("rocm", backend.version)
         named = selection.named_rows(sdk, components, catalog)
-        wanted = selection.for_building(sdk, named)
-        if major := selection.missing_clang(sdk):
-            host = choose_host(backend, self.host_limits(backend, None, catalog), catalog)
-            assert isinstance(host, PinnedToolchain)
-            clang = pin(catalog, "clang", major, format_version(host.glibc), backend.platform)
-            return assembly.request(wanted, clang, catalog.resolve("clang-tools", major))
-        return PrefixRequest(wanted, relocation.layout(sdk))
+        if not (major := selection.clang_version(sdk)):  # AMD's own files are a tree as they come
+            return PrefixRequest(selection.for_building(sdk, named))
+        wanted = selection.for_building(selection.without_debians_compiler(sdk), named)
+        host = choose_host(backend, self.host_limits(backend, None, catalog), catalog)
+        assert isinstance(host, PinnedToolchain)
+        clang = pin(catalog, "clang", major, format_version(host.glibc), backend.platform)
+        return assembly.request(wanted, clang, catalog.resolve("clang-tools", major))
 
     @override
     def runtime(
@@ -76,27 +75,22 @@ class Rocm(Vendor):
             return None
         sdk = catalog.resolve("rocm", backend.version)
         loaded = selection.for_running(sdk, selection.named_rows(sdk, components, catalog))
-        return PrefixRequest(loaded, _RUNTIME_LAYOUT) if loaded.rows else None
+        return assembly.kernels_request(loaded) if loaded.rows else None
 
     @override
-    def host_limits(
-        self, backend: Backend, root: Path | None, catalog: Catalog
-    ) -> HostLimits | None:
+    def host_limits(self, backend: Backend, root: Path | None, catalog: Catalog) -> HostLimits:
         """Accept any compiler, unless the toolkit is made of Debian's packages."""
-        if not backend.root and backend.version in catalog.versions("rocm"):
-            sdk = catalog.resolve("rocm", backend.version)
-            if selection.has_debians_compiler(sdk):
-                return None
-            if major := selection.missing_clang(sdk):
-                # By default the same clang: hip::device makes the C++ compiler compile HIP.
-                same = {} if backend.host_compiler else {"clang": range(int(major), int(major) + 1)}
-                return HostLimits(same, pinned_only=True)
-        if root and relocation.fingerprint_of(rocm := find_installation(root)):
-            return HostLimits(pinned_only=True) if assembly.is_assembled(rocm) else None
-        return HostLimits()
+        is_fetched = not backend.root and backend.version in catalog.versions("rocm")
+        major = is_fetched and selection.clang_version(catalog.resolve("rocm", backend.version))
+        if major:
+            # By default the same clang: hip::device makes the C++ compiler compile HIP.
+            same = {} if backend.host_compiler else {"clang": range(int(major), int(major) + 1)}
+            return HostLimits(same, pinned_only=True)
+        is_assembled = root and assembly.fingerprint_of(find_installation(root))
+        return HostLimits(pinned_only=bool(is_assembled))
 
     @override
-    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain | None) -> Toolchain:
+    def toolchain(self, cell: Cell, root: Path | None, host: HostToolchain) -> Toolchain:
         assert root is not None
         root = root.resolve()
         if set(str(root)) & set(":;,"):
@@ -112,11 +106,9 @@ class Rocm(Vendor):
                 f'name the backend "rocm-{found}", or point root at ROCm {cell.backend.version}',
             )
         _check_targets(cell, rocm)
-        if fingerprint := relocation.fingerprint_of(rocm):
-            if assembly.is_assembled(rocm):
-                return _assembled(cell, rocm, host, fingerprint)
-            return _relocated(cell, rocm, fingerprint)
-        return _installed(cell, rocm, host)
+        toolchain = _describe(cell, rocm, host)
+        fingerprint = assembly.fingerprint_of(rocm)
+        return _with_assembled_parts(toolchain, rocm, fingerprint) if fingerprint else toolchain
 
     @override
     def host_half(self, toolchain: Toolchain, flags: Sequence[str]) -> tuple[str, ...]:
@@ -136,14 +128,7 @@ class Rocm(Vendor):
         return kernels.missing_kernels(cell, rows)
 
 
-VENDOR = Rocm(cxx_drivers=("hipcc",), always_stubs=True, runtime_on_runpath=False, binutils=("ar",))
-
-
-def _link_lib(prefix: Path) -> None:
-    link(prefix / "lib", assembly.debian_libraries(prefix))
-
-
-_RUNTIME_LAYOUT = Layout("rocm-runtime-1", _link_lib)
+VENDOR = Rocm(cxx_drivers=("hipcc",), always_stubs=True, runtime_on_runpath=False)
 
 
 def _check_targets(cell: Cell, rocm: Installation) -> None:
@@ -164,62 +149,20 @@ def _check_targets(cell: Cell, rocm: Installation) -> None:
             )
 
 
-def _relocated(cell: Cell, rocm: Installation, fingerprint: str) -> Toolchain:
-    """Use its own clang for host code too, since everything must share the prefix's glibc."""
-    prefix, programs = rocm.root.parent, rocm.root / "bin"
-    shared = _describe(cell, rocm, programs)
-    return replace(
-        shared,
-        compilers={"C": programs / "clang", "CXX": programs / "clang++", **shared.compilers},
-        conan_settings={
-            "compiler": "clang",
-            "compiler.version": str(rocm.clang_major),
-            "compiler.libcxx": "libstdc++11",
-        },
-        identity=f"{shared.identity} {fingerprint[:16]}",
-        root=prefix,
-        # Not the sysroot's folder: on LD_LIBRARY_PATH, its glibc would break the host's programs.
-        library_dirs=(prefix / "lib",),
-        run_dirs=(prefix / "lib" / stubs.FOLDER,),
-        loader=_loader(rocm.libraries),
-    )
-
-
-def _assembled(
-    cell: Cell, rocm: Installation, host: HostToolchain | None, fingerprint: str
-) -> Toolchain:
-    assert host is not None and host.pinned is not None
-    programs = rocm.root / "llvm/bin"
-    shared = _describe(cell, rocm, programs)
-    compilers, cmake = dict(shared.compilers), dict(shared.cmake)
+def _with_assembled_parts(toolchain: Toolchain, rocm: Installation, fingerprint: str) -> Toolchain:
+    """Add what an installed ROCm does not have: link stubs, and a runtime that lies apart."""
+    host, compilers = toolchain.host, dict(toolchain.compilers)
     if (host.family, host.version[0]) == ("clang", rocm.clang_major):
-        compilers |= {"C": programs / "clang", "CXX": programs / "clang++"}  # these know of HIP
-    else:
-        cmake["CMAKE_HIP_FLAGS_INIT"] = shlex.join(host.pinned.clang_flags)
+        # The tree's own copy of that clang knows where HIP is.
+        compilers |= {"C": rocm.llvm / "bin/clang", "CXX": rocm.llvm / "bin/clang++"}
     return replace(
-        shared,
+        toolchain,
         compilers=compilers,
-        cmake=cmake,
-        identity=f"{shared.identity} {fingerprint[:16]}",
-        bin_dirs=(*shared.bin_dirs, programs.with_name(PLAIN_NAMES)),
+        identity=f"{toolchain.identity} {fingerprint[:16]}",
+        bin_dirs=(*toolchain.bin_dirs, rocm.llvm / PLAIN_NAMES),
         link_dirs=(rocm.libraries / stubs.FOLDER,),
         run_dirs=(rocm.root / assembly.RUNTIME, rocm.libraries / stubs.FOLDER),
-        loader=_loader(assembly.debian_libraries(rocm.root)),
     )
-
-
-def _loader(libraries: Path) -> tuple[str, ...]:
-    return str(relocation.loader_in(libraries)), "--library-path", str(libraries)
-
-
-def _installed(cell: Cell, rocm: Installation, host: HostToolchain | None) -> Toolchain:
-    shared = _describe(cell, rocm, rocm.llvm / "bin")
-    flags = _location_flags(rocm) + (host.pinned.clang_flags if host and host.pinned else [])
-    cmake = {**shared.cmake, "CMAKE_HIP_FLAGS_INIT": shlex.join(flags)}
-    if rocm.hip_version < (6, 4):
-        # Its hip-config.cmake may ask for CMake 3.3, which CMake 4 refuses.
-        cmake["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
-    return replace(shared, cmake=cmake)
 
 
 def _location_flags(rocm: Installation) -> list[str]:
@@ -233,12 +176,15 @@ def _location_flags(rocm: Installation) -> list[str]:
     ]
 
 
-def _describe(cell: Cell, rocm: Installation, clang_folder: Path) -> Toolchain:
-    """Describe everything but the host compiler."""
+def _describe(cell: Cell, rocm: Installation, host: HostToolchain) -> Toolchain:
     targets = [arch.cmake for arch in cell.archs]
+    flags = _location_flags(rocm) + (host.pinned.clang_flags if host.pinned else [])
+    # Before 6.4, hip-config.cmake may ask for CMake 3.3, which CMake 4 refuses.
+    policy = {"CMAKE_POLICY_VERSION_MINIMUM": "3.5"} if rocm.hip_version < (6, 4) else {}
     return Toolchain(
         cell=cell,
-        compilers={"HIP": clang_folder / "clang++"},
+        host=host,
+        compilers={"HIP": rocm.llvm / "bin/clang++"},
         identity=f"hip {format_version(rocm.hip_version)} clang {rocm.resources.name}",
         root=rocm.root,
         language="HIP",
@@ -252,6 +198,8 @@ def _describe(cell: Cell, rocm: Installation, clang_folder: Path) -> Toolchain:
             "ROCM_PATH": str(rocm.root),
             "hip_DIR": str(rocm.libraries / "cmake/hip"),
             "HIP_HIPCC_EXECUTABLE": str(rocm.root / "bin/hipcc"),
+            "CMAKE_HIP_FLAGS_INIT": shlex.join(flags),
+            **policy,
         },
         env={
             "ROCM_PATH": str(rocm.root),

@@ -1,2 +1,3 @@
-# Only Debian has clang's SPIR-V translator, which needs the runtime's glibc.
-exec "$rocm/@LOADER@" --library-path "$rocm/@LIBRARIES@" "$rocm/@TRANSLATOR@" "$@"
+# Only Debian has clang's SPIR-V translator, which starts on Debian's own glibc.
+debian=$rocm/@LIBRARIES@
+exec "$debian"/ld-linux*.so.? --library-path "$debian:$rocm/lib/runtime" "$rocm/@TRANSLATOR@" "$@"
