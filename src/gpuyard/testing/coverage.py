@@ -10,6 +10,7 @@ from pathlib import Path
 from gpuyard import process
 from gpuyard.builder.results import BuiltCell
 from gpuyard.errors import RunError, ToolchainError
+from gpuyard.extras import require_extra
 from gpuyard.files import remove
 from gpuyard.model.variants import COVERAGE_FOLDER
 from gpuyard.testing.runner.results import Coverage
@@ -20,6 +21,7 @@ class CoverageRun:
     """The counters of one run. With GCOV_PREFIX, programs write them below `counters`."""
 
     def __init__(self, built: BuiltCell, root: Path, counters: Path) -> None:
+        require_extra("coverage", "a coverage report")
         self._built = built
         self._root = root
         self._counters = counters
