@@ -14,10 +14,10 @@ except ModuleNotFoundError:
     sys.exit(f"error: gpuyard is not installed\n  hint: run it as `{ROOT / 'dev'} invoke ...`")
 
 
-def python(c: Context, *arguments: str, hide: str | None = None) -> str:
-    """Run this Python in the repository's root, and return what it printed."""
-    command = f"cd {shlex.quote(str(ROOT))} && {shlex.join([sys.executable, *arguments])}"
-    return c.run(command, hide=hide, in_stream=False).stdout
+def python(c: Context, *arguments: str) -> None:
+    """Run this Python in the repository's root."""
+    command = shlex.join([sys.executable, *arguments])
+    c.run(f"cd {shlex.quote(str(ROOT))} && {command}", in_stream=False)
 
 
 @task(
@@ -30,10 +30,9 @@ def update_catalog(c: Context, only: list[str], check: bool = False) -> None:
 
 
 @task
-def update_schema(c: Context) -> None:
-    """Write docs/gpuyard.schema.json from the config's types."""
-    if schema := python(c, "-m", "gpuyard", "schema", hide="stdout"):  # --dry prints none
-        (ROOT / "docs/gpuyard.schema.json").write_text(schema, encoding="utf-8")
+def update_docs(c: Context) -> None:
+    """Write the config's schema and the manual's reference tables from the code."""
+    python(c, "tools/update_docs.py")
 
 
 @task(help={"upgrade": "take the newest releases, not only what pyproject.toml forces"})
@@ -48,5 +47,5 @@ def update_requirements(c: Context, upgrade: bool = False) -> None:
     )
 
 
-for chore in (update_catalog, update_schema, update_requirements):
+for chore in (update_catalog, update_docs, update_requirements):
     namespace.add_task(chore)

@@ -67,12 +67,11 @@ def test_tasks_py_names_the_command_that_installs_the_rest(repo):
 @pytest.mark.slow
 def test_this_repositorys_chores_stand_beside_gpuyards_tasks(repo):
     shutil.copy(PROJECT / "tasks.py", repo.root)
-    repo.write({"gpuyard.toml": CONFIG, "docs/gpuyard.schema.json": "old"})
-    done = python(repo, "-m", "invoke", "update-schema", "matrix")
-    assert "cuda-12.9" in done.stdout, done.stderr
-    assert (
-        "backend" in json.loads((repo.root / "docs/gpuyard.schema.json").read_text())["properties"]
-    )
+    script = "import sys; print(sys.argv[1:]); sys.exit(3)"
+    repo.write({"gpuyard.toml": CONFIG, "tools/update_catalog.py": script})
+    done = python(repo, "-m", "invoke", "matrix", "update-catalog", "--only", "a; b", "--check")
+    assert "cuda-12.9" in done.stdout and "['a; b', '--check']" in done.stdout, done.stderr
+    assert done.returncode == 3
 
 
 @pytest.mark.parametrize(
