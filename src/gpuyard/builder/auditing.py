@@ -116,7 +116,7 @@ def compare_archs(
         path, archs = Path(binary.path), tuple(map(_parse_arch, binary.archs))
         exempt = any(map(path.is_relative_to, partial))
         is_held = binary.required and binary.provided and not (binary.bare or exempt)
-        missing = _lacking(cell, binary.provided) if is_held else ()
+        missing = _lacking(cell, [*binary.provided, *binary.intermediate]) if is_held else ()
         extra = tuple(arch for arch in archs if arch not in cell.archs)
         others = [*binary.intermediate, *(f"{name} (as data)" for name in binary.embedded)]
         others += ["unknown"] if binary.unreadable else []
@@ -147,7 +147,7 @@ def _warnings(
     if binary.required and not binary.bare:
         total = sum(count for _, count in binary.fat_binaries)
         for names, count in binary.fat_binaries:
-            if lacking := _lacking(cell, names):
+            if lacking := _lacking(cell, [*names, *binary.intermediate]):
                 yield (
                     f"lacks {_listed(lacking)} in {count} of its {total} fat binaries "
                     f"(built for {', '.join(names)}); {_FORCE}; {_PARTIAL}"

@@ -252,7 +252,9 @@ def test_generic_targets_and_spirv_build_and_pass_the_audit(repo, cli):
             """,
         }
     )
-    library = Path(cli("build", BACKEND.name, "--json").json["prefix"], "lib/libk.so")
+    done = cli("build", BACKEND.name, "--json")
+    assert "lacks" not in done.stderr
+    library = Path(done.json["prefix"], "lib/libk.so")
     found = set(
         re.findall(rb"amd-amdhsa--([a-z]+[\w-]*?(?:generic|spirv|950))", library.read_bytes())
     )
