@@ -74,6 +74,7 @@ class SdkLibraries:
 
     def with_dependencies(self, files: Iterable[Path]) -> dict[str, Path]:
         """Map names to `files`, and to all that they load from the SDKs."""
+        opens = vendor_of(self._toolchain.cell.backend).opens
 
         def loads(file: Path) -> Iterator[Path | None]:
             # A runtime that lies apart may bring a system library that it needs a newer one of.
@@ -81,8 +82,11 @@ class SdkLibraries:
             if linkage := read_linkage(file):
                 yield from (self.find(name) or find_in(apart, name) for name in linkage.needed)
             if file.parent in self.folders:
+                stem = file.name.partition(".so")[0]
+                if stem in opens and (soname := self.soname(f"{opens[stem]}.so")):
+                    yield self.find(soname)
                 # Such as libnvrtc-builtins, which libnvrtc opens itself.
-                parts = file.parent.glob(f"{file.name.partition('.so')[0]}[-_]*.so.*")
+                parts = file.parent.glob(f"{stem}[-_]*.so.*")
                 yield from (
                     self.find(it.soname) for it in map(read_linkage, parts) if it and it.soname
                 )

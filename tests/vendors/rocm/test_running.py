@@ -105,7 +105,7 @@ def test_an_archive_with_libs_starts_on_the_glibc_that_was_asked_for(repo, cli, 
         archive.extractall(tmp_path / "unpacked", filter="data")
     (app,) = tmp_path.glob("unpacked/*/bin/app")
     assert (app.parents[1] / "lib/libstdc++.so.6").is_file()
-    assert on_glibc_2_28(toolkit(), app).endswith(" compiled a kernel")
+    assert on_glibc_2_28(toolkit(), app, app.parents[1] / "lib").endswith(" compiled a kernel")
     assert subprocess.check_output([app], env={}, text=True) == "app compiled a kernel"
 
 

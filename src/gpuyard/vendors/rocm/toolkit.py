@@ -128,7 +128,17 @@ class Rocm(Vendor):
         return kernels.missing_kernels(cell, rows)
 
 
-VENDOR = Rocm(cxx_drivers=("hipcc",), always_stubs=True, runtime_on_runpath=False)
+VENDOR = Rocm(
+    cxx_drivers=("hipcc",),
+    opens={
+        "libamdhip64": "libamd_comgr",
+        "libhiprtc": "libamd_comgr",
+        "libhipblas": "librocsolver",
+        "libhipsolver": "librocsparse",
+    },
+    always_stubs=True,
+    runtime_on_runpath=False,
+)
 
 
 def _check_targets(cell: Cell, rocm: Installation) -> None:
