@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 from support.caching import User, write_script
@@ -197,6 +198,16 @@ def test_a_ccache_that_crashes_costs_a_warning_that_names_the_switch(user):
     result = user.compile("a.cpp")
     assert result.object.exists()
     assert ["launcher" in text and "--no-cache" in text for text in result.warnings] == [True]
+
+
+def test_a_gcc_before_8_compiles_without_the_cache_and_is_told_why(user):
+    old = replace(user.toolchain.host, family="gcc", version=(7, 5, 0))
+    user.toolchain = replace(user.toolchain, host=old)
+    result = user.compile("a.cpp")
+    assert result.object.exists() and result.stats is None
+    assert ["GCC 8 or newer" in text and "host_compiler" in text for text in result.warnings] == [
+        True
+    ]
 
 
 def test_damaged_entries_cost_a_warning_and_are_replaced(user):

@@ -12,6 +12,9 @@ import pytest
 from support.archives import Program, archive, sha256
 
 import gpuyard
+from gpuyard.cache.tools import tool_requests
+from gpuyard.model.workspace import load_workspace
+from gpuyard.store.store import Store
 
 DRIVER = Program(b"""#!/bin/sh
 for word; do
@@ -85,8 +88,12 @@ def test_mypy_passes_a_whole_vendor_and_finds_each_mistake(tmp_path):
     assert failed == set(mistakes) - {"whole"}, output
 
 
-def test_a_new_vendor_is_fetched_built_audited_and_bundled(cli, repo, tmp_path):
-    env = add_toy_vendor(tmp_path / "source")
+@pytest.mark.sdk  # for ccache
+def test_a_new_vendor_is_fetched_built_audited_and_bundled(cli, repo, home, tmp_path):
+    env = add_toy_vendor(tmp_path / "source") | {"GPUYARD_HOME": tmp_path / "store"}
+    workspace = load_workspace(repo.write({"gpuyard.toml": ""}))
+    for prefix in Store(home).fetch(tool_requests(workspace, workspace.backend("cuda-13.2"))):
+        shutil.copytree(prefix, tmp_path / "store" / prefix.relative_to(home), symlinks=True)
     config = '[backend."toy-1.0"]\narchs = "toy2 toy1"\n'
     config += '[package.app]\npath = "app"\nlibs = ["toymath"]\n'
     for component, files in SDK.items():
@@ -96,14 +103,19 @@ def test_a_new_vendor_is_fetched_built_audited_and_bundled(cli, repo, tmp_path):
         config += f'path = "{component}.tar.gz"\nsha256 = "{sha256(data)}"\n'
     repo.write({"gpuyard.toml": config, **PROJECT})
 
-    [artifact] = cli("build", "toy-1.0", "--no-cache", "--json", env=env).json["artifacts"]
+    cli("build", "toy-1.0", env=env)
+    cli("clean", env=env)
+    built = cli("build", "toy-1.0", "--json", env=env).json
+    cache = built["cells"][0]["cache"]
+    assert (cache["hits"], cache["misses"]) == (1, 0)
+    [artifact] = built["artifacts"]
     assert artifact["archs"] == ["toy1", "toy2"]
     cli("audit", artifact["path"], "--gpu", "toy2", env=env)
     refused = cli("audit", artifact["path"], "--gpu", "toy3", env=env, code=1)
     assert "it holds toy1, toy2: it has no code for toy3" in refused.stdout
 
     bundle = tmp_path / "toy.pyz"
-    cli("bundle", "toy-1.0", "--no-cache", "--output", bundle, env=env)
+    cli("bundle", "toy-1.0", "--output", bundle, env=env)
 
     def run(**variables):
         command = [sys.executable, "-I", "-S", bundle, "--json"]

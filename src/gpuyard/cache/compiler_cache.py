@@ -131,7 +131,7 @@ class CompilerCache:
         host = self._toolchain.host
         if host.family == "gcc" and host.version < (8,):  # it has no -fmacro-prefix-map
             raise ToolchainError(
-                f"the cache needs GCC 8 or newer, and {host.cxx} is {host}",
+                f"the cache needs a host_compiler of GCC 8 or newer, and {host.cxx} is {host}",
                 'set host_compiler = "gcc/14", or pass --no-cache',
             )
         self._storage.mkdir(parents=True, exist_ok=True)
