@@ -230,6 +230,19 @@ def test_coverage_counts_one_run_and_sources_that_never_ran(repo, cli, compiler)
     assert lines_run("--filter", "other") == {"a/a.cpp": (3, 4), "a/moved.cpp": (0, 1)}
 
 
+def test_a_compiler_without_the_runtime_is_refused(repo, cli, tmp_path):
+    compiler = tmp_path / "bare-g++"
+    compiler.write_text(
+        '#!/bin/sh\ncase $1 in -print-file-name=*) echo "${1#*=}" ;; *) exec g++ "$@" ;; esac\n'
+    )
+    compiler.chmod(0o755)
+    config = f'[backend.cpu]{PACKAGE}[variant.asan]\nhost_compiler = "{compiler}"\n'
+    repo.write({"gpuyard.toml": config, **program("int main() {}")})
+    refused = cli("build", "cpu", "--variant", "asan", code=None)
+    assert refused.returncode
+    assert "has no libasan.so, which -fsanitize=address needs" in refused.stderr
+
+
 def test_flags_of_the_environment_and_of_a_variant_get_their_own_recipe_binaries(repo, cli):
     config = '[backend.cpu]\nneeds = ["dep"]\n[variant.three]\nflags = ["-DVALUE=3"]\n'
     repo.write({"gpuyard.toml": config, **RECIPE})

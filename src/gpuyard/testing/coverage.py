@@ -14,6 +14,7 @@ from gpuyard.extras import require_extra
 from gpuyard.files import remove
 from gpuyard.model.variants import COVERAGE_FOLDER
 from gpuyard.testing.runner.results import Coverage
+from gpuyard.toolchain.flags import clang_program
 from gpuyard.toolchain.protocol import Toolchain
 
 
@@ -81,14 +82,15 @@ def _find_gcov(toolchain: Toolchain) -> list[str]:
     """Find the gcov that belongs to the host compiler: no other reads its files."""
     cxx = toolchain.compilers["CXX"]
     if toolchain.is_clang:
-        names = [process.run([cxx, "-print-prog-name=llvm-cov"]).stdout.strip()]
+        name, found = "llvm-cov", clang_program(toolchain, "llvm-cov")
     else:
         drivers = [path for path in (cxx, cxx.resolve()) if "g++" in path.name]
         beside = [path.with_name(path.name.replace("g++", "gcov")) for path in drivers]
         names = [*map(str, beside), *(path.name for path in beside), "gcov"]
-    if not (found := next(filter(None, map(shutil.which, names)), None)):
+        name, found = "gcov", next(filter(None, map(shutil.which, names)), None)
+    if not found:
         raise ToolchainError(
-            f"{cxx} comes without {Path(names[0]).name}, which a coverage report needs",
+            f"{cxx} comes without {name}, which a coverage report needs",
             f"install it, or name another host_compiler in [variant.{toolchain.cell.variant.name}]",
         )
     return [found, "gcov"] if toolchain.is_clang else [found]

@@ -1,6 +1,7 @@
 """Bring a variant's flags to the compilers, and find the sanitizers' runtimes that they need."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -39,10 +40,11 @@ def with_variant(toolchain: Toolchain) -> Toolchain:
         for language in toolchain.compilers
     }
     runtimes = dict(_find_runtimes(toolchain))
-    link, folder = variant.flags, None
+    link, folder, symbolizer = variant.flags, None, None
     if runtimes and toolchain.is_clang:
         # By default clang links a runtime into each program, and none into a library.
         link, folder = (*link, "-shared-libsan"), next(iter(runtimes.values())).parent
+        symbolizer = clang_program(toolchain, "llvm-symbolizer")
     elif runtimes and toolchain.host.pinned:
         folder = toolchain.host.pinned.runtime_dir
     return replace(
@@ -50,7 +52,7 @@ def with_variant(toolchain: Toolchain) -> Toolchain:
         identity=f"{toolchain.identity}, {' '.join(variant.flags)}",
         library_dirs=tuple(dict.fromkeys(filter(None, [*toolchain.library_dirs, folder]))),
         link_dirs=tuple(dict.fromkeys(filter(None, [*toolchain.link_dirs, folder]))),
-        flags=VariantFlags(by_language, link, runtimes, folder),
+        flags=VariantFlags(by_language, link, runtimes, folder, symbolizer),
     )
 
 
@@ -63,7 +65,10 @@ def inherited_flags(toolchain: Toolchain) -> dict[str, str]:
 
 def sanitizer_options(toolchain: Toolchain) -> dict[str, str]:
     """Return the default of each variable that configures a sanitizer of the cell."""
-    return dict(_OPTIONS[name] for name in toolchain.cell.variant.sanitizers if name in _OPTIONS)
+    symbolizer = toolchain.flags.symbolizer
+    more = f':external_symbolizer_path="{symbolizer}"' if symbolizer else ""
+    used = (_OPTIONS[name] for name in toolchain.cell.variant.sanitizers if name in _OPTIONS)
+    return {variable: default + more for variable, default in used}
 
 
 def variant_exports(toolchain: Toolchain) -> dict[str, str]:
@@ -79,6 +84,12 @@ def variant_exports(toolchain: Toolchain) -> dict[str, str]:
     for name, default in sanitizer_options(toolchain).items():
         exports[name] = ":".join(filter(None, [default, env.get(name)]))  # the last value wins
     return exports
+
+
+def clang_program(toolchain: Toolchain, name: str) -> str | None:
+    """Ask the cell's clang for one of LLVM's programs; None if it has none."""
+    answer = process.run([toolchain.compilers["CXX"], f"-print-prog-name={name}"])
+    return shutil.which(answer.stdout.strip())
 
 
 def _find_runtimes(toolchain: Toolchain) -> Iterator[tuple[str, Path]]:

@@ -24,6 +24,7 @@ class VariantFlags:
     link: tuple[str, ...] = ()
     runtimes: Mapping[str, Path] = field(default_factory=dict)  # by soname, in loading order
     runtime_dir: Path | None = None  # None: the loader finds them by itself
+    symbolizer: str | None = None  # clang's runtimes need it for the names and lines in a report
 
 
 @dataclass(frozen=True)
