@@ -24,7 +24,7 @@ def audit(tmp_path):
             (tmp_path / name).write_bytes(data)
         prefix = tmp_path / "prefix"
         installed = [tmp_path / name for name in files if name.startswith("prefix/lib")]
-        held = read_package(tmp_path / "build", prefix, installed or None, [])
+        held = read_package(tmp_path / "build", installed or None, [])
         return compare_archs(CELL, "p", held, partial_files(partial, prefix))
 
     return run

@@ -1,6 +1,7 @@
 """After any edits, failed builds and killed builds, the prefix equals an uncached clean build's.
 
-Two checkouts share a compiler cache. For a long run: EDIT_SEEDS=20 EDIT_STEPS=30 pytest THIS_FILE.
+Two checkouts share a compiler cache. Every fourth seed builds for CUDA, and every other has a
+recipe. For a long run: EDIT_SEEDS=20 EDIT_STEPS=30 pytest THIS_FILE.
 """
 
 import os
@@ -8,19 +9,23 @@ import random
 import shutil
 import subprocess
 import sys
+import textwrap
 import time
+from functools import partial
 
 import pytest
-from support.caching import User
+from support.caching import User, section
+from support.recipes import header_recipe
 
 FIRST_SEED = int(os.environ.get("EDIT_FIRST_SEED", "0"))
-SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("EDIT_SEEDS", "1")))
-STEPS = int(os.environ.get("EDIT_STEPS", "7"))
+SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("EDIT_SEEDS", "2")))
+STEPS = int(os.environ.get("EDIT_STEPS", "5"))
 
 # Each is 0, 1 or 2, and `project` says what that means.
 KNOBS = [
     *("source", "header", "public", "shadow", "probed", "globbed", "found", "default", "option"),
     *("template", "read", "generator", "script", "shape", "twice", "needs", "exports", "linkage"),
+    *("recipe", "kernel", "checked", "version", "undeclared", "nested"),
 ]
 # A build id would depend on the build directory's RUNPATH.
 HEAD = """
@@ -32,6 +37,8 @@ BASE = """
 option(FAST "" {default})
 set(LEVEL 0 CACHE STRING "")
 file(READ number.txt NUMBER)
+file(STRINGS version.h VERSION)
+string(REGEX MATCH "[0-9]" VERSION "${{VERSION}}")
 configure_file(config.h.in config.h)
 find_file(LOCAL local.h PATHS ${{CMAKE_SOURCE_DIR}}/extra NO_DEFAULT_PATH)
 file(GLOB more more/*.cpp)
@@ -48,6 +55,7 @@ BASE_SOURCE = """
 #include "config.h"
 #include "table.h"
 #include "own.h"
+#include "version.h"
 #include "value.h"
 #if __has_include("maybe.h")
 #include "maybe.h"
@@ -62,6 +70,17 @@ find_package(base REQUIRED)
 add_executable(app main.cpp)
 target_link_libraries(app base)
 install(TARGETS app)
+include(CheckCXXSymbolExists)
+find_path(HEADERS base.h)
+set(CMAKE_REQUIRED_INCLUDES ${HEADERS})
+check_cxx_symbol_exists(CHECKED base.h HAS)
+target_compile_definitions(app PRIVATE HAS=$<BOOL:${HAS}>)
+"""
+KERNELS = "\nenable_language(CUDA)\nadd_library(k SHARED k.cu)\ninstall(TARGETS k)"
+NESTED = """
+include(ExternalProject)
+ExternalProject_Add(nested SOURCE_DIR ${CMAKE_SOURCE_DIR}/nested
+  CMAKE_ARGS -DCMAKE_INSTALL_PREFIX=${CMAKE_INSTALL_PREFIX})
 """
 OPTIONAL = "find_package(data CONFIG QUIET)\ntarget_compile_definitions(app PRIVATE D=${DATA}+0)"
 MAIN = """
@@ -69,13 +88,18 @@ MAIN = """
 #ifndef D
 #define D 7
 #endif
-int main() { return base(PUBLIC) + 10 * D; }
+#if __has_include(<extra.h>)
+const char* flavour =
+#include <extra.h>
+;
+#endif
+int main() { return base(PUBLIC) + 10 * D + 100 * HAS; }
 """
 # It leaves half a table for as long as the test wants.
 GENERATOR = """
 echo '#define TABLE 99' > table.h
 if [ -n "$STALL" ]; then touch "$STALL"; sleep 60; fi
-echo '#define TABLE {generator}' > table.h
+echo "#define TABLE {generator} + $(cat "$(dirname "$0")/undeclared.txt")" > table.h
 """
 
 
@@ -83,7 +107,7 @@ class Link(str):
     __slots__ = ()
 
 
-def project(knobs):
+def project(knobs, backend, has_recipe):
     k = type("Knobs", (), knobs)
     default, linkage = ("OFF", "ON", "OFF")[k.default], ("SHARED", "STATIC", "SHARED")[k.linkage]
     script = 'install(CODE "file(INSTALL ${CMAKE_SOURCE_DIR}/note DESTINATION'
@@ -100,28 +124,45 @@ def project(knobs):
         "defaults/maybe.h": k.probed and f"#define MAYBE {k.probed}",
         f"more/more{k.globbed}.cpp": k.globbed and f"int more() {{ return {k.globbed}; }}",
         "extra/local.h": k.found and "\n",
-        "config.h.in": f"#define CONFIG {k.template} + 10 * @NUMBER@ + 100 * @LEVEL@",
+        "config.h.in": f"#define CONFIG {k.template} + 10 * @NUMBER@ + 100 * @LEVEL@ + @VERSION@",
+        "version.h": f"#define VERSION {k.version}",
+        "undeclared.txt": str(k.undeclared),
         "number.txt": str(k.read),
         "table.sh": GENERATOR.format(**knobs),
         "exports.map": f"V{k.exports} {{ global: *; }};",
-        "include/base.h": f"#define PUBLIC {k.public}\nint base(int);",
+        "include/base.h": f"#define PUBLIC {k.public}\nint base(int);"
+        + "\n#define CHECKED 1" * (k.checked == 1),
         "include/v2/a.h": "a",
         "include/api" + "/b.h" * (k.shape == 0): Link("v2") if k.shape == 1 else "b",
-        "include/twice.h": k.twice and "base",
+        "include/twice.h": k.twice and f"{k.twice}",
     }
     data = {
         "CMakeLists.txt": HEAD.format("data", "NONE")
         + "install(FILES data-config.cmake DESTINATION lib/cmake/data)\n"
         + "install(FILES twice.h DESTINATION include)\n" * (k.twice != 1)
+        + NESTED * bool(k.nested)
         + script * bool(k.script),
+        "nested/CMakeLists.txt": HEAD.format("nested", "NONE")
+        + "install(FILES nested.txt DESTINATION share)",
+        "nested/nested.txt": str(k.nested),
         "data-config.cmake": f"set(DATA {k.needs})",
-        "twice.h": "data",
+        "twice.h": f"{k.twice}",
         "note": str(k.script),
     }
     app = {"CMakeLists.txt": HEAD.format("app", "CXX") + APP + OPTIONAL, "main.cpp": MAIN}
     config = f"[package.base]\n{f'options.LEVEL = {k.option}' * bool(k.option)}\n[package.app]\n"
-    config += 'needs = ["base", "data"]\n[package.data]' if k.needs else 'needs = ["base"]'
-    return {"gpuyard.toml": config} | {
+    needs = ["base", *["data"][: k.needs], *["extra"][:has_recipe]]
+    config += f"needs = {needs}\n" + "[package.data]\n" * bool(k.needs)
+    top = {}
+    if backend != "cpu":
+        config += f'[backend."{backend}"]\narchs = ["90"]\n'
+        base["CMakeLists.txt"] += KERNELS
+        base["k.cu"] = f'#include "own.h"\n__global__ void k(int* p) {{ *p = OWN + {k.kernel}; }}'
+    if has_recipe:
+        config += f"[third_party.extra]\noptions.flavour = '\"{k.recipe}\"'\n"
+        recipe = header_recipe("extra", 'version = "1.0"')
+        top = {name: textwrap.dedent(text) for name, text in recipe.items()}
+    return {"gpuyard.toml": config, **top} | {
         f"packages/{name}/{path}": text
         for name, files in {"base": base, "data": data, "app": app}.items()
         for path, text in files.items()
@@ -130,7 +171,8 @@ def project(knobs):
 
 
 class Checkout:
-    def __init__(self, root, home, rng):
+    def __init__(self, root, home, rng, backend):
+        self.backend = backend
         self.root, self.rng, self.files = root, rng, {}
         self.env = os.environ | {"GPUYARD_HOME": str(home)}
 
@@ -151,7 +193,7 @@ class Checkout:
         self.files = files
 
     def start(self, *flags, **env):
-        argv = [sys.executable, "-m", "gpuyard", "build", "cpu", *flags]
+        argv = [sys.executable, "-m", "gpuyard", "build", self.backend, *flags]
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(argv, cwd=self.root, env=self.env | env, **output)
 
@@ -170,43 +212,47 @@ class Checkout:
         stalled.unlink(missing_ok=True)
 
     def prefix(self):
-        top = self.root / "build/cpu-release/prefix"
+        (top,) = self.root.glob("build/*/prefix")
         return {str(path.relative_to(top)): _content(path) for path in top.rglob("*")}
 
 
 def _content(path):
     if path.is_symlink():
         return path.readlink()
+    if path.name == "libk.so":  # plain nvcc names host symbols after its temporary files
+        return section(path, ".text"), section(path, ".nv_fatbin")
     return None if path.is_dir() else (path.stat().st_mode, path.read_bytes())
 
 
 @pytest.mark.sdk
 @pytest.mark.parametrize("seed", SEEDS)
 def test_an_incremental_cached_build_equals_a_clean_one(tmp_path, seed):
-    rng, home = random.Random(seed), User(tmp_path, {}).home
-    *checkouts, clean = (Checkout(tmp_path / name, home, rng) for name in "abc")
+    backend = "cuda-13.2" if seed % 4 == 1 else "cpu"
+    files = partial(project, backend=backend, has_recipe=seed % 2 == 0)
+    rng, home = random.Random(seed), User(tmp_path, {}, backend).home
+    *checkouts, clean = (Checkout(tmp_path / name, home, rng, backend) for name in "abc")
     knobs, history, reports = dict.fromkeys(KNOBS, 0), [], []
     for checkout in checkouts:
-        checkout.write(project(knobs))
+        checkout.write(files(knobs))
         reports.append(checkout.build())
     turns = []
     for step in range(STEPS):
-        # Every knob gets its turn, in groups small enough that one rebuild seldom hides a miss.
+        # The knobs take turns, in groups small enough that one rebuild seldom hides a miss.
         turns = turns or rng.sample(KNOBS, len(KNOBS))
-        edits = [turns.pop() for _ in range(min(len(turns), rng.choice([1, 1, 2, 4])))]
+        edits = [turns.pop() for _ in range(min(len(turns), rng.choice([1, 2, 4, 6])))]
         knobs |= {name: (knobs[name] + rng.choice([1, 2])) % 3 for name in edits}
         checkout = rng.choice(checkouts)
         mishap = ("", "fail", "", "kill", "")[step % 5]
         abandoned = knobs | {rng.choice(KNOBS): rng.randrange(3)}
         history.append((checkout.root.name, {n: knobs[n] for n in edits}, mishap))
         if mishap == "fail":
-            checkout.write(project(abandoned | {"header": 3}))
+            checkout.write(files(abandoned | {"header": 3}))
             checkout.build(code=5)
         elif mishap == "kill":
-            checkout.write(project(abandoned | {"generator": rng.choice([3, knobs["generator"]])}))
+            checkout.write(files(abandoned | {"generator": rng.choice([3, knobs["generator"]])}))
             checkout.kill_a_build()
         for each in (checkout, clean):
-            each.write(project(knobs))
+            each.write(files(knobs))
         reports.append(checkout.build())
         clean.build("--no-cache")
         got, wanted = checkout.prefix(), clean.prefix()

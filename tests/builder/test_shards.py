@@ -24,7 +24,7 @@ KERNEL = """
     #endif
     __global__ void {name}(int* p) {{
       int list[] = {{__CUDA_ARCH_LIST__}};
-      *p = sizeof list + {seed};
+      *p = sizeof list + list[0] + {seed};
     }}
     int {name}_answer() {{ return 20; }}
 """
@@ -118,18 +118,18 @@ def shards(cli, backend, total):
 def test_after_its_shards_a_build_only_joins_and_links(repo, cli, backend):
     write_project(repo, backend)
     counts = shards(cli, backend, 3)
-    assert counts == [2, 2, 2]
+    assert counts == [3 + 1, 1, 1]  # the first builds all of base, which app needs
     assert not list(repo.root.glob("build/*-shard-*"))
 
     [cell] = cli("build", backend, "--json").json["cells"]
     cache = cell["cache"]
-    assert (cache["slice_hits"], cache["slice_misses"]) == (6, 0)
-    assert (cache["hits"], cache["misses"]) == (3, 2)  # the two are the joins
+    assert (cache["slice_hits"], cache["slice_misses"]) == (3, 0)
+    assert (cache["hits"], cache["misses"]) == (4, 1)  # the one is the join
     assert subprocess.call([Path(cell["prefix"], "bin/app")]) == 42
 
 
 @pytest.mark.sdk
-def test_a_recipe_is_sharded_and_its_stand_ins_are_never_reused(repo, cli, home):
+def test_a_recipe_is_sharded(repo, cli, home):
     lists = "cmake_minimum_required(VERSION 3.25)\nproject(s CUDA)\n"
     repo.write(
         {
@@ -151,17 +151,7 @@ def test_a_recipe_is_sharded_and_its_stand_ins_are_never_reused(repo, cli, home)
 
 
 @pytest.mark.sdk
-def test_a_shard_that_cannot_use_stand_ins_builds_everything(repo, cli):
-    write_project(repo, "cuda-13.2")
-    running = 'add_custom_target(check ALL COMMAND sh -c "! ./app" DEPENDS app VERBATIM)'
-    repo.write({"app/CMakeLists.txt": APP.format(language="CUDA") + running})
-    assert "builds everything" in cli("build", "cuda-13.2", "--archs=90", "--shard=1/2").stderr
-    repo.write({"app/main.cpp": "not C++"})
-    assert "main.cpp" in cli("build", "cuda-13.2", "--archs=90", "--shard=1/1", code=5).stderr
-
-
-@pytest.mark.sdk
-def test_no_stand_in_is_left_among_the_sources(repo, cli):
+def test_a_shard_leaves_nothing_false_among_the_sources(repo, cli):
     lists = """
         cmake_minimum_required(VERSION 3.25)
         project(a C)
@@ -169,8 +159,11 @@ def test_no_stand_in_is_left_among_the_sources(repo, cli):
         add_executable(a a.c)
     """
     repo.write({"gpuyard.toml": "", "CMakeLists.txt": lists, "a.c": "int main() { return 3; }"})
-    assert "builds everything" in cli("build", "cpu", "--shard=1/2").stderr
+    cli("build", "cpu")
+    shards(cli, "cpu", 2)
     assert subprocess.call([repo.root / "a"]) == 3
+    repo.write({"a.c": "not C"})
+    assert "a.c" in cli("build", "cpu", "--shard=1/1", code=5).stderr
 
 
 @pytest.mark.sdk
@@ -187,7 +180,7 @@ def test_slurm_runs_an_array_and_a_lost_shard_costs_only_time(repo, cli):
     assert "--array=0-2" in (repo.root / "bin/submitted").read_text()
     assert "shard 2/3 was lost" in done.stderr
     cache = done.json["cells"][0]["cache"]
-    assert (cache["slice_hits"], cache["slice_misses"]) == (4, 2)
+    assert (cache["slice_hits"], cache["slice_misses"]) == (2, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,22 @@
 """Changes that Ninja by itself would miss."""
 
+import errno
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
 
 import pytest
+from inotify_simple import INotify
 
+from gpuyard.builder.cells import build_cells
+from gpuyard.builder.request import BuildRequest
 from gpuyard.execution.disk import requiring_room
+from gpuyard.model.workspace import gpuyard_home, load_workspace
+from gpuyard.store.store import Store
 from gpuyard.toolchain.programs import cmake_program
 
 PREFIX = "build/cpu-release/prefix"
@@ -90,26 +98,14 @@ def test_the_project_and_the_config_decide_over_cmakes_cache(repo, answer):
 def test_damaged_state_means_building_again(repo, answer):
     repo.write({"main.cpp": "int main() { return 1; }"})
     answer()
-    for name in ("gpuyard-state.json", "build.ninja", "CMakeFiles/rules.ninja", ".ninja_log"):
+    for name in ("build.ninja", "CMakeFiles/rules.ninja", ".ninja_log"):
         path = repo.root / "build/cpu-release/packages/project" / name
         path.write_bytes(path.read_bytes()[:100])
     repo.write({"main.cpp": "int main() { return 2; }"})
     assert answer() == 2
-
-
-def test_two_packages_that_install_one_name_always_give_the_same_prefix(repo, cli):
-    for name in "ab":
-        lists = DATA + "install(FILES x.h DESTINATION include)"
-        repo.write({f"packages/{name}/CMakeLists.txt": lists, f"packages/{name}/x.h": name})
-    repo.write({"gpuyard.toml": "[package.a]\n[package.b]"})
-    cli("build", "cpu", "--package", "b")
-    for text in ("a", "edited"):
-        repo.write({"packages/a/x.h": text})
-        assert "a and b both install include/x.h" in cli("build", "cpu").stderr
-        assert (repo.root / PREFIX / "include/x.h").read_text() == "b"
-    repo.write({"gpuyard.toml": "[package.a]"})
-    cli("build", "cpu")
-    assert (repo.root / PREFIX / "include/x.h").read_text() == "edited"
+    repo.write({"main.cpp": "int main() { return 3; }"})
+    (repo.root / "build/cpu-release/state/package-project.json").write_text("{")
+    assert answer() == 3
 
 
 def test_what_a_killed_build_left_running_ends_before_the_next_starts(repo, cli):
@@ -136,3 +132,152 @@ def test_a_run_of_cmake_on_a_full_disk_is_not_trusted(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space") as raised, requiring_room(tmp_path):
         monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=4096))
     assert raised.value.filename == str(tmp_path)
+
+
+def test_explain_says_why_and_only_a_doubt_configures(repo, cli):
+    def build(files):
+        repo.write(files)
+        done = cli("build", "cpu", "--explain", "--json", "--no-cache")
+        reason = done.json["cells"][0]["packages"][0]["reason"]
+        assert (reason or "") in done.stderr
+        log = repo.root / "build/cpu-release/logs/project.log"
+        ran = log.read_text() if reason else ""
+        compiled = re.findall(r"Building CXX object \S+/(\w+)", ran)
+        return reason, "Configuring done" in ran, sorted(compiled)
+
+    lists = (
+        CMAKE
+        + """
+    configure_file(config.h.in config.h)
+    file(GLOB more more/*.cpp)
+    target_sources(answer PRIVATE ${more})
+    target_include_directories(answer PRIVATE ${CMAKE_BINARY_DIR})
+    """
+    )
+    files = {"gpuyard.toml": "", "CMakeLists.txt": lists, "config.h.in": "", "README": ""}
+    files |= {"main.cpp": "int main() {}", "more/a.cpp": '#include "config.h"'}
+    assert build(files) == ("it has not been built here", True, ["a", "main"])
+    assert build({"README": "new", ".main.cpp.swp": ""}) == (None, False, [])
+    assert build({"main.cpp": "int main() { }"}) == ("main.cpp changed", False, ["main"])
+    added = {"more/b.cpp": '#include "b.h"', "more/b.h": ""}
+    assert build(added) == ("more/b.cpp, more/b.h came or went", True, ["b"])
+    repo.write({"CMakeLists.txt": "typo("})
+    cli("build", "cpu", "--no-cache", code=5)
+    assert build({"CMakeLists.txt": lists})[1:] == (True, [])
+    assert build({"config.h.in": "int x;"})[1:] == (True, ["a"])
+    assert not [
+        state
+        for state in repo.root.glob("build/*/state/*")
+        if json.dumps(str(repo.root))[1:-1] in state.read_text()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reading", "name"),
+    [
+        ("file(STRINGS n.h line)", "app/n.h"),
+        ("execute_process(COMMAND sh ${CMAKE_SOURCE_DIR}/n.sh OUTPUT_VARIABLE line)", "app/n.h"),
+        ("file(READ ${CMAKE_SOURCE_DIR}/../shared/n.h line)", "shared/n.h"),
+    ],
+)
+def test_what_configuring_read_is_read_again(repo, answer, reading, name):
+    lists = f"""{CMAKE}
+    {reading}
+    string(REGEX MATCH "[0-9]" read "${{line}}")
+    target_compile_definitions(answer PRIVATE READ=${{read}})
+    """
+    repo.write({"gpuyard.toml": '[package.app]\npath = "app"', "app/CMakeLists.txt": lists})
+    repo.write({"app/n.h": "", "app/n.sh": 'cat "$(dirname "$0")/n.h"'})
+    repo.write({"app/main.cpp": '#include "n.h"\nint main() { return READ; }'})
+    for number in (1, 2):
+        repo.write({name: f"#define N {number}"})
+        assert answer() == number
+
+
+def test_a_file_that_a_command_reads_unannounced_is_an_input(repo, answer):
+    lists = f"""{CMAKE}
+    add_custom_command(OUTPUT n.h COMMAND cp ${{CMAKE_SOURCE_DIR}}/n.txt n.h)
+    target_sources(answer PRIVATE n.h blob.cpp)
+    target_include_directories(answer PRIVATE ${{CMAKE_BINARY_DIR}})
+    """
+    main = '#include "n.h"\nextern char blob;\nint main() { return N + blob - 48; }'
+    blob = f'asm(".data\\n.global blob\\nblob: .incbin \\"{repo.root}/blob\\"");'
+    repo.write({"CMakeLists.txt": lists, "main.cpp": main, "blob.cpp": blob})
+    repo.write({"n.txt": "#define N 10", "blob": "1"})
+    assert answer() == 11
+    repo.write({"n.txt": "#define N 20"})
+    assert answer() == 21
+    repo.write({"blob": "2"})
+    assert answer() == 22
+
+
+def test_a_feature_check_sees_what_a_needed_package_now_installs(repo, cli):
+    core = DATA + "install(FILES core.h DESTINATION include)"
+    app = """
+        cmake_minimum_required(VERSION 3.25)
+        project(app C)
+        include(CheckSymbolExists)
+        check_symbol_exists(FAST ${CMAKE_INSTALL_PREFIX}/include/core.h HAS)
+        install(FILES CMakeLists.txt DESTINATION share RENAME has${HAS})
+    """
+    repo.write({"packages/core/CMakeLists.txt": core, "packages/app/CMakeLists.txt": app})
+    repo.write({"gpuyard.toml": '[package.core]\n[package.app]\nneeds = ["core"]'})
+    for header, name in (("", "has"), ("#define FAST 1", "has1")):
+        repo.write({"packages/core/core.h": header})
+        cli("build", "cpu")
+        assert [path.name for path in (repo.root / PREFIX / "share").iterdir()] == [name]
+
+
+def test_a_version_from_git_follows_edits_and_tags(repo, cli):
+    lists = f"""{DATA}
+        execute_process(COMMAND git describe --tags --dirty WORKING_DIRECTORY ${{CMAKE_SOURCE_DIR}}
+          OUTPUT_VARIABLE version OUTPUT_STRIP_TRAILING_WHITESPACE)
+        install(FILES note DESTINATION share RENAME ${{version}})
+    """
+    repo.write({"gpuyard.toml": "", "CMakeLists.txt": lists, "note": "", ".gitignore": "build"})
+
+    def version(*commands):
+        for command in commands:
+            git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+            subprocess.run([*git, *command.split()], cwd=repo.root, check=True)
+        cli("build", "cpu")
+        return [path.name for path in (repo.root / PREFIX / "share").iterdir()]
+
+    assert version("init -q", "add .", "commit -qm one", "tag v1") == ["v1"]
+    repo.write({"note": "edited"})
+    assert version() == ["v1-dirty"]
+    assert version("commit -qam two", "tag v2") == ["v2"]
+
+
+def test_a_target_outside_the_default_build_is_never_run_stale(repo, cli):
+    lists = f"""{CMAKE}
+    add_executable(unit EXCLUDE_FROM_ALL unit.cpp)
+    enable_testing()
+    add_test(NAME unit COMMAND unit)
+    """
+    repo.write({"gpuyard.toml": "", "CMakeLists.txt": lists, "main.cpp": "int main() {}"})
+    repo.write({"unit.cpp": "int main() {}"})
+    cli("build", "cpu", "--target", "unit")
+    cli("build", "cpu")
+    assert (unit := repo.root / "build/cpu-release/packages/project/unit").exists()
+    repo.write({"unit.cpp": "int main() { return 3; }"})
+    cli("run", "cpu", "--", "unit", code=3)
+    repo.write({"unit.cpp": "int main() {}"})
+    cli("build", "cpu")
+    assert not unit.exists()
+    cli("test", "cpu")
+
+
+@pytest.mark.slow
+def test_without_the_kernels_watches_every_edit_starts_clean(repo, monkeypatch):
+    def no_watches(*arguments):
+        raise OSError(errno.ENOSPC, "the limit of watches")
+
+    monkeypatch.setattr(INotify, "add_watch", no_watches)
+    lists = DATA + "file(READ n n)\ninstall(FILES n DESTINATION share RENAME ${n})"
+    repo.write({"gpuyard.toml": "", "CMakeLists.txt": lists})
+    workspace = load_workspace(repo.root)
+    for name in ("one", "two"):
+        repo.write({"n": name})
+        build_cells(BuildRequest(workspace, Store(gpuyard_home()), [workspace.cell("cpu")]))
+        assert [path.name for path in (repo.root / PREFIX / "share").iterdir()] == [name]

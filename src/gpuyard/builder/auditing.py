@@ -35,7 +35,6 @@ def read_archs(
 
 def read_package(
     folder: Path,
-    prefix: Path,
     installed: Sequence[Path] | None,
     targets: Sequence[Path],
     sub_sources: Iterable[str] = (),
@@ -46,23 +45,13 @@ def read_package(
     architecture: others came prebuilt.
     """
     made = list(_made_files(folder))
-    # A sub-build may install by itself, even straight into the prefix.
-    manifests = (
-        path for path in made if path.name == "install_manifest.txt" and path.parent != folder
-    )
-    by_sub_builds = [
-        Path(os.fsdecode(line)) for path in manifests for line in path.read_bytes().splitlines()
-    ]
-    direct = [path for path in by_sub_builds if path.is_relative_to(prefix)]
     if installed is None:
         sub_builds = [p.parent for p in made if p.name == "CMakeCache.txt" and p.parent != folder]
         nested = [path for path in made if any(map(path.is_relative_to, sub_builds))]
-        return read_archs(dict.fromkeys([*(path.resolve() for path in targets), *nested, *direct]))
+        return read_archs(dict.fromkeys([*(path.resolve() for path in targets), *nested]))
     for source in map(Path, sub_sources):
         made += () if folder.is_relative_to(source) else _made_files(source)
-    names = {path.resolve().name for path in targets} | {
-        path.name for path in [*made, *by_sub_builds]
-    }
+    names = {path.resolve().name for path in targets} | {path.name for path in made}
 
     def is_made(file: Path) -> bool:
         # install() can rename a file.
@@ -70,7 +59,7 @@ def read_package(
             p.is_file() and filecmp.cmp(file, p, shallow=False) for p in made
         )
 
-    return read_archs(dict.fromkeys([*installed, *direct]), is_made)
+    return read_archs(installed, is_made)
 
 
 def _made_files(folder: Path) -> Iterator[Path]:

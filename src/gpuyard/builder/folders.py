@@ -4,7 +4,6 @@ All that is inside one is gpuyard's to delete. So it takes only a directory that
 it made, and refuses a link by which a deletion would leave it.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuyard import vendors
-from gpuyard.builder.state import FILE_NAME
+from gpuyard.builder.state import FOLDER as STATES
 from gpuyard.editors.links import EDITOR_FOLDER, TOOLCHAIN_LINK
 from gpuyard.errors import ConfigError
 from gpuyard.events import Reporter
@@ -22,7 +21,10 @@ from gpuyard.files import file_lock, listing, remove, write_atomically
 _LOCK = ".lock"
 _CELL_NAME = re.compile(f"({'|'.join(vendors.NAMES)})-.+")
 # The directories in which a build deletes and replaces files.
-_WRITTEN = ("prefix", "logs", "third_party", "packages", "packages/*", "wheels", "wheels/*")
+_WRITTEN = (
+    *("prefix", "logs", "state", "third_party"),
+    *("packages", "packages/*", "aside", "aside/*", "aside/*/build", "wheels", "wheels/*"),
+)
 _ELSEWHERE = "to build on another disk, make `build` itself a link"
 
 
@@ -64,6 +66,7 @@ def remove_cells(build: Path, backends: Sequence[str] | None, reporter: Reporter
         with _lock(folder, reporter):
             remove(build / ".no-op")
             remove_contents(folder)
+            remove(folder / ".gitignore")
             remove(folder / _LOCK)
             with suppress(OSError):  # it may be a mount point, or in use again
                 folder.rmdir()
@@ -71,19 +74,11 @@ def remove_cells(build: Path, backends: Sequence[str] | None, reporter: Reporter
 
 
 def remove_contents(folder: Path) -> None:
-    """Empty a cell's directory, but for its lock."""
-    # The states go first, so that nothing trusts what an interrupted run leaves.
-    for state in folder.glob(f"*/*/{FILE_NAME}"):
-        if state.parent.resolve().is_relative_to(folder.resolve()):
-            state.unlink()
+    """Empty a cell's directory, but for its lock and its note to Git."""
+    remove(folder / STATES)  # first, so that nothing trusts what an interrupted run leaves
     for path in listing(folder):
-        if path.name != _LOCK:
+        if path.name not in (_LOCK, ".gitignore"):
             remove(path)
-
-
-def process_mark(build_folder: Path) -> str:
-    """Name the environment variable by which the next build finds what a killed one left."""
-    return f"GPUYARD_BUILDING_{hashlib.sha256(bytes(build_folder)).hexdigest()[:16]}"
 
 
 @contextmanager

@@ -1,243 +1,296 @@
 """Configure, build and install one package of one cell."""
 
 import hashlib
+import os
 import re
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.builder.auditing import read_package, suggesting_force_archs
-from gpuyard.builder.checkpoint import take_checkpoint
-from gpuyard.builder.cmake_trace import files_in, matches
-from gpuyard.builder.configure import configure, is_current
-from gpuyard.builder.folders import process_mark
+from gpuyard.builder.clean_start import CleanStart
 from gpuyard.builder.prefix import Prefix, files_below
 from gpuyard.builder.results import BuiltPackage
-from gpuyard.builder.state import PackageState, SignatureCache, write_state
+from gpuyard.builder.snapshot import Recorder
+from gpuyard.builder.staleness import Changes, SignatureCache, find_changes, some
+from gpuyard.builder.state import Inputs, PackageState, state_file, write_state
+from gpuyard.builder.turns import Turn, Turns
+from gpuyard.builder.watching import Watcher
 from gpuyard.errors import BuildError
 from gpuyard.execution.context import CellContext
 from gpuyard.files import remove
 from gpuyard.model.packages import Package
 from gpuyard.noop import signatures
-from gpuyard.process import Argv, end_marked
-from gpuyard.systems.cmake import commands, file_api, ninja
-from gpuyard.systems.cmake.sub_builds import sub_build_environment
+from gpuyard.process import end_marked
+from gpuyard.systems.protocol import BuildSystem, Description
 from gpuyard.toolchain.files import SEARCH_PATHS
-from gpuyard.toolchain.programs import ninja_program
 
-_WARNING = re.compile(r"\bwarning( #[\w-]+)? ?:")
-_MOST_WARNING_LINES = 100
-# Environment variables that steer CMake's own commands and searches.
-_CMAKE_VARIABLE = re.compile(r"(CMAKE|PKG_CONFIG)_\w+|\w+_ROOT")
+ASIDE = "aside"  # in the cell's directory: what a running build has moved out of the way
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the packages of a cell share."""
+
+    context: CellContext
+    prefix: Prefix
+    turns: Turns
+    watcher: Watcher
+    explain: bool = False
+
+
+class _UnknownWriterError(Exception):
+    """Files were written straight into the prefix while several packages were being built."""
 
 
 class PackageBuild:
     def __init__(
         self,
-        context: CellContext,
-        prefix: Prefix,
+        shared: Shared,
         package: Package,
+        system: BuildSystem,
         state: PackageState,
-        needed_files: Callable[[], set[str]],
+        needed_files: Callable[[], dict[str, str]],
     ) -> None:
-        """`needed_files` names what all that the package needs has put into the prefix."""
-        self.package = package
-        self.state = state
-        self._context = context
-        self._prefix = prefix
+        """`needed_files` gives the digests of what all that the package needs has installed."""
+        self.package, self.state = package, state
+        self._shared, self._context, self._prefix = shared, shared.context, shared.prefix
+        self._system = system
         self._needed_files = needed_files
-        self._folder = context.package_folder(package)
-        self._log = context.log(package.name)
-        self._variables = commands.cache_variables(context, package)
-        self._searched = [context.env.get(name, "") for name in SEARCH_PATHS if "LD_" not in name]
-        compilers = signatures(context.toolchain.compilers.values())
-        self._environment = _digest(context.toolchain.identity, compilers, self._searched)
-        self._had_work = False
+        self._folder = self._context.package_folder(package)
+        self._aside = self._context.folder / ASIDE / package.name
+        self._state_file = state_file(self._context.folder, package.name)
+        self._reason = ""
 
-    def is_up_to_date(self, cache: SignatureCache) -> bool:
-        return self.state.settled and self._matches(cache, self.state.files)
+    def is_up_to_date(self, cache: SignatureCache, *, with_extra_targets: bool) -> bool:
+        return not self._changes(cache, self._extra_targets(with_extra_targets)).reason
 
-    def agrees_with_prefix(self, cache: SignatureCache) -> bool:
-        """Check that no other package has since changed what this one read or installed there."""
-        prefix = f"{self._prefix.folder}/"
-        shared = {
-            path: known for path, known in self.state.files.items() if path.startswith(prefix)
-        }
-        return self._matches(cache, shared)
-
-    def _matches(self, cache: SignatureCache, files: Mapping[str, int]) -> bool:
-        state, name = self.state, self.package.name
-        is_same = state.settings == self._settings() and cache.match(files)
-        if is_same := is_same and state.overridden == self._prefix.overridden(name):
-            self._prefix.confirm(name)
-        return is_same
-
-    def _settings(self) -> str:
-        read = self.state.configuration.variables
-        env = {
-            k: v for k, v in self._context.env.items() if k in read or _CMAKE_VARIABLE.fullmatch(k)
-        }
-        flags, needed = commands.flag_variables(), sorted(self._needed_files())
-        return _digest(
-            self.package.source,
-            self._variables,
-            self._environment,
-            flags,
-            sorted(env.items()),
-            needed,
-        )
-
-    def result(self) -> BuiltPackage:
-        installed = tuple(f"{self._prefix.folder}/{name}" for name in self.state.installed)
-        return BuiltPackage(self.package, self._folder, installed, not self._had_work, self.state)
-
-    def run(self) -> None:
-        state, started = self.state, time.monotonic()
-        self._begin()
-        model = self._build_cleanly()
-        watched = signatures(model.install_inputs) | state.configuration.files
-        for pattern, digest in state.configuration.searches.items():
-            watched |= signatures((found := matches(pattern)).paths)
-            state.settings = state.settings if found.digest == digest else ""
-        state.only_watched = sorted(watched.keys() - state.files.keys())
-        state.files |= watched
-        self._install()
-        self._audit(model)
-        # Asked after the signatures, so that a file saved during the build is not missed.
-        state.settled = not (model.installs_by_script or ninja.has_work(self._folder))
-        if self._had_work:
-            state.seconds = time.monotonic() - started
-        write_state(self._folder, state)
+    def run(self, *, with_extra_targets: bool) -> None:
+        """Build the default targets, install and audit."""
+        self._run(self._extra_targets(with_extra_targets), install=True)
 
     def run_targets(self, wanted: Collection[str]) -> dict[str, list[Path]]:
         """Build those of the targets that the package has, and install nothing."""
-        self._begin()
-        self._configure()
-        names = [name for name in wanted if name in self.state.configuration.targets]
-        targets = self._build_cleanly(names).targets if names else {}
-        write_state(self._folder, self.state)
-        return {name: targets[name] for name in names}
+        targets = self._run(wanted, install=False).targets
+        found = {name: targets[name] for name in wanted if name in targets}
+        if programs := [name for name in found if found[name]]:
+            self.state.extra_targets = sorted({*self.state.extra_targets, *programs})
+            write_state(self._state_file, self.state)
+        return found
 
-    def _begin(self) -> None:
-        context, state = self._context, self.state
-        if state.running or state.configuring:  # the killed build's watchdog may not be done yet
-            end_marked(process_mark(self._folder))
-        self._log.unlink(missing_ok=True)
-        context.reporter.note(f"{context.cell.backend.label}: building {self.package.name}")
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if state.environment != self._environment:  # also in a directory of an older gpuyard
-            for stale in [self._folder / ".ninja_log", *self._folder.glob("gpuyard-*")]:
-                remove(stale)
-        state.place = process_mark(self._folder)
-        state.environment, state.settled = self._environment, False
+    def distrust(self) -> None:
+        """Have the next build start clean, if this one has built the package."""
+        if self._reason:
+            self.state.running = True
+            write_state(self._state_file, self.state)
 
-    def _configure(self) -> None:
-        state = self.state
-        if state.settings != self._settings() or not is_current(state.configuration):
-            configure(self._context, self.package, self._variables, state)
-            state.settings, self._had_work = self._settings(), True
-
-    def _build_cleanly(self, targets: Sequence[str] = ()) -> file_api.CodeModel:
-        """Build again if need be: a clean build would not find what the package last installed."""
-        state = self.state
-        with suggesting_force_archs(self._context.cell, self.package, self._log):
-            model = self._build(targets)
-        if self._uninstall(lambda path: path in state.files or path in state.configuration.files):
-            return self._build(targets)
-        return model
-
-    def _build(self, targets: Sequence[str]) -> file_api.CodeModel:
-        state = self.state
-        self._configure()
-        model = file_api.read_code_model(self._folder)
-        # With -I, unlike -isystem, an installed header may come before its own source.
-        folders = tuple(f"{Path(folder)}/" for folder in model.include_folders)
-        self._uninstall(lambda path: path.startswith(folders))
-        self._checkpoint(model, after_kill=state.running)
-        state.running = True
-        write_state(self._folder, state)
-        try:
-            self._compile(targets)
-        except BuildError:
-            self._finish_run(model)
-            if not ninja.can_read_rules(self._folder):
-                state.settings = ""
-            write_state(self._folder, state)
-            raise
-        self._finish_run(model)
-        return model
-
-    def _finish_run(self, model: file_api.CodeModel) -> None:
-        self._checkpoint(model)
-        self.state.running = False
-
-    def _checkpoint(self, model: file_api.CodeModel, *, after_kill: bool = False) -> None:
-        undeclared = dict(model.link_inputs)
-        # Ninja runs a sub-build once, and never looks at what that reads.
-        for name, source in self.state.configuration.sub_builds.items():
-            if not Path(source).is_relative_to(self._folder):
-                files = [*files_in(Path(source)), *matches(f"{source}/**/*").paths]
-                files += [f"{self._prefix.folder}/{each}" for each in self._needed_files()]
-                steps = (f"/{name}-configure", f"/{name}-build")
-                undeclared |= {s: files for s in ninja.read_log(self._folder) if s.endswith(steps)}
-        folders = [*model.include_folders, *model.system_include_folders]
-        folders += filter(None, ":".join(self._searched).split(":"))
-        take_checkpoint(
-            self._context, self.package, self.state, folders, undeclared, after_kill=after_kill
+    def result(self) -> BuiltPackage:
+        installed = tuple(f"{self._prefix.folder}/{name}" for name in self.state.files)
+        return BuiltPackage(
+            self.package, self._folder, installed, self._reason, self.state, self._system
         )
 
-    def _uninstall(self, is_in_the_way: Callable[[str], bool]) -> bool:
-        """Take some of the package's own files out of the prefix. Return whether there were any."""
-        state, prefix = self.state, self._prefix
-        own = set(state.installed) - set(state.overridden) - self._needed_files()
-        names = {name for name in own if is_in_the_way(f"{prefix.folder}/{name}")}
-        state.installed = [name for name in state.installed if name not in names]
-        prefix.uninstall(self.package.name, names)
-        return bool(names)
+    def _extra_targets(self, are_wanted: bool) -> list[str]:
+        known = self.state.targets
+        return [name for name in self.state.extra_targets if are_wanted and name in known]
 
-    def _compile(self, targets: Sequence[str]) -> None:
-        context, name = self._context, self.package.name
-        argv: Argv = [ninja_program(), "-C", self._folder, *(["--", *targets] if targets else [])]
-        timings = partial(ninja.command_timings, self._folder)
-        env = {
-            process_mark(self._folder): "1",
-            **sub_build_environment(context, self.package),
+    def _inputs(self) -> Inputs:
+        context = self._context
+        toolchain = {
+            "the toolchain": (context.toolchain.identity, context.files.toolchain_file),
+            "a compiler": signatures(context.toolchain.compilers.values()),
+            "the checkout's path": self._folder,
+            **{f"${name}": context.env.get(name) for name in SEARCH_PATHS if "LD_" not in name},
         }
-        output = context.run(f"compiling {name}", argv, log=self._log, timings=timings, env=env)
-        self._had_work |= "no work to do" not in output
-        if _WARNING.search(output):
-            lines = [] if context.verbose else ninja.messages(output)[:_MOST_WARNING_LINES]
-            context.reporter.warn(
-                "\n".join([f"{name} compiled with warnings: see {self._log}", *lines])
-            )
+        settings = {
+            "the package's path": self.package.source,
+            **self._system.settings(),
+            **{f"${name}": context.env.get(name) for name in self.state.variables},
+        }
+        return Inputs(_digests(toolchain), _digests(settings), self._needed_files())
 
-    def _install(self) -> None:
-        """Install into a staging directory, from which the prefix takes what has changed."""
-        context, name, prefix = self._context, self.package.name, self._prefix.folder
-        remove(staging := self._folder / "gpuyard-staging")
-        argv = commands.install(self._folder, prefix)
-        context.run(f"installing {name}", argv, log=self._log, env={"DESTDIR": str(staging)})
-        for path in files_below(staging):
-            if not Path("/", path).is_relative_to(prefix):
-                context.reporter.warn(f"{name}: /{path} is outside the prefix: left out")
-        staged = files_below(Path(f"{staging}{prefix}"))
-        needed = self._needed_files()
-        staged = {self._prefix.resolve(each, needed): path for each, path in staged.items()}
-        self._had_work |= self._prefix.install(name, staged, move=True)
-        self.state.installed, self.state.overridden = list(staged), self._prefix.overridden(name)
-        remove(staging)
+    def _changes(self, cache: SignatureCache, targets: Collection[str]) -> Changes:
+        state, checkout = self.state, self._context.workspace.root
+        changes = find_changes(state, self._inputs(), self._prefix.folder, checkout, cache)
+        if damaged := self._prefix.damaged(self.package.name):
+            is_lost = not set(damaged).isdisjoint(state.written_by_build)
+            reasons = changes.doubts if is_lost else changes.edits
+            reasons.append(f"{some(damaged)} changed in the prefix")
+        if unbuilt := set(targets) - set(state.built_targets):
+            changes.edits.append(f"the target {some(unbuilt)} is wanted")
+        return changes
 
-    def _audit(self, model: file_api.CodeModel) -> None:
-        state, prefix = self.state, self._prefix.folder
-        installed = [prefix / name for name in state.installed if name not in state.overridden]
-        state.files |= signatures(installed)
-        # A project with no install() rules is audited where it was built.
-        listed = installed if state.installed else None
-        state.binaries = read_package(
-            self._folder, prefix, listed, model.artifacts, state.configuration.sub_builds.values()
+    def _run(self, targets: Collection[str], *, install: bool) -> Description:
+        context, state, turns = self._context, self.state, self._shared.turns
+        if state.running:  # the killed build's watchdog may not be done yet
+            end_marked(*context.process_mark(self.package))
+        context.log(self.package.name).unlink(missing_ok=True)
+        context.reporter.note(f"{context.cell.backend.label}: building {self.package.name}")
+        try:
+            with turns.take(alone=state.writes_prefix) as turn:
+                return self._run_in_turn(turn, targets, install=install)
+        except _UnknownWriterError:
+            with turns.take(alone=True) as turn:
+                return self._run_in_turn(turn, targets, install=install)
+
+    def _run_in_turn(self, turn: Turn, targets: Collection[str], *, install: bool) -> Description:
+        context, state, name = self._context, self.state, self.package.name
+        started, before, routine = time.monotonic(), _contents(state), state.unsettled
+        start = CleanStart(
+            self._system,
+            self._folder,
+            self._aside / "build",
+            [context.workspace.root, self.package.source],
         )
+        start.recover()
+        changes = self._changes(SignatureCache(), targets)
+        if self._shared.explain and changes.reason:
+            how = "starts clean" if changes.doubts else "is built again"
+            context.reporter.note(f"{context.cell.backend.label}: {name} {how}: {changes.reason}")
+        with self._prefix.lock:
+            if not turn.had_company:  # whoever wrote them has failed, or will start again
+                self._prefix.remove_unclaimed()
+        recorder = Recorder(context, self.package, state)
+        state.running = True
+        write_state(self._state_file, state)
+        if changes.doubts:
+            self._prefix.uninstall(name, state.installed.keys() & state.written_by_build)
+            state.written_by_build, state.writes_prefix = [], False
+        staged = state.installed.keys() - state.written_by_build
+        try:
+            with self._prefix.without(name, staged, self._aside / "installed"):
+                if changes.doubts:
+                    self._configure(start, changes, recorder)
+                else:
+                    recorder.description = self._system.describe()
+                had_work = self._build(turn, recorder, targets, default=install)
+            if install:
+                self._install(turn, recorder.description)
+                self._audit(recorder.description)
+                state.unsettled = self._reason_to_run_again(recorder.description)
+        finally:
+            write_state(self._state_file, state)
+        if had_work or changes.reason != routine or before != _contents(state):
+            self._reason, state.seconds = changes.reason, time.monotonic() - started
+        return recorder.description
+
+    def _configure(self, start: CleanStart, changes: Changes, recorder: Recorder) -> None:
+        state = self.state
+        start.empty_folder(changes)
+        state.inputs.toolchain = self._inputs().toolchain
+        with self._shared.watcher.recording() as opened:
+            self._system.configure()
+        recorder.description = self._system.describe()
+        recorder.note_configuring(opened)
+        start.keep_objects(changes, state.snapshot)
+        state.variables = sorted(set(re.findall(r"ENV\{(\w+)\}", recorder.text)))
+        state.targets = list(recorder.description.targets)
+        state.inputs = self._inputs()
+
+    def _build(
+        self, turn: Turn, recorder: Recorder, wanted: Collection[str], *, default: bool
+    ) -> bool:
+        """Run the build system, and take the snapshot even if that fails."""
+        context, state, system = self._context, self.state, self._system
+        targets = [name for name in wanted if name in state.targets]
+        failure, had_work = None, False
+        with self._shared.watcher.recording() as opened:
+            try:
+                with suggesting_force_archs(
+                    context.cell, self.package, context.log(self.package.name)
+                ):
+                    had_work = (default or bool(targets)) and system.build(targets, default=default)
+            except BuildError as error:
+                failure = error
+        state.unsettled = "the last build failed" if failure else "it is not installed"
+        state.built_targets = [] if failure else targets
+        files = recorder.description.targets
+        tracked = system.tracked_inputs()
+        others = {
+            name: files[name]
+            for name in files
+            if any(path.exists() and str(path) not in tracked for path in files[name])
+        }
+        if default and not failure:
+            self._remove_if_stale(path for name in others.keys() - targets for path in others[name])
+        tracked = system.tracked_inputs([*others, *targets]) if others or targets else tracked
+        recorder.note_building(opened, tracked)
+        needed = {f"{self._prefix.folder}/{name}" for name in state.inputs.needed}
+        state.snapshot = recorder.take(tracked, system.outputs(), needed)
+        self._prefix.adopt(self.package.name, state.written_by_build)
+        if failure:
+            state.running = bool(self._prefix.unclaimed())
+            raise failure
+        state.written_by_build += self._adopt_unclaimed(turn)
+        state.running = False
+        return had_work
+
+    def _remove_if_stale(self, artifacts: Iterable[Path]) -> None:
+        """Remove what is out of date and not a default target, so that no test can start it."""
+        for path in map(Path.resolve, artifacts):
+            if path.is_relative_to(self._context.folder.resolve()):
+                name = self._context.folder / path.relative_to(self._context.folder.resolve())
+                if self._system.has_work([name]):
+                    path.unlink(missing_ok=True)
+
+    def _adopt_unclaimed(self, turn: Turn) -> list[str]:
+        """Take as the package's own what was written straight into the prefix."""
+        if names := self._prefix.unclaimed():
+            if turn.had_company:
+                self.state.running = True  # so that it starts clean
+                raise _UnknownWriterError
+            self._prefix.adopt(self.package.name, names)
+            self.state.writes_prefix = True
+        return names
+
+    def _install(self, turn: Turn, description: Description) -> None:
+        """Install below a staging directory, which catches files with an absolute destination."""
+        state, prefix, name = self.state, self._prefix, self.package.name
+        remove(staging := self._aside / "staging")
+        staged = Path(f"{staging}{prefix.folder}")
+        if description.installs_by_script:  # which may work on the installed files, in the prefix
+            staged.parent.mkdir(parents=True)
+            staged.symlink_to(prefix.folder)
+            with prefix.lock:
+                prefix.uninstall(name, state.installed.keys() - state.written_by_build)
+                written = self._system.install(staging)
+                names = (os.path.relpath(path, prefix.folder) for path in written)
+                names = (prefix.resolve(each, state.inputs.needed) for each in names)
+                prefix.adopt(name, [each for each in names if not each.startswith("../")])
+                self._adopt_unclaimed(turn)
+                prefix.adopt(name, state.written_by_build)
+        else:
+            self._system.install(staging)
+            files = files_below(staged).items()
+            resolved = {prefix.resolve(each, state.inputs.needed): path for each, path in files}
+            prefix.install(name, resolved, move=True, keep=state.written_by_build)
+        remove(staged)
+        outside = (path for path in files_below(staging).values() if not path.is_dir())
+        state.outside_prefix = [f"/{path.relative_to(staging)}" for path in outside]
+        remove(self._aside)
+
+    def _audit(self, description: Description) -> None:
+        state, prefix = self.state, self._prefix.folder
+        # A project with no install() rules is audited where it was built.
+        installed = [prefix / name for name in state.files] or None
+        sub_builds = map(str, description.sub_builds)
+        state.binaries = read_package(self._folder, installed, description.artifacts, sub_builds)
+
+    def _reason_to_run_again(self, description: Description) -> str:
+        if description.installs_by_script:
+            return "its install step runs a script"
+        # Asked after the snapshot, so that a file saved during the build is not missed.
+        return "a step runs in every build" if self._system.has_work() else ""
 
 
-def _digest(*values: object) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()
+def _contents(state: PackageState) -> dict[str, str]:
+    return {name: content for name, (content, _) in state.installed.items()}
+
+
+def _digests(values: Mapping[str, object]) -> dict[str, str]:
+    """Hash each value, which may be a secret or a path of this machine."""
+    return {
+        name: hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+        for name, value in values.items()
+    }

@@ -31,8 +31,7 @@ def check_portable(workspace: Workspace, built: BuiltCell, home: Path) -> None:
         ]
         named += [str(path) for path in (workspace.root, home, *(p.source for p in packages))]
         for each in built.packages:
-            used = each.state.files.keys() - each.state.only_watched
-            _check_inputs(toolchain, each.package.name, used, named)
+            _check_inputs(toolchain, each.package.name, each.state.snapshot.tracked, named)
 
 
 def newest_symbols(toolchain: Toolchain) -> dict[str, Version]:

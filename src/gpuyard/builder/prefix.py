@@ -1,70 +1,143 @@
 """Keep a cell's prefix equal to what its packages and third-party libraries install.
 
-Only a file whose content differs is replaced, and it gets the current time. CMake by itself
-compares times to the second and gives a header its source's time, so that Ninja can take an object
-for newer than a header that has changed.
-
-Where two owners install one name, the later one's file stays, whichever is built last.
+Only a file whose content differs is replaced, and it gets the current time. CMake by itself gives
+a header its source's time, so that an object can seem newer than a header that has changed.
 """
 
-import filecmp
+import hashlib
 import os
 import shutil
+import stat
 import threading
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gpuyard.builder.staleness import some
+from gpuyard.builder.state import DIRECTORY, Installed
 from gpuyard.errors import BuildError
-from gpuyard.files import remove
+from gpuyard.files import file_sha256, remove
 
 
 class Prefix:
-    def __init__(self, folder: Path, installed: Mapping[str, Iterable[str]]) -> None:
-        """Take what each owner has installed, in order, and remove every other file."""
+    def __init__(self, folder: Path, installed: Mapping[str, Installed]) -> None:
+        """Take what each owner has installed, which is then kept up to date; remove all else."""
         self.folder = folder
-        self._rank = {owner: rank for rank, owner in enumerate(installed)}
-        self._installed: defaultdict[str, set[str]] = defaultdict(set)
-        self._owners: dict[str, list[str]] = {}  # by name, in order
-        # Only these have shown in this build that they still install what they did.
-        self._confirmed: set[str] = set()
-        self._lock = threading.RLock()
-        for owner, names in installed.items():
-            self._claim(owner, names)
+        # Hold it while writing to the prefix by other means.
+        self.lock = threading.RLock()
+        self._installed = defaultdict(dict, installed)
+        self._claims = Counter(name for files in installed.values() for name in files)
         folder.mkdir(exist_ok=True)
-        self._remove_unowned(files_below(folder))
+        self.remove_unclaimed()
 
-    def confirm(self, owner: str) -> None:
-        self._confirmed.add(owner)
-
-    def install(self, owner: str, files: Mapping[str, Path], *, move: bool = False) -> bool:
-        """Make `files`, by name in the prefix, all that `owner` has. Return whether any changed."""
-        with self._lock:
-            self.uninstall(owner, dropped := self._installed[owner] - files.keys())
-            self._claim(owner, files)
-            self.confirm(owner)
-            changed = False
+    def install(
+        self, owner: str, files: Mapping[str, Path], *, move: bool = False, keep: Iterable[str] = ()
+    ) -> None:
+        """Make `files`, by name in the prefix, and `keep` all that `owner` has."""
+        digests = {name: digest(file) for name, file in files.items()}
+        with self.lock:
+            own = self._installed[owner]
+            self.uninstall(owner, own.keys() - files.keys() - set(keep))
             for name, file in files.items():
-                later = self._owners[name][self._owners[name].index(owner) + 1 :]
-                if self._confirmed.isdisjoint(later):
-                    changed |= self._put(name, file, move)
-        return changed or bool(dropped)
+                if self._digest_there(name, own) != digests[name]:
+                    self._put(name, file, move)
+                self._claim(owner, name, digests[name])
+
+    def adopt(self, owner: str, names: Iterable[str]) -> None:
+        """Record as `owner`'s these files, which it has written into the prefix itself."""
+        with self.lock:
+            for name in names:
+                if content := digest(self.folder / name):
+                    self._claim(owner, name, content)
+                elif name in self._installed[owner]:
+                    self.uninstall(owner, [name])
 
     def uninstall(self, owner: str, names: Collection[str]) -> None:
-        with self._lock:
-            for name in names:
-                self._installed[owner].remove(name)
-                self._owners[name].remove(owner)
-            self._remove_unowned(names)
+        with self.lock:
+            for name in list(names):
+                del self._installed[owner][name]
+                self._claims[name] -= 1
+                self._remove(name)
 
-    def overridden(self, owner: str) -> list[str]:
-        """List the names of `owner` that a later owner installs too."""
-        with self._lock:
-            return sorted(n for n in self._installed[owner] if self._owners[n][-1] != owner)
+    @contextmanager
+    def without(self, owner: str, names: Iterable[str], aside: Path) -> Iterator[None]:
+        """Take an owner's files out for a while: a clean build would not find them there."""
+        own = self._installed[owner]
+        moved: dict[str, tuple[Path, str]] = {}
+        remove(aside)
+        aside.mkdir(parents=True)
+        with self.lock:
+            for name in [name for name in names if self._claims[name] == 1]:
+                if own[name][0] != DIRECTORY and self._is_intact(name, own):
+                    moved[name] = aside / str(len(moved)), own[name][0]
+                    (self.folder / name).rename(moved[name][0])
+                self.uninstall(owner, [name])
+        try:
+            yield
+        finally:
+            with self.lock:
+                for name, (file, content) in moved.items():
+                    with suppress(OSError):  # another file is in the way
+                        if self._is_inside(name) and not os.path.lexists(self.folder / name):
+                            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                            file.rename(self.folder / name)
+                            self._claim(owner, name, content)
+            remove(aside)
+
+    def unclaimed(self) -> list[str]:
+        """List what was written into the prefix by other means than `install`."""
+        with self.lock:
+            return [name for name in entries_below(self.folder) if not self._claims[name]]
+
+    def remove_unclaimed(self) -> None:
+        with self.lock:
+            for name in self.unclaimed():
+                self._remove(name)
+
+    def damaged(self, owner: str) -> list[str]:
+        """List the files of `owner` that are not as it installed them."""
+        with self.lock:
+            own = self._installed[owner]
+            return [name for name in own if self._digest_there(name, own) != own[name][0]]
+
+    def files_of(self, owner: str) -> Installed:
+        return self._installed[owner]
+
+    def shared_by(self, owner: str) -> set[str]:
+        """List the files of `owner` that another installs too."""
+        with self.lock:
+            return {name for name in self._installed[owner] if self._claims[name] > 1}
 
     def owners(self) -> dict[str, list[str]]:
-        return {name: owners for name, owners in self._owners.items() if owners}
+        found = defaultdict(list)
+        for owner, files in self._installed.items():
+            for name in files:
+                found[name].append(owner)
+        return found
+
+    def require_agreement(self, built: Iterable[str]) -> None:
+        """Fail if two owners have different files at one path, or if one of `built` lost a file."""
+        owners, clashes = self.owners(), defaultdict(list)
+        for name, them in owners.items():
+            first, *others = them
+            for other in others:
+                if self._installed[other][name][0] != self._installed[first][name][0]:
+                    clashes[f"{first} and {other} install different files as"].append(name)
+            parent = name
+            while parent := parent.rpartition("/")[0]:
+                for other in owners.get(parent, ()):
+                    if self._installed[other][parent][0] != DIRECTORY:
+                        clashes[f"{other} installs a file, and {first} a directory, as"] += [parent]
+        for owner in () if clashes else built:
+            if names := self.damaged(owner):
+                clashes[f"another package's build has replaced {owner}'s"] = names
+        if clashes:
+            raise BuildError(
+                "\n       ".join(f"{clash} {some(names)}" for clash, names in clashes.items()),
+                "all share one prefix, so install it from one of them, or under another name; "
+                "if it has moved from one to the other, build both",
+            )
 
     def resolve(self, name: str, links: Collection[str]) -> str:
         """Follow those of `links` that lead to a directory of the prefix, as lib64 may."""
@@ -74,74 +147,87 @@ class Prefix:
                 return str(real.relative_to(self.folder.resolve()))
         return name
 
-    def _claim(self, owner: str, names: Iterable[str]) -> None:
-        for name in set(names) - self._installed[owner]:
-            self._installed[owner].add(name)
-            owners = [*self._owners.get(name, []), owner]
-            self._owners[name] = sorted(owners, key=lambda each: (self._rank.get(each, -1), each))
+    def _claim(self, owner: str, name: str, content: str) -> None:
+        self._claims[name] += name not in self._installed[owner]
+        self._installed[owner][name] = content, self._signature(name)
 
-    def _put(self, name: str, file: Path, move: bool) -> bool:
-        """Whatever is in the way goes. If it is still wanted, its owner will notice."""
+    def _signature(self, name: str) -> int:
+        """Return a number that changes when the file does, but not when it is moved."""
+        with suppress(OSError):
+            found = os.lstat(f"{self.folder}/{name}")
+            if stat.S_ISDIR(found.st_mode):
+                return 0
+            return hash((found.st_mtime_ns, found.st_size, found.st_mode, found.st_ino))
+        return -1
+
+    def _is_intact(self, name: str, own: Installed) -> bool:
+        return self._digest_there(name, own) == own[name][0] and self._is_inside(name)
+
+    def _digest_there(self, name: str, own: Installed) -> str:
+        if name in own and own[name][1] == self._signature(name):
+            return own[name][0]
+        return digest(self.folder / name) if self._is_inside(name) else ""
+
+    def _is_inside(self, name: str) -> bool:
+        """Return whether no link lies between the prefix and a name."""
+        while name := name.rpartition("/")[0]:
+            if os.path.islink(f"{self.folder}/{name}"):  # noqa: PTH114 (hot)
+                return False
+        return True
+
+    def _put(self, name: str, file: Path, move: bool) -> None:
+        """Copy or move a file into the prefix, replacing any file or folder at that path."""
         for parent in (self.folder / each for each in reversed(Path(name).parents[:-1])):
             if parent.is_symlink() or parent.is_file():
                 parent.unlink()
             parent.mkdir(exist_ok=True)
-        if _same(file, target := self.folder / name):
-            return False
-        remove(target)
+        remove(target := self.folder / name)
         if move:
             file.replace(target)
+        elif file.is_dir() and not file.is_symlink():
+            target.mkdir()
         else:
             shutil.copy(file, target, follow_symlinks=False)
         os.utime(target, follow_symlinks=False)
-        return True
 
-    def _remove_unowned(self, names: Iterable[str]) -> None:
-        for name in (name for name in names if not self._owners.get(name)):
-            path = self.folder / name
-            # Another owner may since have put a directory here, or a symlink above.
-            if path.parent.resolve() == self.folder.resolve() / Path(name).parent:
-                with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
-                    path.unlink()
-            with suppress(OSError):  # stops at the first directory that is not empty
-                for parent in Path(name).parents[:-1]:
-                    (self.folder / parent).rmdir()
-
-
-def check_overlaps(owners: Mapping[str, list[str]]) -> list[str]:
-    """Return a warning for each pair of owners that install the same names."""
-    shared = defaultdict(list)
-    for name in sorted(owners):
-        for loser in owners[name][:-1]:
-            shared[loser, owners[name][-1]].append(name)
-        parent = name
-        while parent := parent.rpartition("/")[0]:
-            if parent in owners:
-                raise BuildError(
-                    f"{owners[parent][-1]} installs {parent} as a file or symlink, "
-                    f"and {owners[name][-1]} as a directory ({name})",
-                    "all share one prefix, so give one of the two another name",
-                )
-    return [
-        f"{loser} and {winner} both install {_some(names)}; the prefix has that of {winner}"
-        for (loser, winner), names in shared.items()
-    ]
+    def _remove(self, name: str) -> None:
+        """Remove a file that nobody claims, and then the directories that this leaves empty."""
+        if self._claims[name] or not self._is_inside(name):
+            return
+        with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            os.unlink(f"{self.folder}/{name}")  # noqa: PTH108 (hot)
+        while name and not self._claims[name]:
+            try:
+                os.rmdir(f"{self.folder}/{name}")  # noqa: PTH106 (hot)
+            except FileNotFoundError:
+                pass
+            except OSError:
+                return
+            name = name.rpartition("/")[0]
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+def entries_below(folder: Path) -> Iterator[str]:
+    """List the files, links and empty directories of a tree, by relative name."""
+    for parent, folders, files in os.walk(folder):
+        below = f"{parent}/".removeprefix(f"{folder}/")
+        links = [name for name in folders if os.path.islink(f"{parent}/{name}")]  # noqa: PTH114
+        yield from (below + name for name in sorted([*files, *links]))
+        if below and not (folders or files):
+            yield below[:-1]
+        folders.sort()
 
 
 def files_below(folder: Path) -> dict[str, Path]:
-    """List the files and symlinks in a tree, by relative name."""
-    paths = (path for path in sorted(folder.rglob("*")) if path.is_symlink() or not path.is_dir())
-    return {str(path).removeprefix(f"{folder}/"): path for path in paths}
+    return {name: folder / name for name in entries_below(folder)}
 
 
-def _same(new: Path, old: Path) -> bool:
-    if not os.path.lexists(old) or new.lstat().st_mode != old.lstat().st_mode:
-        return False
-    if new.is_symlink():
-        return new.readlink() == old.readlink()
-    filecmp.clear_cache()  # it goes by size and time
-    return filecmp.cmp(new, old, shallow=False)
+def digest(path: Path) -> str:
+    """Hash a file with its mode, or a link. Return nothing if it is missing."""
+    with suppress(OSError):
+        mode = path.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            return f"link {hashlib.sha256(bytes(path.readlink())).hexdigest()[:24]}"
+        if stat.S_ISDIR(mode):
+            return DIRECTORY
+        return f"{mode:o} {file_sha256(path)[:24] if stat.S_ISREG(mode) else ''}"
+    return ""

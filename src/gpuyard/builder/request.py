@@ -22,4 +22,5 @@ class BuildRequest:
     verbose: bool = False
     explain: bool = False  # say why each package is built again
     targets: Sequence[str] = ()  # the build system's; empty: the default ones, then installed
+    extra_targets: bool = False  # also those that --target has built before, since they may be run
     defines: Options = field(default_factory=dict)  # they win over every package's options

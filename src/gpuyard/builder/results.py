@@ -9,6 +9,7 @@ from gpuyard.cache.compiler_cache import CacheStats
 from gpuyard.model.archs import Arch
 from gpuyard.model.cells import Cell
 from gpuyard.model.packages import Package
+from gpuyard.systems.protocol import BuildSystem
 from gpuyard.toolchain.protocol import Toolchain
 
 UP_TO_DATE = "up to date"
@@ -22,6 +23,7 @@ class ThirdParty:
     # How this build got it, such as "built".
     status: str
     state: LibraryState
+    prefix: Path
 
     @property
     def version(self) -> str:
@@ -29,7 +31,7 @@ class ThirdParty:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return tuple(map(Path, self.state.files))
+        return tuple(self.prefix / name for name in self.state.files)
 
     @property
     def origin(self) -> str:
@@ -44,8 +46,14 @@ class BuiltPackage:
     package: Package
     build_folder: Path
     installed: tuple[str, ...]
-    up_to_date: bool
+    # Why it was built again; empty if it was up to date.
+    reason: str
     state: PackageState
+    system: BuildSystem
+
+    @property
+    def up_to_date(self) -> bool:
+        return not self.reason
 
 
 @dataclass(frozen=True)
@@ -75,12 +83,13 @@ class BuiltCell:
     artifacts: tuple[Artifact, ...]
     # None if nothing was compiled.
     cache: CacheStats | None
+    # They have been reported.
     warnings: tuple[str, ...] = ()
     # If only some CMake targets were built: their names, by package.
     targets: Mapping[str, tuple[str, ...]] | None = None
 
     def when_up_to_date(self) -> "BuiltCell":
         """Return the result of building the cell again."""
-        packages = tuple(replace(built, up_to_date=True) for built in self.packages)
+        packages = tuple(replace(built, reason="") for built in self.packages)
         libraries = tuple(replace(library, status=UP_TO_DATE) for library in self.third_party)
         return replace(self, packages=packages, third_party=libraries, cache=None)

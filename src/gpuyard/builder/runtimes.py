@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpuyard.builder.prefix import Prefix
-from gpuyard.builder.state import Installation
+from gpuyard.builder.state import UNKNOWN, Installation, Installed
 from gpuyard.elf.reader import read_linkage
 from gpuyard.toolchain.protocol import Toolchain
 
@@ -25,14 +25,14 @@ class Runtimes:
         self._always = {f"lib/{name}": file for name, file in toolchain.flags.runtimes.items()}
         self._files |= self._always
         self._lock = threading.Lock()
-        self.installed = {name for name in self._files if (prefix / name).exists()}.difference(
-            *others
-        )
+        there = {name for name in self._files if (prefix / name).exists()}.difference(*others)
+        self.found: Installed = dict.fromkeys(there, ("", UNKNOWN))
 
     def add(self, prefix: Prefix, owners: Iterable[Installation]) -> None:
         """Add what finished owners need, so that later packages can run their programs."""
         with self._lock:
-            self._install(prefix, self.installed | self._needed_by(owners))
+            new = {name for name in self._needed_by(owners) if not (prefix.folder / name).exists()}
+            self._install(prefix, new | self.found.keys() - prefix.shared_by(OWNER))
 
     def settle(self, prefix: Prefix, everyone: list[Installation]) -> None:
         """Leave only what is still needed, and what no package brings itself."""
@@ -46,5 +46,4 @@ class Runtimes:
         return needed & set(self._files) | set(self._always)
 
     def _install(self, prefix: Prefix, names: set[str]) -> None:
-        self.installed = names
         prefix.install(OWNER, {name: self._files[name].resolve() for name in names})

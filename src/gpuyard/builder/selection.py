@@ -5,12 +5,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpuyard.builder.request import BuildRequest
 from gpuyard.errors import ConfigError
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.checks import errors_at, require
 from gpuyard.model.config import FILE_NAME, Options
 from gpuyard.model.packages import Package, Recipe, with_dependencies
 from gpuyard.model.workspace import Workspace
+from gpuyard.systems.protocol import BuildSystem
+from gpuyard.systems.table import system_of
 
 _PYTHON_TABLES = re.compile(rb"\[\s*(build-system|project)\s*\]")
 
@@ -25,18 +28,24 @@ class Selection:
     wheels_only: tuple[str, ...]
 
 
-def select(
-    workspace: Workspace, cells: Sequence[Cell], names: Sequence[str], defines: Options
-) -> dict[Cell, Selection]:
-    """With `names`, cells that have none of them are left out."""
+def select(request: BuildRequest) -> dict[Cell, Selection]:
+    """If the request names packages, cells that have none of them are left out."""
+    workspace, cells, names = request.workspace, request.cells, request.packages
     backends = dict.fromkeys(cell.backend for cell in cells)
-    chosen = {backend: _select(workspace, backend, names, defines) for backend in backends}
+    chosen = {backend: _select(workspace, backend, names, request.defines) for backend in backends}
     check_names(workspace, backends, names)
     return {
         cell: selection
         for cell in cells
         if (selection := chosen[cell.backend]).packages or selection.recipes or not names
     }
+
+
+def build_system(package: Package) -> type[BuildSystem]:
+    """Return the build system of a package that `select` has chosen."""
+    system = system_of(package.source)
+    assert system
+    return system
 
 
 def check_names(workspace: Workspace, backends: Collection[Backend], names: Sequence[str]) -> None:
@@ -71,7 +80,7 @@ def _select(
     needed = {*names, *(name for package in everything for name in package.needs)}
     wheels_only = []
     for package in packages:
-        if not (package.source / "CMakeLists.txt").is_file():
+        if not system_of(package.source):
             if is_python_project(package.source) and package.name not in needed:
                 wheels_only.append(package.name)
                 continue

@@ -1,18 +1,21 @@
-"""Read and write the one file in which a build directory says what its last build left."""
+"""Read and write what the last build of a package, or of the recipes, left."""
 
 import json
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from gpuyard.files import write_atomically
-from gpuyard.noop import signature
 
-FILE_NAME = "gpuyard-state.json"
+FOLDER = "state"  # in the cell's directory
 UNKNOWN = -2  # as a signature, it matches no file
+DIRECTORY = "directory"  # as a digest
+_CHECKOUT = '"<checkout>'
+
+# A file of the prefix: a digest of its content and mode, and its signature there.
+Installed = dict[str, tuple[str, int]]
 
 
 class HeldArchs(msgspec.Struct, frozen=True):
@@ -37,51 +40,59 @@ class HeldArchs(msgspec.Struct, frozen=True):
 class Installation(msgspec.Struct):
     """What a package or a third-party library put into the prefix."""
 
-    # Relative to the prefix.
-    installed: list[str] = []
+    installed: Installed = {}  # by name in the prefix
     binaries: list[HeldArchs] = []
-    # The signature of every file that its build read or made.
-    files: dict[str, int] = {}
+
+    @property
+    def files(self) -> list[str]:
+        """List what is installed, without empty directories."""
+        return [name for name, (digest, _) in self.installed.items() if digest != DIRECTORY]
 
 
-class Configuration(msgspec.Struct):
-    """What a run of CMake depended on."""
+class Inputs(msgspec.Struct):
+    """What a package's build is given, as digests by name."""
 
-    # The signature of each file that it read.
-    files: dict[str, int] = {}
-    # Each glob or path that it looked for, with a digest of what it found.
-    searches: dict[str, str] = {}
-    # The environment variables that the project's files name.
-    variables: list[str] = []
-    # The source directory of each ExternalProject, by name.
-    sub_builds: dict[str, str] = {}
-    downloads: bool = False
-    targets: list[str] = []
+    # These can change an object without changing its command.
+    toolchain: dict[str, str] = {}
+    settings: dict[str, str] = {}
+    # The files that all it needs has installed.
+    needed: dict[str, str] = {}
+
+
+class Snapshot(msgspec.Struct):
+    """The signatures of the files that a build read or wrote, when it ended."""
+
+    time: int = 0
+    # Inputs of which the build system notices a newer version.
+    tracked: dict[str, int] = {}
+    # Inputs of which it notices nothing, and its own files and outputs.
+    untracked: dict[str, int] = {}
+    # Files that are looked at afresh in every run, such as those that the install step copies.
+    reread: dict[str, int] = {}
+    # Each with the names in it, joined by slashes.
+    folders: dict[str, tuple[int, str]] = {}
 
 
 class PackageState(Installation):
-    # A digest of the directory's path.
-    place: str = ""
-    # Those of `installed` for which the prefix has another package's file.
-    overridden: list[str] = []
-    # A digest of what it was configured with; empty if it is not configured.
-    settings: str = ""
-    configuration: Configuration = msgspec.field(default_factory=Configuration)
-    # The files that configuring wrote, each with its digest, time and signature.
-    generated: dict[str, tuple[str, int, int]] = {}
-    # When a run of CMake began that has not succeeded yet; otherwise 0.
-    configuring: int = 0
-    # A digest of what changes a command's output but not the command: compilers, search paths.
-    environment: str = ""
-    # When `files` and `headers` were listed, and whether Ninja has been started since.
-    checkpoint: int = 0
+    inputs: Inputs = msgspec.field(default_factory=Inputs)
+    snapshot: Snapshot = msgspec.field(default_factory=Snapshot)
+    # The files and directories that were seen to be opened, by step.
+    opened_to_configure: list[str] = []
+    opened_to_build: list[str] = []
+    # The environment variables that the project's files name.
+    variables: list[str] = []
+    targets: list[str] = []
+    # The targets that --target has asked for, and those of them that are built.
+    extra_targets: list[str] = []
+    built_targets: list[str] = []
+    # Those of `installed` that were written before the install step, as by a sub-build.
+    written_by_build: list[str] = []
+    writes_prefix: bool = False
+    outside_prefix: list[str] = []
+    # From the start of a run until its snapshot is taken.
     running: bool = False
-    # The files on the include path that have the name of one that was opened or asked for.
-    headers: list[str] = []
-    # Those of `files` that were not compiled or linked with.
-    only_watched: list[str] = []
-    # False during a build, after a failed one, and if there is always something to run.
-    settled: bool = False
+    # Why the build system must run even if nothing changes; empty if it need not.
+    unsettled: str = ""
     # Of the last build that had work to do.
     seconds: float = 0
 
@@ -101,19 +112,25 @@ class ThirdPartyState(msgspec.Struct):
 State = TypeVar("State", PackageState, ThirdPartyState)
 
 
-def read_state(folder: Path, kind: type[State]) -> State:
-    """Return an empty state, which means "build again", if it is missing, damaged or foreign."""
+def state_file(cell_folder: Path, package: str = "") -> Path:
+    """Name the state file of a package, or else of the third-party libraries."""
+    return cell_folder / FOLDER / (f"package-{package}.json" if package else "third-party.json")
+
+
+def read_state(file: Path, kind: type[State]) -> State:
+    """Return an empty state, which means "start clean", if it is missing, damaged or foreign."""
     try:
-        fields = json.loads((folder / FILE_NAME).read_bytes())
+        fields = json.loads(file.read_text("ascii").replace(_CHECKOUT, _checkout(file)))
         state = msgspec.convert(fields, kind)
     except (OSError, ValueError, msgspec.ValidationError):
         return kind()
     return state if fields.keys() == set(kind.__struct_fields__) else kind()
 
 
-def write_state(folder: Path, state: PackageState | ThirdPartyState) -> None:
+def write_state(file: Path, state: PackageState | ThirdPartyState) -> None:
     # Not msgspec's encoder, which refuses file names that are not UTF-8.
-    write_atomically(folder / FILE_NAME, json.dumps(msgspec.to_builtins(state)))
+    text = json.dumps(msgspec.to_builtins(state))
+    write_atomically(file, text.replace(_checkout(file), _CHECKOUT))
 
 
 def file_time(folder: Path) -> int:
@@ -122,12 +139,6 @@ def file_time(folder: Path) -> int:
     return folder.stat().st_mtime_ns
 
 
-class SignatureCache(dict[str, int]):
-    """Remembers signatures, since packages share most of their headers."""
-
-    def __missing__(self, path: str) -> int:
-        self[path] = found = signature(path)
-        return found
-
-    def match(self, files: Mapping[str, int]) -> bool:
-        return list(map(self.__getitem__, files)) == list(files.values())
+def _checkout(file: Path) -> str:
+    """Return how a path in the checkout begins in JSON. A copy's state must not name this one."""
+    return json.dumps(str(file.parents[3]))[:-1]

@@ -29,16 +29,14 @@ class TargetSearch:
         missing = set(self.missing())
         if not (self._waiting and (missing or self._tries_all)):
             return None
-        build = min(
-            self._waiting, key=lambda it: missing.isdisjoint(it.state.configuration.targets)
-        )
+        build = min(self._waiting, key=lambda it: missing.isdisjoint(it.state.targets))
         self._waiting.remove(build)
         return build
 
     def try_package(self, build: PackageBuild) -> None:
         if found := build.run_targets(self._targets if self._tries_all else self.missing()):
             self.built[build.package.name] = found
-        self.known.update(build.state.configuration.targets)
+        self.known.update(build.state.targets)
 
 
 def require_targets(targets: Sequence[str], searches: Collection[TargetSearch]) -> None:

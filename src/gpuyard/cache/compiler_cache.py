@@ -13,7 +13,6 @@ from pathlib import Path
 
 from gpuyard.cache.launcher.build import EVENTS, PREFIX, SIGNATURE
 from gpuyard.cache.launcher.ccache import ON_MISS
-from gpuyard.cache.launcher.stand_ins import LINK
 from gpuyard.cache.tools import CCACHE, find_ccache
 from gpuyard.errors import GpuyardError, ToolchainError
 from gpuyard.model.cache import Remote, chosen_remote
@@ -23,7 +22,7 @@ from gpuyard.toolchain.protocol import Toolchain
 
 # Every virtual environment of one Python gives the same command.
 LAUNCHER = (os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).parent / "launch.py"))
-# In a shard, for a command whose outputs must be real.
+# In a shard, for a command that must compile everything.
 WHOLE_BUILD = {f"{PREFIX}SHARD": ""}
 # Part of every key. Raise it when the launcher makes other output from the same command.
 _KEY_FORMAT = 2
@@ -66,10 +65,6 @@ class CompilerCache:
         self.cmake_variables: dict[str, tuple[str, ...]] = {
             f"CMAKE_{language}_COMPILER_LAUNCHER": LAUNCHER for language in self.launchers
         }
-        if workspace.shard:
-            linkers = (f"CMAKE_{language}_LINKER_LAUNCHER" for language in self.launchers)
-            self.cmake_variables |= dict.fromkeys(linkers, (*LAUNCHER, LINK))
-            self.cmake_variables["CMAKE_SKIP_RPATH"] = ("ON",)  # a stand-in has none to change
         # For every CMake, Ninja and Conan process. Read it after `start`; it may hold credentials.
         self.env = {f"{PREFIX}FOLDER": ""}
         self._workspace = workspace

@@ -39,9 +39,6 @@ def build(args: Arguments) -> NoOp | None:
         passed_on = [flag for flag in COMMANDS["build"].flags if flag.name not in _NOT_FOR_SHARDS]
         run_shards_on_slurm(request, to_words(passed_on, args.texts))
     results = build_cells(request)
-    warnings = [warning for result in results for warning in build_warnings(result)]
-    for warning in warnings:
-        store.reporter.warn(warning)
     print(_output(results, args.json))
     asked = f"{args.archs} {[table.archs for table in workspace.config.backend.values()]}"
     if args.trace or args.target or "native" in asked.lower():  # the GPUs may change
@@ -92,7 +89,11 @@ def _built_cell(result: BuiltCell) -> dict[str, object]:
         "prefix": result.prefix,
         "artifacts": [_artifact(artifact) for artifact in result.artifacts],
         "packages": [
-            {"name": built.package.name, "up_to_date": built.up_to_date}
+            {
+                "name": built.package.name,
+                "up_to_date": built.up_to_date,
+                "reason": built.reason or None,
+            }
             for built in result.packages
         ],
         "third_party": [
@@ -139,26 +140,3 @@ def _place(artifact: Artifact, result: BuiltCell) -> str:
 def _contents(artifact: Artifact) -> str:
     held = " ".join([*names(artifact.archs), *artifact.others]) or "host code only"
     return f"{held} (not asked for: {' '.join(names(artifact.extra))})" if artifact.extra else held
-
-
-def build_warnings(result: BuiltCell) -> list[str]:
-    """List what is suspicious about a build that passed."""
-    if result.targets is not None:
-        return []
-    backend = result.cell.backend.name
-    found = list(result.warnings)
-    found += [
-        f"{built.package.name} has no install() rules, so it was audited in its build folder"
-        for built in result.packages
-        if not built.installed
-    ]
-    found += [
-        f"{short_path(item.path)} {warning}"
-        for item in result.artifacts
-        for warning in item.warnings
-    ]
-    if not result.packages and not result.third_party:
-        found.append(f"no package is built for {backend}: add a [package.NAME] table")
-    elif result.cell.archs and not any(item.archs or item.others for item in result.artifacts):
-        found.append(f"no binary of {backend} holds any device code")
-    return found

@@ -1,5 +1,7 @@
 """The `check-includes` command."""
 
+from pathlib import Path
+
 from gpuyard.audit import includes
 from gpuyard.builder.cells import build_cells
 from gpuyard.cli.cells import one_cell
@@ -7,7 +9,6 @@ from gpuyard.cli.request import build_request
 from gpuyard.cli.terminal import short_path, show_json, show_table
 from gpuyard.errors import AuditError
 from gpuyard.flags import Arguments
-from gpuyard.systems.cmake.ninja import compiled_sources
 
 
 def check_includes(args: Arguments) -> None:
@@ -15,7 +16,8 @@ def check_includes(args: Arguments) -> None:
     [built] = build_cells(request)
     from_recipes = [file for library in built.third_party for file in library.files]
     policy = includes.IncludePolicy(request.workspace, built.toolchain, built.prefix, from_recipes)
-    opened = [pair for each in built.packages for pair in compiled_sources(each.build_folder)]
+    compiled = [each for package in built.packages for each in package.system.objects()]
+    opened = [(Path(each.inputs[0]), list(map(Path, each.inputs))) for each in compiled]
     report = includes.check_includes(policy, opened)
     if args.json:
         show_json(report)

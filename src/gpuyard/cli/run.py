@@ -1,6 +1,7 @@
 """The `run` command."""
 
 import os
+from dataclasses import replace
 
 from gpuyard import process
 from gpuyard.builder.cells import build_cells
@@ -20,9 +21,7 @@ def run(args: Arguments) -> None:
         raise ConfigError("run needs a command", f"for example: gpuyard run {args.backend} -- make")
     request = build_request(args, one_cell)
     workspace, store = request.workspace, request.store
-    [built] = build_cells(request)
-    for warning in built.warnings:
-        store.reporter.warn(warning)
+    [built] = build_cells(replace(request, extra_targets=True))
     fetch_runtime(workspace, built.cell.backend, store)
     changes = with_record(shell_exports(write_files(workspace, built.toolchain, store.home)))
     env = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}

@@ -33,7 +33,9 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
 from gpuyard.systems.cmake import commands
 from gpuyard.systems.cmake.detection import reuse_detection
+from gpuyard.systems.ninja import KEEP_GOING
 from gpuyard.toolchain.conan_profile import conf_lines, graph_profile, render_profile
+from gpuyard.toolchain.programs import ninja_program
 
 
 def resolve_graph(
@@ -86,7 +88,7 @@ def get_binaries(
 
 
 def shard_home(context: CellContext) -> Path:
-    """Return a temporary Conan home, so that placeholder binaries stay out of the shared one."""
+    """Return a temporary Conan home, since shards may share a store, and a home has one writer."""
     return context.store.home / "conan" / f"shard-{os.getpid()}-{context.folder.name}"
 
 
@@ -162,10 +164,14 @@ def _request(
 
 def _cache_profile(context: CellContext, folder: Path, *, with_detection: bool = False) -> Path:
     """Write a second profile, of which nothing enters a package ID."""
-    arguments = [
-        shlex.quote(f"-D{name}={';'.join(value)}")
-        for name, value in context.cache.cmake_variables.items()
-    ]
+    variables = dict(context.cache.cmake_variables)
+    if context.only_share:
+        script = folder / "ninja"
+        keep_going = shlex.join([str(ninja_program()), *KEEP_GOING])
+        script.write_text(f'#!/bin/sh\nexec {keep_going} "$@"\n', encoding="utf-8")
+        script.chmod(0o755)
+        variables["CMAKE_MAKE_PROGRAM"] = (str(script),)
+    arguments = [shlex.quote(f"-D{name}={';'.join(value)}") for name, value in variables.items()]
     conf: dict[str, object] = {"tools.cmake:configure_args": arguments}
     if with_detection and (entries := reuse_detection(context, folder / "detection")):
         initial_cache = commands.write_initial_cache(folder / "detection", {}, entries)

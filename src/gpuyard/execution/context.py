@@ -1,11 +1,12 @@
 """Hold what every step of one cell's build needs, and run its commands."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gpuyard.cache.compiler_cache import CompilerCache
+from gpuyard.cache.compiler_cache import WHOLE_BUILD, CompilerCache
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
 from gpuyard.execution.runner import ReadTimings, Runner
@@ -40,6 +41,7 @@ class CellContext:
     runner: Runner
     use_cache: bool = True
     verbose: bool = False
+    only_share: bool = False  # in a shard: compiles that are other shards' fail
     ran_commands: bool = False
 
     @property
@@ -66,6 +68,11 @@ class CellContext:
     def package_folder(self, package: Package) -> Path:
         return self.folder / "packages" / package.name
 
+    def process_mark(self, package: Package) -> dict[str, str]:
+        """Return the variable by which the next build finds what a killed one left running."""
+        digest = hashlib.sha256(bytes(self.package_folder(package))).hexdigest()
+        return {f"GPUYARD_BUILDING_{digest[:16]}": "1"}
+
     def python_headers(self, python: Path) -> Path | None:
         """Return None if the compiler can take them from where they are."""
         return joined_headers(python, self.folder) if self.toolchain.host.pinned else None
@@ -90,11 +97,12 @@ class CellContext:
         """Run a command in the toolchain's environment plus `env`, and return its output."""
         self.ran_commands = True
         self.cache.start()
+        share = {} if self.only_share else WHOLE_BUILD
         try:
             output = self.runner.run(
                 f"{self.cell.backend.label}: {step}",
                 argv,
-                env={**self._env_with_stubs, **self.cache.env, **(env or {})},
+                env={**self._env_with_stubs, **self.cache.env, **share, **(env or {})},
                 log=log,
                 cwd=cwd or self.folder,
                 timings=timings,

@@ -29,6 +29,7 @@ class Runner:
 
     def __init__(self, limit: JobLimit, reporter: Reporter) -> None:
         self.timings: list[Timing] = []
+        self.jobs = limit.jobs
         self._limit = limit
         self._reporter = reporter
         self._lock = threading.Lock()

@@ -65,7 +65,7 @@ class Workspace:
     find_native: FindNative = _no_gpus
     platforms: str = ""  # if given, in place of every backend's own
     runtime: bool = True  # False: link stubs stand in for the libraries that have them
-    shard: Shard | None = None  # its cells are built apart, with stand-ins for binaries
+    shard: Shard | None = None  # its cells have directories of their own
 
     def backends(self, *, only_default: bool = False) -> list[Backend]:
         tables = self.config.backend.items()

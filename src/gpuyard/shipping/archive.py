@@ -69,11 +69,11 @@ def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool)
 def installed_files(built: BuiltCell, recipes: Sequence[str]) -> dict[str, Sequence[str]]:
     """Map each package and recipe to its files. The prefix may hold other packages' too."""
     owned: dict[str, Sequence[str]] = {
-        library.name: library.state.installed
+        library.name: list(library.state.installed)
         for library in built.third_party
         if library.name in recipes
     }
-    owned |= {each.package.name: each.state.installed for each in built.packages}
+    owned |= {each.package.name: list(each.state.installed) for each in built.packages}
     if not any(owned.values()):
         raise BuildError(
             f"{built.cell.name} installs no file, so there is nothing to pack",
@@ -86,7 +86,10 @@ def copy_files(prefix: Path, names: Sequence[str], tree: Path) -> None:
     """Copy these files of the prefix to `tree`, and make the copies writable."""
     for name in dict.fromkeys(names):
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(prefix / name, tree / name, follow_symlinks=False)
+        if (prefix / name).is_dir() and not (prefix / name).is_symlink():
+            (tree / name).mkdir(exist_ok=True)
+        else:
+            shutil.copy(prefix / name, tree / name, follow_symlinks=False)
         if not (tree / name).is_symlink():
             (tree / name).chmod((tree / name).stat().st_mode | 0o200)
 
@@ -157,7 +160,7 @@ def _refuse_uninstalled(built: BuiltCell, absent: Mapping[str, Path]) -> None:
     for name, binary in absent.items():
         if sdks.is_system(name) or sdks.find(name):
             continue
-        read = (Path(path) for each in built.packages for path in each.state.files)
+        read = (Path(path) for each in built.packages for path in each.state.snapshot.tracked)
         folders = [built.folder, *(each.package.source for each in built.packages)]
         found = [
             path for path in read if path.name == name and any(map(path.is_relative_to, folders))

@@ -1,26 +1,18 @@
 """Upload Conan packages, so that others download what they would have compiled."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 
 from gpuyard import process
 from gpuyard.builder.cells import build_cells, holding_built_cells
-from gpuyard.builder.folders import locked
+from gpuyard.builder.opening import open_cells
 from gpuyard.builder.request import BuildRequest
-from gpuyard.cache.compiler_cache import CompilerCache
 from gpuyard.conan.client import get_binaries, packs_prefix
 from gpuyard.conan.messages import OWN_RECIPE, BinaryPackage, Prebuilt
 from gpuyard.errors import ConfigError
-from gpuyard.execution.context import CellContext
-from gpuyard.execution.jobs import find_resources, job_limit
-from gpuyard.execution.runner import Runner
-from gpuyard.execution.scheduler import Step, run_steps
 from gpuyard.model.cells import Cell
 from gpuyard.model.conan import REMOTE_VARIABLE, remote_url
 from gpuyard.shipping.conan_package import stage_packages
-from gpuyard.toolchain.files import write_files
-from gpuyard.toolchain.prepare import prepare_toolchains
 
 
 @dataclass(frozen=True)
@@ -78,20 +70,5 @@ def _build_for_packing(request: BuildRequest, stack: ExitStack) -> dict[Cell, Pr
 def _upload(
     request: BuildRequest, cell: Cell, roots: list[str], prebuilt: Prebuilt | None
 ) -> list[BinaryPackage]:
-    workspace, store, use_cache = request.workspace, request.store, request.cache
-    limit = job_limit(find_resources(), workspace.config.build, None)
-    (toolchain,), folder = prepare_toolchains(workspace, [cell], store), workspace.cell_folder(cell)
-    binaries: list[BinaryPackage] = []
-    with (
-        locked(folder, store.reporter),
-        closing(Runner(limit, store.reporter)) as runner,
-        closing(CompilerCache(workspace, toolchain, folder, store, use_cache)) as cache,
-    ):
-        files = write_files(workspace, toolchain, store.home)
-        context = CellContext(workspace, toolchain, files, store, cache, runner, use_cache)
-        upload = partial(get_binaries, context, roots, "upload", prebuilt)
-        # As a step, so that an interrupt ends Conan and all that it started.
-        step = Step[str]([], lambda: binaries.extend(upload()))
-        for error in run_steps({"upload": step}, at_once=1, stop=runner.stop).errors.values():
-            raise error
-    return binaries
+    with open_cells(replace(request, cells=[cell])) as (context,):
+        return get_binaries(context, roots, "upload", prebuilt)

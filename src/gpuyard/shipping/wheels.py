@@ -14,9 +14,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuyard.builder.auditing import compare_archs, partial_files, read_archs, require_all_archs
+from gpuyard.builder.cells import build_open_cells
+from gpuyard.builder.opening import open_cells
 from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.selection import check_names, is_python_project
-from gpuyard.builder.workbench import working_in_cell
 from gpuyard.errors import AuditError, BuildError, ConfigError
 from gpuyard.execution.context import CellContext
 from gpuyard.files import output_file, write_atomically
@@ -54,7 +55,9 @@ def make_wheels(request: BuildRequest, versions: Sequence[str], output: Path | N
     }
     needs = [name for package in packages for name in (*package.needs, *package.recipes)]
     made: dict[Path, None] = {}
-    with working_in_cell(replace(request, cells=[cell], packages=needs)) as context:
+    with open_cells(replace(request, cells=[cell])) as (context,):
+        if needs:
+            build_open_cells(replace(request, packages=needs), [context])
         for package in packages:
             for python in pythons:
                 torch = torches.get((package.name, python.executable))
@@ -66,6 +69,8 @@ def make_wheels(request: BuildRequest, versions: Sequence[str], output: Path | N
                 made[output / wheel.name] = None
                 if wheel.name.split("-")[-3] == "py3":  # it serves every Python
                     break
+        if stats := context.cache.stats():
+            store.reporter.note(f"cache: {stats}")
     return list(made)
 
 

@@ -54,7 +54,7 @@ def prepare(
     if not elsewhere and any(cell.variant.measures_coverage for cell in cells):
         require_extra("coverage", "a coverage report")
     names = request.packages
-    with holding_built_cells(request) as results:
+    with holding_built_cells(replace(request, extra_targets=True)) as results:
         for backend in dict.fromkeys(cell.backend for cell in cells):
             fetch_runtime(workspace, backend, store, always=elsewhere)
         yield [

@@ -6,6 +6,7 @@ PREFIX = "_GPUYARD_CACHE_"
 EVENTS = "events"
 # Begins every message that is about the launcher, and not about the code being compiled.
 SIGNATURE = "gpuyard cache launcher:"
+LEFT_TO_OTHERS = "gpuyard: this object is left to other shards"
 
 
 class LauncherError(Exception):
@@ -27,12 +28,10 @@ class Build:
         self.storage = settings["STORAGE"]
         self.ccache = settings["CCACHE"]
         self.remote = settings["REMOTE"]
-        # CMake's own test programs must be real.
-        shard = "" if "/CMakeFiles/CMake" in os.getcwd() else settings.get("SHARD", "")
-        self.shard = [int(number) for number in shard.split("/") if number]
+        self.shard = [int(number) for number in settings.get("SHARD", "").split("/") if number]
 
     def owns(self, source: str, part: int = 0) -> bool:
-        """Deal a source's parts out to the shards in turn. Every machine comes to the same deal."""
+        """Return whether this shard compiles this part. The choice is deterministic."""
         if not self.shard:
             return True
         from zlib import crc32  # only shards need it

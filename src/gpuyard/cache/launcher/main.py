@@ -6,6 +6,7 @@ import sys
 from gpuyard import vendors
 from gpuyard.cache.launcher import depfile
 from gpuyard.cache.launcher.build import (
+    LEFT_TO_OTHERS,
     SIGNATURE,
     Build,
     LauncherError,
@@ -15,7 +16,6 @@ from gpuyard.cache.launcher.build import (
 from gpuyard.cache.launcher.ccache import cached
 from gpuyard.cache.launcher.command import Command, Result, UncacheableError, parse, run
 from gpuyard.cache.launcher.paths import Paths, open_home_alias
-from gpuyard.cache.launcher.stand_ins import LINK, write_stand_in
 
 _HOST_LANGUAGES = ("c", "c++", "cc", "cpp", "cxx", "cp")
 _OTHER_CACHES = ("ccache", "sccache")
@@ -23,12 +23,7 @@ _OTHER_CACHES = ("ccache", "sccache")
 
 def main(argv: list[str]) -> int:
     try:
-        build = current_build()
-        if argv[0] == LINK:
-            argv = argv[1:]
-            if build and build.shard and write_stand_in(argv, program=True):
-                return 0
-        elif build:
+        if build := current_build():
             if os.path.basename(argv[0]) in _OTHER_CACHES:  # a project added its own to ours
                 argv = argv[1:]
             try:
@@ -36,8 +31,9 @@ def main(argv: list[str]) -> int:
             except (UncacheableError, OnlyPartError) as reason:
                 if isinstance(reason, UncacheableError):
                     build.record("uncacheable", str(reason))
-                if build.shard and write_stand_in(argv, program=False):
-                    return 0
+                if build.shard:
+                    print(LEFT_TO_OTHERS, file=sys.stderr)
+                    return os.EX_TEMPFAIL
             else:
                 sys.stderr.buffer.write(result.messages)
                 return result.code

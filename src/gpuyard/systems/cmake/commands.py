@@ -17,13 +17,7 @@ from gpuyard.toolchain.torch import fitting_torch, uses_torch
 Value = str | bool | int | Path | tuple[str, ...]
 
 TEMPLATES = Path(__file__).with_name("templates")
-TRACE = "gpuyard-trace.json"
 VENDORED_FIRST = TEMPLATES / "vendored-first.cmake"
-# Those with a CMAKE_POLICY_WARNING_ variable, in CMake 3.31 or a later one.
-QUIET_POLICIES = (
-    *(25, 47, 56, 60, 65, 66, 67, 82, 89, 102, 112, 116, 126, 128, 129, 156, 159, 179, 181),
-    *(199, 200, 220, 224),
-)
 _PYTHON_MODULES = ("Python", "Python3", "PYTHON")
 
 
@@ -102,12 +96,8 @@ def write_initial_cache(
     initial = build / "gpuyard-initial-cache.cmake"
     build.mkdir(parents=True, exist_ok=True)
     template = TEMPLATES / "initial-cache.cmake.j2"
-    initial.write_text(render(template, entries=entries, quiet_policies=QUIET_POLICIES), "utf-8")
+    initial.write_text(render(template, entries=entries), "utf-8")
     return initial
-
-
-def trace(build: Path) -> Argv:
-    return ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={build / TRACE}"]
 
 
 def install(build: Path, prefix: Path) -> Argv:

@@ -10,10 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuyard.execution.context import CellContext
-from gpuyard.files import remove, write_atomically
+from gpuyard.files import write_atomically
 from gpuyard.model.archs import archs_part, cmake_variables
 from gpuyard.model.packages import Package
-from gpuyard.systems.cmake import ninja
 from gpuyard.toolchain.protocol import vendor_of
 from gpuyard.toolchain.templating import render
 
@@ -99,16 +98,3 @@ def _retarget(context: CellContext, modes: str) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
-
-
-def reset_sub_builds(folder: Path, toolchain_file: Path) -> None:
-    """If the package's toolchain file has changed, make its sub-builds configure from scratch."""
-    cache = folder / "CMakeCache.txt"
-    if cache.is_file() and b"=%s\n" % os.fsencode(toolchain_file) in cache.read_bytes():
-        return
-    ninja.forget(folder, {name for name in ninja.read_log(folder) if name.endswith("-configure")})
-    for nested in list(folder.glob("*/**/CMakeCache.txt")):
-        if not nested.parent.name.endswith("-subbuild"):  # FetchContent's, which only downloads
-            for findings in list(nested.parent.glob("CMakeFiles/*/CMakeSystem.cmake")):
-                remove(findings.parent)
-            nested.unlink()

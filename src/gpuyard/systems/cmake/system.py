@@ -1,0 +1,116 @@
+"""CMake and Ninja as a `BuildSystem`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+from gpuyard.cache.compiler_cache import WHOLE_BUILD
+from gpuyard.execution.context import CellContext
+from gpuyard.execution.disk import requiring_room
+from gpuyard.model.packages import Package
+from gpuyard.noop import signature
+from gpuyard.process import Argv
+from gpuyard.systems import ninja
+from gpuyard.systems.cmake import commands, file_api
+from gpuyard.systems.cmake.detection import reuse_detection
+from gpuyard.systems.cmake.sub_builds import (
+    TOOLCHAIN_FILE,
+    custom_command_environment,
+    sub_build_environment,
+)
+from gpuyard.systems.protocol import Description, Object
+from gpuyard.toolchain.programs import cmake_program, ninja_program
+
+# Options such as CMAKE_CXX_FLAGS can change what CMake finds out about the compilers.
+_COMPILER_OPTION = re.compile(r"CMAKE_(\w+_(FLAGS|COMPILER)|SYSROOT)")
+# Environment variables that steer CMake's own commands and searches.
+_CMAKE_VARIABLE = re.compile(r"(CMAKE|PKG_CONFIG)_\w+|\w+_ROOT")
+_WARNING = re.compile(r"\bwarning( #[\w-]+)? ?:")
+_MOST_WARNING_LINES = 100
+
+
+class CMake:
+    PROJECT_FILE: ClassVar[str] = "CMakeLists.txt"
+    # FetchContent's, which it brings up to date by its own stamps.
+    DOWNLOADS: ClassVar[Sequence[str]] = ("_deps/*-src", "_deps/*-subbuild", "CMakeFiles/fc-*")
+    OBJECT_RECORDS: ClassVar[Sequence[str]] = (ninja.LOG, ninja.DEPS_LOG)
+
+    def __init__(self, context: CellContext, package: Package) -> None:
+        self._context = context
+        self._package = package
+        self._folder = context.package_folder(package)
+        self._variables = commands.cache_variables(context, package)
+
+    def settings(self) -> Mapping[str, object]:
+        env = {k: v for k, v in self._context.env.items() if _CMAKE_VARIABLE.fullmatch(k)}
+        env |= commands.flag_variables()
+        return {
+            "CMake": signature(cmake_program()),
+            **self._variables,
+            **{f"${name}": value for name, value in env.items()},
+        }
+
+    def configure(self) -> None:
+        context, folder = self._context, self._folder
+        file_api.ask_for_description(folder)
+        own = self._package.options_for(context.cell, None)
+        may_reuse = context.use_cache and not any(map(_COMPILER_OPTION.match, own))
+        detected = reuse_detection(context, folder) if may_reuse else {}
+        argv = commands.configure(self._package.source, folder, self._variables, detected)
+        env = {TOOLCHAIN_FILE: str(self._variables[TOOLCHAIN_FILE])}
+        with requiring_room(folder):
+            self._run("configuring", argv, env | custom_command_environment(context))
+
+    def build(self, targets: Sequence[str] = (), *, default: bool = True) -> bool:
+        context, name = self._context, self._package.name
+        env = sub_build_environment(context, self._package)
+        # A clean start builds sub-builds again, so they need the cache too.
+        env |= {key: ";".join(value) for key, value in context.cache.cmake_variables.items()}
+        argv: Argv = [ninja_program(), "-C", self._folder]
+        if context.only_share:
+            if first := ninja.prerequisites_of_objects(self._folder):  # a generator must be whole
+                self._run("compiling", [*argv, "--", *first], env | WHOLE_BUILD)
+            argv = [*argv, *ninja.KEEP_GOING]
+        output = context.run(
+            f"compiling {name}",
+            [*argv, "--", *targets, *(["all"] if default else [])],
+            log=context.log(name),
+            timings=partial(ninja.command_timings, self._folder),
+            env=env | context.process_mark(self._package),
+        )
+        if _WARNING.search(output):
+            lines = [] if context.verbose else ninja.messages(output)[:_MOST_WARNING_LINES]
+            heading = f"{name} compiled with warnings: see {context.log(name)}"
+            context.reporter.warn("\n".join([heading, *lines]))
+        return ninja.NO_WORK not in output
+
+    def install(self, destdir: Path) -> list[Path]:
+        argv = commands.install(self._folder, self._context.prefix)
+        # CMake would skip a file that is there with the same time, whatever it holds.
+        self._run("installing", argv, {"DESTDIR": str(destdir), "CMAKE_INSTALL_ALWAYS": "1"})
+        manifest = self._folder / "install_manifest.txt"
+        lines = manifest.read_bytes().splitlines() if manifest.exists() else []
+        return [Path(os.fsdecode(line)) for line in lines]
+
+    def describe(self) -> Description:
+        return file_api.read_description(self._folder)
+
+    def objects(self) -> list[Object]:
+        return ninja.objects(self._folder)
+
+    def tracked_inputs(self, targets: Sequence[str] = ()) -> set[str]:
+        return ninja.inputs(self._folder, ["all", *targets])
+
+    def outputs(self) -> set[str]:
+        return ninja.outputs(self._folder)
+
+    def has_work(self, files: Sequence[Path] = ()) -> bool:
+        return ninja.has_work(self._folder, files)
+
+    def _run(self, step: str, argv: Argv, env: Mapping[str, str]) -> None:
+        context, name = self._context, self._package.name
+        env = {**env, **context.process_mark(self._package)}
+        context.run(f"{step} {name}", argv, log=context.log(name), env=env)

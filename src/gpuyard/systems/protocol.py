@@ -1,0 +1,80 @@
+"""What the builder asks of a build system. When to ask is decided in `builder/staleness.py`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from gpuyard.execution.context import CellContext
+from gpuyard.model.packages import Package
+
+
+@dataclass(frozen=True)
+class Object:
+    """A compiled source. All paths are absolute."""
+
+    path: str
+    command: str
+    # The source, then its headers.
+    inputs: Sequence[str]
+
+
+@dataclass
+class Description:
+    """What a configured directory says of itself. All paths are absolute."""
+
+    # The files in which the project describes its build, such as CMakeLists.txt.
+    build_files: list[Path] = field(default_factory=list)
+    # The files in which the build system keeps its configuration.
+    own_files: list[Path] = field(default_factory=list)
+    # Every target, with the libraries or programs that it makes.
+    targets: dict[str, list[Path]] = field(default_factory=dict)
+    include_folders: set[str] = field(default_factory=set)
+    # The source directories of builds within this one, whose inputs it does not track.
+    sub_builds: list[Path] = field(default_factory=list)
+    # What the install step copies as it is.
+    install_inputs: list[Path] = field(default_factory=list)
+    # Whether the install step runs the project's own code, which may read and write anything.
+    installs_by_script: bool = False
+
+    @property
+    def artifacts(self) -> list[Path]:
+        return [path for paths in self.targets.values() for path in paths]
+
+
+class BuildSystem(Protocol):
+    """The build of one package in one cell, in `context.package_folder(package)`."""
+
+    # The file that marks a directory as a project of this kind.
+    PROJECT_FILE: ClassVar[str]
+    # Globs of what a clean start keeps: downloads, and the records that go with the objects.
+    DOWNLOADS: ClassVar[Sequence[str]]
+    OBJECT_RECORDS: ClassVar[Sequence[str]]
+
+    def __init__(self, context: CellContext, package: Package) -> None: ...
+
+    def settings(self) -> Mapping[str, object]:
+        """Return by name all that `configure` passes to the project."""
+
+    def configure(self) -> None:
+        """Configure a directory that holds nothing but `DOWNLOADS`."""
+
+    def build(self, targets: Sequence[str] = (), *, default: bool = True) -> bool:
+        """Build `targets`, and the default ones if asked. Return whether there was work."""
+
+    def install(self, destdir: Path) -> list[Path]:
+        """Install below `destdir`, and list what the build system says it wrote, without it."""
+
+    def describe(self) -> Description: ...
+
+    def objects(self) -> list[Object]:
+        """List what has been compiled. A damaged directory has nothing."""
+
+    def tracked_inputs(self, targets: Sequence[str] = ()) -> set[str]:
+        """List the files whose newer versions make `build` redo the default targets or these."""
+
+    def outputs(self) -> set[str]:
+        """List the files that `build` can write."""
+
+    def has_work(self, files: Sequence[Path] = ()) -> bool:
+        """Return whether building `files`, or else the default targets, would run a command."""
