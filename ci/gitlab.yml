@@ -232,10 +232,10 @@ build-rocm-5_7-gfx90a_noxnack-gfx1030-release:
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
   cache:
-  - key: sdks-rocm-5.7-59e291f3dfd33fa1
+  - key: sdks-rocm-5.7-cce8456fb14c780d
     paths:
     - build/gpuyard-home/archives
-  - key: objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1
+  - key: objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-cce8456fb14c780d
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan
@@ -262,11 +262,11 @@ release-rocm-5_7-gfx90a_noxnack-gfx1030-release:
   rules:
   - if: $CI_COMMIT_TAG
   cache:
-  - key: sdks-rocm-5.7-59e291f3dfd33fa1
+  - key: sdks-rocm-5.7-cce8456fb14c780d
     paths:
     - build/gpuyard-home/archives
     policy: pull
-  - key: objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1
+  - key: objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-cce8456fb14c780d
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan
@@ -290,10 +290,10 @@ build-rocm-6_4-gfx942-gfx1100-release:
   rules:
   - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web" || $CI_COMMIT_TAG
   cache:
-  - key: sdks-rocm-6.4-f9c58c78549f485c
+  - key: sdks-rocm-6.4-adba46e1e0143121
     paths:
     - build/gpuyard-home/archives
-  - key: objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c
+  - key: objects-rocm-6_4-gfx942-gfx1100-release-adba46e1e0143121
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan
@@ -320,11 +320,11 @@ release-rocm-6_4-gfx942-gfx1100-release:
   rules:
   - if: $CI_COMMIT_TAG
   cache:
-  - key: sdks-rocm-6.4-f9c58c78549f485c
+  - key: sdks-rocm-6.4-adba46e1e0143121
     paths:
     - build/gpuyard-home/archives
     policy: pull
-  - key: objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c
+  - key: objects-rocm-6_4-gfx942-gfx1100-release-adba46e1e0143121
     paths:
     - build/gpuyard-home/compiler-cache
     - build/gpuyard-home/conan

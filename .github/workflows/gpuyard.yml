@@ -470,14 +470,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-rocm-5.7-59e291f3dfd33fa1
+        key: gpuyard-sdks-rocm-5.7-cce8456fb14c780d
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
-        restore-keys: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1-
+        key: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-cce8456fb14c780d-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-cce8456fb14c780d-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -529,14 +529,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-rocm-5.7-59e291f3dfd33fa1
+        key: gpuyard-sdks-rocm-5.7-cce8456fb14c780d
     - uses: actions/cache/restore@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
-        restore-keys: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-59e291f3dfd33fa1-
+        key: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-cce8456fb14c780d-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-cce8456fb14c780d-
     - run: ./dev gpuyard dist rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030
     - run: ./dev gpuyard wheel rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030
     - uses: actions/upload-artifact@v6
@@ -579,14 +579,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-rocm-6.4-f9c58c78549f485c
+        key: gpuyard-sdks-rocm-6.4-adba46e1e0143121
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
-        restore-keys: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c-
+        key: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-adba46e1e0143121-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-adba46e1e0143121-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
@@ -638,14 +638,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-rocm-6.4-f9c58c78549f485c
+        key: gpuyard-sdks-rocm-6.4-adba46e1e0143121
     - uses: actions/cache/restore@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
-        restore-keys: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-f9c58c78549f485c-
+        key: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-adba46e1e0143121-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-adba46e1e0143121-
     - run: ./dev gpuyard dist rocm-6.4 --build-type=Release --archs=gfx942,gfx1100
     - run: ./dev gpuyard wheel rocm-6.4 --build-type=Release --archs=gfx942,gfx1100
     - uses: actions/upload-artifact@v6
@@ -1023,14 +1023,14 @@ jobs:
     - uses: actions/cache@v5
       with:
         path: build/gpuyard-home/archives
-        key: gpuyard-sdks-rocm-5.7-59e291f3dfd33fa1
+        key: gpuyard-sdks-rocm-5.7-cce8456fb14c780d
     - uses: actions/cache@v5
       with:
         path: |
           build/gpuyard-home/compiler-cache
           build/gpuyard-home/conan
-        key: gpuyard-objects-rocm-5_7-gfx1030-release-59e291f3dfd33fa1-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
-        restore-keys: gpuyard-objects-rocm-5_7-gfx1030-release-59e291f3dfd33fa1-
+        key: gpuyard-objects-rocm-5_7-gfx1030-release-cce8456fb14c780d-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
+        restore-keys: gpuyard-objects-rocm-5_7-gfx1030-release-cce8456fb14c780d-
     - name: Build, and run the host tests
       run: |
         read -ra packages <<<"$PACKAGES"
