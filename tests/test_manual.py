@@ -29,22 +29,22 @@ def blocks(markdown):
 
 
 @pytest.mark.sdk
-def test_the_quick_start_runs_as_written(repo):
+def test_the_tutorial_runs_as_written(repo):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     printed = ""
-    tutorial = (PROJECT / "docs/quickstart.md").read_text().partition("\n## Bring in your own")[0]
+    tutorial = (PROJECT / "docs/quickstart.md").read_text()
     for language, text in blocks(tutorial):
         if language == "sh":
             done = subprocess.run(
                 ["bash", "-ec", text], cwd=repo.root, env=env, capture_output=True, text=True
             )
             assert done.returncode == 0, text + done.stdout + done.stderr
-            printed = done.stdout
+            printed = done.stdout + done.stderr
         elif language == "text":
             assert text in printed
         else:
             repo.write({text.split()[1]: text})
-    assert (repo.root / "hello.pyz").is_file()
+    assert (repo.root / "dist/tests.pyz").is_file()
 
 
 def test_every_config_example_loads(repo):
@@ -103,9 +103,14 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
 
 
-def test_the_contributing_page_names_every_layer_and_only_real_paths():
+def test_the_readme_lists_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (PROJECT / "README.md").read_text()))
+    assert linked == {page.name for page in PROJECT.glob("docs/*.md")}
+
+
+def test_the_contributors_pages_name_every_layer_and_only_real_paths():
     source = PROJECT / "src/gpuyard"
-    page = (PROJECT / "docs/contributing.md").read_text()
+    page = "".join((PROJECT / f"docs/{n}.md").read_text() for n in ("architecture", "contributing"))
     paths = set(re.findall(r"`([\w/]+(?:/|\.py)|\w+/[\w/]+\.\w+)`", page))
     roots = [source, PROJECT, source / "vendors/cuda"]
     assert not [path for path in paths if not any((root / path).exists() for root in roots)]

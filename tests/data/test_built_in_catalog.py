@@ -39,7 +39,7 @@ def test_every_version_has_a_source_to_update_it_from():
 
 
 def test_the_manual_marks_the_default_versions():
-    manual = (Path(__file__).parents[2] / "docs/sdks.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/catalog.md").read_text()
     marked = re.findall(r"^\| `([\w-]+)` \|[^|]*?\*\*([\d.]+)\*\*", manual, re.MULTILINE)
     assert {name for name, _ in marked} >= {"cuda", "rocm"}
     assert marked == [(name, CATALOG.default_version(name)) for name, _ in marked]

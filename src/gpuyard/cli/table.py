@@ -182,7 +182,7 @@ _TABLE = (
         "Build what is stale, and check the headers it opened against the `[[include]]` rules.",
         (BACKEND, *CELL, *BUILD, PACKAGE, NO_RUNTIME, JSON),
         "cuda-13.2",
-        "builds.md#include-policy",
+        "includes.md",
     ),
     Command(
         "clean",
@@ -208,7 +208,7 @@ _TABLE = (
             JSON._replace(help="print the document; it is then written only to `--output`"),
         ),
         "cuda-13.2",
-        "audit.md#the-bill-of-materials",
+        "report.md#the-bill-of-materials",
     ),
     Command(
         "env",
@@ -265,7 +265,7 @@ _TABLE = (
         "Write one HTML page on the built cells: binaries, GPUs, tests and build times.",
         (_output("build/report.html"), JSON),
         "--output report.html",
-        "audit.md#the-report",
+        "report.md#the-report",
     ),
     Command(
         "matrix",
@@ -436,7 +436,7 @@ _TABLE = (
         "Write gpuyard.toml, noxfile.py and tasks.py for the CMake projects in this folder.",
         (),
         "",
-        "quickstart.md#bring-in-your-own-repository",
+        "adopting.md",
     ),
     Command(
         "presets",
@@ -451,14 +451,14 @@ _TABLE = (
             *CELL,
         ),
         "--link cuda-13.2",
-        "quickstart.md#set-up-an-editor",
+        "editors.md",
     ),
     Command(
         "schema",
         "Print the JSON Schema of gpuyard.toml.",
         (),
         "",
-        "quickstart.md#the-configs-schema",
+        "editors.md#the-configs-schema",
     ),
 )
 COMMANDS = {command.name: command for command in _TABLE}
