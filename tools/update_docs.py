@@ -6,6 +6,7 @@ A page marks each generated part with `<!-- generated: NAME -->` and `<!-- end -
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,10 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 PAGES = ("commands.md", "config.md")
 _PART = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 _GROUPS = {"CELL": CELL, "BUILD": BUILD}
+_USES = Counter(flag for it in COMMANDS.values() for flag in it.flags if flag.kind != "positional")
+# These are described once, and only named under each command.
+_COMMON = [flag for flag, uses in _USES.items() if uses > 2 and flag not in (*CELL, *BUILD, JSON)]
+_SHARED = {*CELL, *BUILD, *_COMMON, JSON}
 _TYPES = {"string": "text", "integer": "number", "boolean": "boolean", "object": "table"}
 
 
@@ -52,7 +57,7 @@ def _section(command: Command) -> Iterator[str]:
     yield f"{command.summary}{link}\n"
     if command.example:
         yield f"```sh\ngpuyard {command.name} {command.example}\n```\n"
-    if own := [flag for flag in command.flags if flag not in group_of and flag != JSON]:
+    if own := [flag for flag in command.flags if flag not in _SHARED]:
         yield _flag_table(own)
 
 
@@ -65,8 +70,9 @@ COMMAND_PARTS: dict[str, Callable[[], str]] = {
     "overview": _overview,
     "CELL": lambda: _flag_table(CELL),
     "BUILD": lambda: _flag_table(BUILD),
+    "common": lambda: _flag_table(_COMMON),
     "commands": lambda: "\n".join(part for each in COMMANDS.values() for part in _section(each)),
-    "a bundle": lambda: _flag_table(BUNDLE_FLAGS),
+    "a bundle": lambda: f"`python3 BUNDLE {' '.join(map(_synopsis, BUNDLE_FLAGS))}`\n",
 }
 
 
