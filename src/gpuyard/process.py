@@ -15,7 +15,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -49,6 +49,7 @@ class Child:
         stdin: Stream = subprocess.DEVNULL,
         stdout: Stream = subprocess.PIPE,
         stderr: Stream = subprocess.STDOUT,
+        before_exec: Callable[[], None] | None = None,
     ) -> None:
         self._mark = f"GPUYARD_CHILD_{os.urandom(8).hex()}"
         _tell_watchdog(self._mark, {"mark": self._mark})
@@ -60,6 +61,7 @@ class Child:
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,
+            preexec_fn=before_exec,
         )
         _tell_watchdog(self._mark, {"mark": self._mark, "session": self.process.pid})
 
@@ -114,9 +116,10 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: str | Path | None = None,
     timeout: float | None = None,
+    before_exec: Callable[[], None] | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run a command to its end. Its output is decoded as file names are, so no byte is lost."""
-    with Child(argv, env=env, cwd=cwd, stderr=subprocess.PIPE) as child:
+    with Child(argv, env=env, cwd=cwd, stderr=subprocess.PIPE, before_exec=before_exec) as child:
         out, err = map(os.fsdecode, child.process.communicate(timeout=timeout))
         return subprocess.CompletedProcess(argv, child.process.returncode, out, err)
 

@@ -30,6 +30,7 @@ from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.conan import remote_url
 from gpuyard.model.recipes import LOCKFILE
 from gpuyard.model.workspace import Workspace
+from gpuyard.offline import network_closer
 from gpuyard.store.store import Store
 from gpuyard.systems.cmake import commands
 from gpuyard.systems.cmake.detection import reuse_detection
@@ -56,7 +57,10 @@ def _query(
     """Ask Conan in a temporary home, so that no build makes it wait."""
 
     def run(argv: list[str]) -> None:
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        closer = network_closer() if store.offline else None  # a recipe is code, even when loaded
+        done = subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, check=False, preexec_fn=closer
+        )
         if done.returncode:
             lines = done.stderr.decode(errors="replace").strip().splitlines()
             raise errors.BuildError(

@@ -106,6 +106,7 @@ class CellContext:
                 log=log,
                 cwd=cwd or self.folder,
                 timings=timings,
+                network=not self.store.offline,
             )
         except BuildError as error:
             text = log.read_text(errors="replace")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from gpuyard import offline
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
 from gpuyard.execution.jobs import JobLimit, JobServer, job_server
@@ -47,6 +48,7 @@ class Runner:
         log: Path,
         cwd: Path,
         timings: ReadTimings = None,
+        network: bool = True,
     ) -> str:
         """Append the command and its output to `log`, and return the output."""
         server = self._job_server()
@@ -57,7 +59,11 @@ class Runner:
             stream.flush()
             offset, start = stream.tell(), time.time()
             env = {**env, **server.env, "NINJA_STATUS": "[%f/%t] "}
-            with self._children.start(argv, env=env, cwd=cwd, stdout=stream) as child:
+            env |= {} if network else offline.ENV
+            closer = None if network else offline.network_closer()
+            with self._children.start(
+                argv, env=env, cwd=cwd, stdout=stream, before_exec=closer
+            ) as child:
                 self._running[step] = (log, start)
                 status = child.process.wait()
                 self._running.pop(step, None)
@@ -66,9 +72,10 @@ class Runner:
             stream.seek(offset)
             output = stream.read().decode(errors="replace")
         if status:
+            hints = ["" if network else offline.blame(output), f"the whole log is {log}"]
             raise BuildError(
                 f"{step} failed (exit {status})\n  $ {command}\n{_excerpt(output)}",
-                f"the whole log is {log}",
+                "; ".join(filter(None, hints)),
             )
         return output
 

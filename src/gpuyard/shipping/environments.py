@@ -16,6 +16,7 @@ from gpuyard.execution.context import CellContext
 from gpuyard.files import remove
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.paths import user_path
+from gpuyard.offline import network_closer
 from gpuyard.store.request import PrefixRequest
 from gpuyard.store.store import Store
 from gpuyard.toolchain.python import Python, Torch, active_python, describe
@@ -86,7 +87,11 @@ class Environment:
             f"installing {', '.join(Requirement(it).name for it in wanted)}"
         )
         # Not in the cell's environment: a back end that comes as source is for this machine.
-        ran = process.run([*pip, "--no-input", "--", *wanted], env={**os.environ, "PYTHONPATH": ""})
+        ran = process.run(
+            [*pip, "--no-input", "--", *wanted],
+            env={**os.environ, "PYTHONPATH": ""},
+            before_exec=network_closer() if offline else None,
+        )
         if ran.returncode:
             raise FetchError(
                 "\n  | ".join(["pip cannot install them:", *ran.stderr.splitlines()[-10:]]),
