@@ -19,9 +19,6 @@ from gpuyard.model.workspace import load_workspace
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", PROJECT / "packages/README.md", *sorted(PROJECT.glob("docs/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
-each_page = pytest.mark.parametrize(
-    "page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}"
-)
 
 
 def blocks(markdown):
@@ -93,7 +90,7 @@ def test_the_generated_reference_is_current():
         assert path.read_text(encoding="utf-8") == text, f"{path} is stale: run `./dev nox -s docs`"
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, PROJECT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
@@ -106,6 +103,13 @@ def test_every_link_leads_somewhere(page):
 def test_the_readme_lists_every_page():
     linked = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (PROJECT / "README.md").read_text()))
     assert linked == {page.name for page in PROJECT.glob("docs/*.md")}
+
+
+def test_no_message_names_a_page_of_the_manual():
+    """The manual is not installed with gpuyard."""
+    sources = [*PROJECT.glob("src/**/*.py"), *PROJECT.glob("third_party/**/*.py")]
+    assert sources
+    assert not [path for path in sources if re.search(r"docs/[\w-]+\.md", path.read_text())]
 
 
 def test_the_contributors_pages_name_every_layer_and_only_real_paths():

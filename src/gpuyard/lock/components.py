@@ -46,7 +46,7 @@ def naming_of(name: str) -> Naming:
 def is_wanted(source: Source, package: str) -> bool:
     """Decide whether to take a package that the user did not name, but one of theirs did."""
     naming = naming_of(source.name)
-    # What is best taken from conda is looked up there on its own, whatever a set names.
+    # Skip components that come from conda, even if a metapackage lists them.
     parts = (part for part in naming.component.values() if "conda" not in part.sources)
     known = [pattern for part in parts for pattern in part.packages]
     if known and not matches(package, [*known, *naming.sets]):
