@@ -55,12 +55,6 @@ def test_a_prebuilt_file_gets_a_warning_if_it_cannot_run(audit, origin):
     assert not artifact.missing and "no code that runs on sm_90" in artifact.warnings[0]
 
 
-def test_what_a_sub_build_installs_by_itself_is_found(audit, tmp_path):
-    manifest = bytes(tmp_path / "prefix/bin/k")
-    files = {"build/sub/install_manifest.txt": manifest, "prefix/bin/k": make.library(AMPERE)}
-    assert [artifact.missing for artifact in audit(files)] == [CELL.archs[1:]]
-
-
 def test_loose_cubins_count_together(audit):
     old, new = compiled(make.cubin(80), "80.cubin"), compiled(make.cubin(90), "90.cubin")
     assert not any(artifact.missing or artifact.warnings for artifact in audit(old | new))

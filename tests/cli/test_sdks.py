@@ -54,9 +54,9 @@ def test_a_terminal_shows_a_bar_for_each_download(server, repo):
 
 def test_a_fetch_with_nothing_to_do_loads_no_heavy_library(server, repo, cli):
     repo.write({"gpuyard.toml": toml_of(server.row({"x": b""}))})
-    cli("fetch-sdks")
-    command = [sys.executable, "-X", "importtime", "-m", "gpuyard", "fetch-sdks"]
-    log = subprocess.run(command, cwd=repo.root, capture_output=True, text=True, check=True).stderr
+    profiled = {"PYTHONPROFILEIMPORTTIME": "1"}
+    cli("fetch-sdks", env=profiled)
+    log = cli("fetch-sdks", env=profiled).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "gpuyard.noop" in loaded
     assert not loaded & {"tomllib", "requests", "rich", "isal", "tarfile", "conan", "jinja2"}
