@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.report import table, update_doc
 from benchmarks.results import Results, Series, SuiteResult, read_results, write_results
 from benchmarks.scratch import ROOT, Scratch
-from benchmarks.suites import fetch, first_build, monorepo, packages, rocrand, shards, zfp
+from benchmarks.suites import fetch, first_build, large, monorepo, packages, rocrand, shards, zfp
 from gpuyard.errors import GpuyardError
 from gpuyard.execution.jobs import find_resources
 
@@ -24,6 +24,7 @@ _SUITES: dict[str, Callable[[Scratch, int | None], Series]] = {
     "first-build": first_build.measure,
     "zfp": zfp.measure,
     "monorepo": monorepo.measure,
+    "large": large.measure,
     "rocrand-hip": partial(rocrand.measure, rocrand.HIP),
     "rocrand-nvcc": partial(rocrand.measure, rocrand.NVCC),
     "shards": shards.measure,

@@ -43,6 +43,7 @@ TARGETS = (
     Target("The same as invoke build", "monorepo", "invoke build, idle", _CONAN),
     Target("Cold build, our packages", "packages", _COLD, _PLAIN, 1.0),
     Target("Edit one CUDA source", "packages", "gpuyard, edit", ("Ninja",), 1.1),
+    Target("Add a source to 2,000", "large", "gpuyard", _PLAIN, 2.0),
     Target("Cold build, zfp", "zfp", _COLD, _PLAIN),
     Target(
         "Add a third target, zfp",
