@@ -138,7 +138,7 @@ def test_all_packages_and_cells_share_one_job_limit(repo, cli, jobs):
     repo.write(
         {
             "gpuyard.toml": '[backend.cpu]\nbuild_types = ["Release", "Debug"]\n'
-            '[package]\na.path = "naps"\nb.path = "naps"',
+            '[package]\na.path = "naps"\nb.path = "naps"\n[build]\npass_env = ["EVENTS"]',
             "naps/CMakeLists.txt": naps,
             "naps/nap.sh": 'echo 1 >>"$EVENTS"; sleep 0.2; echo -1 >>"$EVENTS"; touch $1',
         }
@@ -174,7 +174,8 @@ def test_a_signal_ends_every_compiler_and_frees_the_cell(repo, cli, number):
     repo.write({"stubborn": f'#!/bin/sh\n[ -z "$PID_FILE" ] && exec "$@"\n{child}'})
     launcher.chmod(0o755)
     options = f'options.CMAKE_CXX_COMPILER_LAUNCHER = "{launcher}"'
-    repo.write({"gpuyard.toml": f"[package.a]\n{options}", **library("a")})
+    repo.write({"gpuyard.toml": f"[package.a]\n{options}\n[build]\npass_env = ['PID_FILE']"})
+    repo.write(library("a"))
     process = subprocess.Popen(
         [sys.executable, "-m", "gpuyard", "build", "cpu"],
         cwd=repo.root,

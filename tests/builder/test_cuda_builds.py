@@ -42,7 +42,8 @@ def test_a_library_that_is_not_pinned_is_not_taken_from_the_machine(repo, cli, t
     cmake = (
         'find_package(CUDAToolkit)\nif(TARGET CUDA::nvjpeg)\nmessage(FATAL_ERROR "has it")\nendif()'
     )
-    repo.write({"gpuyard.toml": "[package.a]", **library("a", cmake=cmake)})
+    config = '[package.a]\n[build]\npass_env = ["CMAKE_LIBRARY_PATH"]'
+    repo.write({"gpuyard.toml": config, **library("a", cmake=cmake)})
     env = {"CMAKE_LIBRARY_PATH": other / "lib"}
     cli("build", "cuda-13.2", "--archs=90", env=env)
 

@@ -25,7 +25,7 @@ STEPS = int(os.environ.get("EDIT_STEPS", "5"))
 KNOBS = [
     *("source", "header", "public", "shadow", "probed", "globbed", "found", "default", "option"),
     *("template", "read", "generator", "script", "shape", "twice", "needs", "exports", "linkage"),
-    *("recipe", "kernel", "checked", "version", "undeclared", "nested"),
+    *("recipe", "kernel", "checked", "version", "undeclared", "nested", "env"),
 ]
 # A build id would depend on the build directory's RUNPATH.
 HEAD = """
@@ -98,7 +98,8 @@ int main() { return base(PUBLIC) + 10 * D + 100 * HAS; }
 # It leaves half a table for as long as the test wants.
 GENERATOR = """
 echo '#define TABLE 99' > table.h
-if [ -n "$STALL" ]; then touch "$STALL"; sleep 60; fi
+stall=$(cd "$(dirname "$0")/../.." && pwd).stall
+if [ -e "$stall" ]; then touch "$stall"ed; sleep 60; fi
 echo "#define TABLE {generator} + $(cat "$(dirname "$0")/undeclared.txt")" > table.h
 """
 
@@ -124,7 +125,8 @@ def project(knobs, backend, has_recipe):
         "defaults/maybe.h": k.probed and f"#define MAYBE {k.probed}",
         f"more/more{k.globbed}.cpp": k.globbed and f"int more() {{ return {k.globbed}; }}",
         "extra/local.h": k.found and "\n",
-        "config.h.in": f"#define CONFIG {k.template} + 10 * @NUMBER@ + 100 * @LEVEL@ + @VERSION@",
+        "config.h.in": f"#define CONFIG {k.template} + 10 * @NUMBER@ + 100 * @LEVEL@ + @VERSION@"
+        "$ENV{MORE}",
         "version.h": f"#define VERSION {k.version}",
         "undeclared.txt": str(k.undeclared),
         "number.txt": str(k.read),
@@ -150,7 +152,8 @@ def project(knobs, backend, has_recipe):
         "note": str(k.script),
     }
     app = {"CMakeLists.txt": HEAD.format("app", "CXX") + APP + OPTIONAL, "main.cpp": MAIN}
-    config = f"[package.base]\n{f'options.LEVEL = {k.option}' * bool(k.option)}\n[package.app]\n"
+    config = f"[package.base]\n{f'options.LEVEL = {k.option}' * bool(k.option)}\n"
+    config += f'env.MORE = "+ 1000 * {k.env}"\n' * bool(k.env) + "[package.app]\n"
     needs = ["base", *["data"][: k.needs], *["extra"][:has_recipe]]
     config += f"needs = {needs}\n" + "[package.data]\n" * bool(k.needs)
     top = {}
@@ -192,10 +195,10 @@ class Checkout:
                 os.utime(path, ns=(when, when), follow_symlinks=False)
         self.files = files
 
-    def start(self, *flags, **env):
+    def start(self, *flags):
         argv = [sys.executable, "-m", "gpuyard", "build", self.backend, *flags]
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen(argv, cwd=self.root, env=self.env | env, **output)
+        return subprocess.Popen(argv, cwd=self.root, env=self.env, **output)
 
     def build(self, *flags, code=0):
         output = (process := self.start(*flags)).communicate()[0]
@@ -205,10 +208,12 @@ class Checkout:
     def kill_a_build(self):
         """Kill it in the generator if that runs, or else at a random moment."""
         stalled, deadline = self.root.with_suffix(".stalled"), time.time() + self.rng.uniform(0, 4)
-        with self.start(STALL=str(stalled)) as process:
+        (stall := self.root.with_suffix(".stall")).touch()
+        with self.start() as process:
             while process.poll() is None and not stalled.exists() and time.time() < deadline:
                 time.sleep(0.01)
             process.kill()
+        stall.unlink()
         stalled.unlink(missing_ok=True)
 
     def prefix(self):

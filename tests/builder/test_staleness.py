@@ -52,6 +52,7 @@ def test_a_source_replaced_by_an_older_file_is_compiled(repo, answer):
 def test_another_search_path_gives_other_headers(repo, answer):
     repo.write({"a/n.h": "#define N 1", "b/n.h": "#define N 2"})
     repo.write({"main.cpp": "#include <n.h>\nint main() { return N; }"})
+    repo.write({"gpuyard.toml": '[build]\npass_env = ["CPATH"]'})
     assert [answer(CPATH=repo.root / folder) for folder in "ab"] == [1, 2]
 
 

@@ -12,7 +12,7 @@ from gpuyard.cache.tools import tool_requests
 from gpuyard.events import Reporter
 from gpuyard.model.workspace import gpuyard_home, load_workspace
 from gpuyard.store.store import Store
-from gpuyard.toolchain.files import environment
+from gpuyard.toolchain.environment import compose
 from gpuyard.toolchain.needs import backend_requests
 from gpuyard.toolchain.prepare import prepare_toolchains
 
@@ -102,7 +102,7 @@ class User:
             done = subprocess.run(
                 self.command(cache, source, flags, compiler),
                 cwd=self.folder(cell),
-                env={**environment(self.toolchain), **cache.env, **(env or {})},
+                env={**compose(self.toolchain).variables, **cache.env, **(env or {})},
                 capture_output=True,
                 text=True,
             )

@@ -33,7 +33,7 @@ def write_archive(folder, files):
 
 
 def header_recipe(name, *body, header=None):
-    """Packages one header, and appends its name to $BUILD_RECORD each time that it is built."""
+    """Packages one header. Each build appends its name to $TMPDIR/built, if that exists."""
     text = f"""
         import os
         from conan import ConanFile
@@ -52,7 +52,8 @@ def header_recipe(name, *body, header=None):
                     get(self, **self.conan_data["sources"][self.version], strip_root=True)
 
             def build(self):
-                with open(os.environ.get("BUILD_RECORD", os.devnull), "a") as record:
+                path = os.path.join(os.environ.get("TMPDIR", ""), "built")
+                with open(path if os.path.exists(path) else os.devnull, "a") as record:
                     print(self.name, file=record)
 
             def package(self):

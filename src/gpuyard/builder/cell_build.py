@@ -179,6 +179,7 @@ class CellBuild:
     def _warnings(self, artifacts: list[Artifact]) -> Iterator[str]:
         """List what is suspicious about a build that passed."""
         yield from self._undeclared_needs()
+        yield from filter(None, (build.hidden_variables() for build in self._packages))
         for name, state in ((build.package.name, build.state) for build in self._packages):
             if state.outside_prefix:
                 yield f"{name}: {some(state.outside_prefix)} is outside the prefix: left out"

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -19,12 +18,13 @@ from gpuyard.builder.turns import Turn, Turns
 from gpuyard.builder.watching import Watcher
 from gpuyard.errors import BuildError
 from gpuyard.execution.context import CellContext
+from gpuyard.execution.hidden import hidden_warning, named_variables
 from gpuyard.files import remove
 from gpuyard.model.packages import Package
 from gpuyard.noop import signatures
 from gpuyard.process import end_marked
+from gpuyard.systems.project_text import project_text
 from gpuyard.systems.protocol import BuildSystem, Description
-from gpuyard.toolchain.files import SEARCH_PATHS
 
 ASIDE = "aside"  # in the cell's directory: what a running build has moved out of the way
 
@@ -85,6 +85,12 @@ class PackageBuild:
             self.state.running = True
             write_state(self._state_file, self.state)
 
+    def hidden_variables(self, text: str = "") -> str:
+        """Warn of those that the build files name, or `text` does. Empty if there are none."""
+        given = self._context.environment(self.package).variables
+        named = [*self.state.variables, *named_variables(text)]
+        return hidden_warning(self.package.name, named, given)
+
     def result(self) -> BuiltPackage:
         installed = tuple(f"{self._prefix.folder}/{name}" for name in self.state.files)
         return BuiltPackage(
@@ -97,16 +103,17 @@ class PackageBuild:
 
     def _inputs(self) -> Inputs:
         context = self._context
+        environment = context.environment(self.package)
         toolchain = {
-            "the toolchain": (context.toolchain.identity, context.files.toolchain_file),
+            **environment.inputs,
+            "the toolchain file": context.files.toolchain_file,
             "a compiler": signatures(context.toolchain.compilers.values()),
             "the checkout's path": self._folder,
-            **{f"${name}": context.env.get(name) for name in SEARCH_PATHS if "LD_" not in name},
         }
         settings = {
             "the package's path": self.package.source,
             **self._system.settings(),
-            **{f"${name}": context.env.get(name) for name in self.state.variables},
+            **environment.places,
         }
         return Inputs(_digests(toolchain), _digests(settings), self._needed_files())
 
@@ -133,6 +140,11 @@ class PackageBuild:
         except _UnknownWriterError:
             with turns.take(alone=True) as turn:
                 return self._run_in_turn(turn, targets, install=install)
+        except BuildError:
+            # A build system that failed to configure has not said which files it read.
+            if warning := self.hidden_variables(project_text(context, self.package)):
+                context.reporter.warn(warning)
+            raise
 
     def _run_in_turn(self, turn: Turn, targets: Collection[str], *, install: bool) -> Description:
         context, state, name = self._context, self.state, self.package.name
@@ -184,7 +196,7 @@ class PackageBuild:
         recorder.description = self._system.describe()
         recorder.note_configuring(opened)
         start.keep_objects(changes, state.snapshot)
-        state.variables = sorted(set(re.findall(r"ENV\{(\w+)\}", recorder.text)))
+        state.variables = named_variables(recorder.text)
         state.targets = list(recorder.description.targets)
         state.inputs = self._inputs()
 

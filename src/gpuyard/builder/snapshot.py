@@ -149,7 +149,8 @@ class Recorder:
     ) -> Folders:
         """List wherever a new file could be globbed, or could hide a header."""
         context = self._context
-        searched = [context.env.get(name, "") for name in SEARCH_PATHS if "LD_" not in name]
+        given = context.environment(self._package).variables
+        searched = [given.get(name, "") for name in SEARCH_PATHS if "LD_" not in name]
         includes = {*self.description.include_folders, *":".join(searched).split(":")} - {""}
         beside = {path.rpartition("/")[0] for path in inputs}
         fixed = (self._generated, f"{context.store.home}/")

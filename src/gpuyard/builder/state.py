@@ -79,7 +79,7 @@ class PackageState(Installation):
     # The files and directories that were seen to be opened, by step.
     opened_to_configure: list[str] = []
     opened_to_build: list[str] = []
-    # The environment variables that the project's files name.
+    # The environment variables that the project's files name, for a warning if one is hidden.
     variables: list[str] = []
     targets: list[str] = []
     # The targets that --target has asked for, and those of them that are built.

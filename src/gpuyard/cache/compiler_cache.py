@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gpuyard.cache.launcher.build import EVENTS, PREFIX, SIGNATURE
@@ -18,6 +19,8 @@ from gpuyard.errors import GpuyardError, ToolchainError
 from gpuyard.model.cache import Remote, chosen_remote
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.store import Store
+from gpuyard.toolchain.environment import compose
+from gpuyard.toolchain.inherited import matching
 from gpuyard.toolchain.protocol import Toolchain
 
 # Every virtual environment of one Python gives the same command.
@@ -93,6 +96,13 @@ class CompilerCache:
                 self._store.reporter.warn(f"building without the compiler cache: {error}")
             else:
                 self.env |= {PREFIX + name: str(value) for name, value in settings.items()}
+                self.env |= matching(["CCACHE_MAXSIZE"])
+
+    def env_for(self, identity: str) -> dict[str, str]:
+        """Return `env` for a build whose environment has this identity. Call `start` first."""
+        if not self._event_file:
+            return self.env
+        return self.env | {f"{PREFIX}TOOLCHAIN": self._toolchain_digest(identity)}
 
     def stats(self) -> CacheStats | None:
         """Return None if the cache was not used. Call before `close`."""
@@ -146,7 +156,7 @@ class CompilerCache:
             "CHECKOUT": self._workspace.root,
             "CELL": self._cell_folder.resolve(),
             "VENDOR": self._toolchain.cell.backend.vendor,
-            "TOOLCHAIN": self._toolchain_digest(),
+            "TOOLCHAIN": self._toolchain_digest(compose(self._toolchain).identity),
             "STORAGE": self._storage / CCACHE,
             "CCACHE": ccache,
             "REMOTE": f"{self._ccache_url(self._remote)} {_REMOTE_OPTIONS}" if self._remote else "",
@@ -160,13 +170,18 @@ class CompilerCache:
 
         return self._stack.enter_context(gateway(remote))
 
-    def _toolchain_digest(self) -> str:
+    def _toolchain_digest(self, identity: str) -> str:
+        text = f"{_KEY_FORMAT} {identity} {self._compilers_digest}"
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    @cached_property
+    def _compilers_digest(self) -> str:
         """Cover the host compiler behind a device compiler too. Store paths name their content."""
-        digest = hashlib.sha256(f"{_KEY_FORMAT} {self._toolchain.identity}".encode())
+        digest = hashlib.sha256()
         for _, compiler in sorted(self._toolchain.compilers.items()):
             if not compiler.is_relative_to(self._store.home):
                 digest.update(compiler.read_bytes())
-        return digest.hexdigest()[:32]
+        return digest.hexdigest()
 
     def _events(self) -> list[tuple[str, str]]:
         if not self._event_file or not self._event_file.exists():

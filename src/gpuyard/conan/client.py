@@ -3,18 +3,19 @@
 import fcntl
 import os
 import shlex
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from gpuyard import errors
+from gpuyard import errors, process
 from gpuyard.conan.messages import (
+    FOR_DOWNLOADS,
+    FOR_DRIVER,
     OWN_RECIPE,
     Action,
     Answer,
@@ -36,7 +37,15 @@ from gpuyard.systems.cmake import commands
 from gpuyard.systems.cmake.detection import reuse_detection
 from gpuyard.systems.ninja import KEEP_GOING
 from gpuyard.toolchain.conan_profile import conf_lines, graph_profile, render_profile
+from gpuyard.toolchain.inherited import (
+    machine_variables,
+    matching,
+    network_variables,
+    own_python_variables,
+)
 from gpuyard.toolchain.programs import ninja_program
+
+_LOGIN = ("CONAN_LOGIN_USERNAME*", "CONAN_PASSWORD*")
 
 
 def resolve_graph(
@@ -55,14 +64,13 @@ def _query(
     action: Action, workspace: Workspace, backend: Backend, roots: Sequence[str], store: Store
 ) -> Answer:
     """Ask Conan in a temporary home, so that no build makes it wait."""
+    given = machine_variables() | matching(backend.pass_env)
 
     def run(argv: list[str]) -> None:
         closer = network_closer() if store.offline else None  # a recipe is code, even when loaded
-        done = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, check=False, preexec_fn=closer
-        )
+        done = process.run(argv, env=given | _driver_variables(given), before_exec=closer)
         if done.returncode:
-            lines = done.stderr.decode(errors="replace").strip().splitlines()
+            lines = done.stderr.strip().splitlines()
             raise errors.BuildError(
                 "Conan cannot read the recipes:\n" + "\n".join(lines[-10:]),
                 "fix the recipe in third_party/",
@@ -118,7 +126,7 @@ def _converse(
     def run(argv: list[str]) -> None:
         if _is_locked(home):
             context.reporter.note(f"waiting for another build in {home}")
-        context.run(step, argv, log=log)
+        context.run(step, argv, log=log, env=_driver_variables(context.environment().variables))
 
     log.unlink(missing_ok=True)
     warned: set[str] = set()
@@ -183,6 +191,13 @@ def _cache_profile(context: CellContext, folder: Path, *, with_detection: bool =
     path = folder / "cache.profile"
     path.write_text(render_profile({"conf": conf_lines(conf)}), encoding="utf-8")
     return path
+
+
+def _driver_variables(given: Mapping[str, str]) -> dict[str, str]:
+    """Return what Conan needs beyond a build's variables, and the names to keep from recipes."""
+    network, own = network_variables(), own_python_variables() | matching(_LOGIN)
+    names = {FOR_DOWNLOADS: network.keys() - given, FOR_DRIVER: own.keys() - given}
+    return network | own | {variable: " ".join(each) for variable, each in names.items()}
 
 
 def _ask(request: Request, folder: Path, run: Callable[[list[str]], None], store: Store) -> Answer:

@@ -4,6 +4,7 @@ One process serves all the commands of a request, since starting Conan costs mor
 """
 
 import fcntl
+import os
 import shutil
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from gpuyard.conan.exports import export_recipes
 from gpuyard.conan.messages import OWN_RECIPE, Answer, BinaryPackage, Node, Prebuilt, Request
 from gpuyard.conan.references import Pinning
 from gpuyard.errors import BuildError, ConfigError, GpuyardError
+from gpuyard.files import write_atomically
 from gpuyard.model.checks import errors_at
 from gpuyard.model.rows import Row
 
@@ -36,6 +38,7 @@ class ConanRun:
         self.request = request
         self.answer = answer
         self.home = Path(request.home)
+        self._variables = dict(os.environ)
         self._configure_home()
         self.api = ConanAPI(request.home)
         self._configure_remotes()
@@ -45,6 +48,7 @@ class ConanRun:
         self._lock_options: Sequence[str] = ["--lockfile="]
 
     def conan(self, *arguments: str) -> Any:
+        os.environ.update(self._variables)  # the hook removes some for a recipe's steps
         return self.api.command.run(list(arguments))
 
     def serve(self) -> None:
@@ -169,6 +173,8 @@ class ConanRun:
         self.home.mkdir(parents=True, exist_ok=True)
         (self.home / "remotes.json").unlink(missing_ok=True)
         shutil.copyfile(Path(__file__).with_name("global.conf"), self.home / "global.conf")
+        for hook in Path(__file__).parent.glob("hook_*.py"):
+            write_atomically(self.home / "extensions/hooks" / hook.name, hook.read_bytes())
 
     def _configure_remotes(self) -> None:
         """Add the team's remote, and keep Conan's default one only for references."""

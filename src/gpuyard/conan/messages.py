@@ -8,6 +8,9 @@ from gpuyard.model.rows import Row
 
 # The name under which the repository's own conanfile.py is required.
 OWN_RECIPE = ""
+# Each holds the names of variables that no recipe's build gets: those for downloads, and those
+# for the driver alone.
+FOR_DOWNLOADS, FOR_DRIVER = "_GPUYARD_FOR_DOWNLOADS", "_GPUYARD_FOR_DRIVER"
 
 # "reuse" is "install" if nothing has to be built, and otherwise gives no binaries.
 Action = Literal["inspect", "sources", "reuse", "install", "upload"]

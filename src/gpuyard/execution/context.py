@@ -2,33 +2,29 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from gpuyard.cache.compiler_cache import WHOLE_BUILD, CompilerCache
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
+from gpuyard.execution import hidden
 from gpuyard.execution.runner import ReadTimings, Runner
 from gpuyard.model.cells import Cell
+from gpuyard.model.checks import errors_at
 from gpuyard.model.packages import Package
 from gpuyard.model.workspace import Workspace
 from gpuyard.process import Argv
 from gpuyard.store.store import Store
 from gpuyard.toolchain import isolation
-from gpuyard.toolchain.files import ToolchainFiles, environment
+from gpuyard.toolchain.environment import BuildEnvironment, compose
+from gpuyard.toolchain.files import ToolchainFiles
+from gpuyard.toolchain.inherited import matching
 from gpuyard.toolchain.needs import libs_hint
 from gpuyard.toolchain.protocol import Toolchain
 from gpuyard.toolchain.python import joined_headers
 from gpuyard.toolchain.stubs import with_stubs
-
-# CMake reads these, and with them the same config would build differently from shell to shell.
-_CMAKE_OVERRIDES = (
-    "CMAKE_BUILD_PARALLEL_LEVEL",
-    "CMAKE_INSTALL_MODE",
-    "CMAKE_TOOLCHAIN_FILE",
-    "DESTDIR",
-)
 
 
 @dataclass
@@ -43,6 +39,7 @@ class CellContext:
     verbose: bool = False
     only_share: bool = False  # in a shard: compiles that are other shards' fail
     ran_commands: bool = False
+    _environments: dict[str, BuildEnvironment] = field(default_factory=dict)
 
     @property
     def cell(self) -> Cell:
@@ -60,10 +57,13 @@ class CellContext:
     def prefix(self) -> Path:
         return self.folder / "prefix"
 
-    @cached_property
-    def env(self) -> dict[str, str]:
-        inherited = environment(self.toolchain)
-        return {name: value for name, value in inherited.items() if name not in _CMAKE_OVERRIDES}
+    def environment(self, package: Package | None = None) -> BuildEnvironment:
+        """Return the environment of a package's build, or else the one that recipes get."""
+        name, own = (package.name, package.env) if package and package.env else ("", {})
+        if name not in self._environments:
+            with errors_at(f'package "{name}"'):
+                self._environments[name] = compose(self.toolchain, own)
+        return self._environments[name]
 
     def package_folder(self, package: Package) -> Path:
         return self.folder / "packages" / package.name
@@ -81,8 +81,21 @@ class CellContext:
         return self.folder / "logs" / f"{name}.log"
 
     @cached_property
-    def _env_with_stubs(self) -> dict[str, str]:
-        return with_stubs(self.env, self.toolchain, self.folder)
+    def _stub_folders(self) -> list[str]:
+        """Return the directory with stubs of the libraries that builds cannot load, if any."""
+        given = self.environment().variables
+        path = with_stubs(given, self.toolchain, self.folder).get("LD_LIBRARY_PATH", "")
+        return path.split(":")[-1:] if path != given.get("LD_LIBRARY_PATH", "") else []
+
+    def _variables(self, package: Package | None) -> dict[str, str]:
+        composed = self.environment(package)
+        variables = {**composed.variables, **self.cache.env_for(composed.identity)}
+        if path := ":".join(filter(None, [variables.get("LD_LIBRARY_PATH"), *self._stub_folders])):
+            variables["LD_LIBRARY_PATH"] = path
+        if package and self.cell.relocatable:
+            # For __DATE__ in what ships. That is always a clean build, and ccache minds the macro.
+            variables |= matching(["SOURCE_DATE_EPOCH"])
+        return variables
 
     def run(
         self,
@@ -90,11 +103,12 @@ class CellContext:
         argv: Argv,
         *,
         log: Path,
+        package: Package | None = None,
         timings: ReadTimings = None,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
     ) -> str:
-        """Run a command in the toolchain's environment plus `env`, and return its output."""
+        """Run a command in the build's environment plus `env`, and return its output."""
         self.ran_commands = True
         self.cache.start()
         share = {} if self.only_share else WHOLE_BUILD
@@ -102,7 +116,7 @@ class CellContext:
             output = self.runner.run(
                 f"{self.cell.backend.label}: {step}",
                 argv,
-                env={**self._env_with_stubs, **self.cache.env, **share, **(env or {})},
+                env={**self._variables(package), **share, **(env or {})},
                 log=log,
                 cwd=cwd or self.folder,
                 timings=timings,
@@ -115,7 +129,9 @@ class CellContext:
                 or libs_hint(self.workspace, self.cell.backend, text)
                 or isolation.blame(self.toolchain, text)
             )
-            raise BuildError(error.message, "; ".join(filter(None, [blame, error.hint]))) from None
+            given = {**self.environment(package).variables, **(env or {})}
+            hints = [blame, hidden.blame(text, given), error.hint]
+            raise BuildError(error.message, "; ".join(filter(None, hints))) from None
         if self.verbose:
             self.reporter.note(output.rstrip())
         return output

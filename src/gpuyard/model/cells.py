@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpuyard import vendors
@@ -29,6 +29,8 @@ class Backend:
     host_compiler: str = ""
     glibc: str = ""
     platform: str = HOST_PLATFORM  # the one that binaries are built for
+    # Globs of the caller's variables that its compilers get, as [build] lists them.
+    pass_env: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def is_cross(self) -> bool:

@@ -18,6 +18,7 @@ from gpuyard.model.recipes import check_reference, need_name
 from gpuyard.model.variants import check_variant
 
 _PACKAGE_NAME = re.compile(r"\w[\w.+-]{0,99}")
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _OPTION_NAME = re.compile(r"[\w./+-]+")
 
 
@@ -44,6 +45,12 @@ def catalog_backends(catalog: Catalog) -> list[str]:
 def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> None:
     for kind in config.mirrors:
         require("[mirrors] key", kind, MIRROR_KINDS)
+    for pattern in config.build.pass_env:
+        if not _VARIABLE_NAME.fullmatch(re.sub(r"[*?]", "_", pattern)):
+            raise ConfigError(
+                f'build.pass_env: "{pattern}" is not the name of a variable',
+                'write pass_env = ["FOO_HOME", "MY_SDK_*"]; values go in a package\'s `env`',
+            )
     backends = catalog_backends(catalog)
     for name, backend in config.backend.items():
         if not (backend.root and split_backend_name(name)):
@@ -132,6 +139,12 @@ def _check_selectors(names: Iterable[str], valid: Collection[str]) -> None:
 def _check_extras(extras: PackageExtras, needable: Collection[str]) -> None:
     for need in extras.needs:
         _check_need("package or recipe", need, needable)
+    for name, value in extras.env.items():
+        if not _VARIABLE_NAME.fullmatch(name) or "\0" in str(value):
+            raise ConfigError(
+                f'env: "{name}" cannot be an environment variable',
+                "use letters, digits and _ in the name, and no NUL in the value",
+            )
     for pattern in extras.partial:
         parts = PurePosixPath(pattern).parts
         if not parts or {"/", "//", ".."} & {*parts} or any("**" in p != "**" for p in parts):

@@ -51,6 +51,7 @@ class PackageExtras(Table, frozen=True):
     arch: dict[str, ArchTable] = {}
     partial: tuple[str, ...] = ()
     force_archs: bool | None = None
+    env: dict[str, str | int] = {}
 
 
 class PackageTable(PackageExtras, frozen=True):
@@ -104,11 +105,12 @@ class IncludeRule(Table, frozen=True):
 
 
 class BuildTable(Table, frozen=True):
-    """Limits on the whole build."""
+    """Settings of the whole build."""
 
     jobs: Annotated[int, Meta(ge=1, le=9999)] | None = None
     memory_per_job_mib: Annotated[int, Meta(ge=1)] = 2048
     shards: Annotated[int, Meta(ge=1, le=MAX_SHARDS)] | None = None
+    pass_env: tuple[str, ...] = ()
 
 
 class Config(Table, frozen=True):

@@ -36,6 +36,7 @@ class Package:
     force_archs: bool = False
     references: tuple[str, ...] = ()  # those of `recipes` that are written with a version
     defines: Options = field(default_factory=dict)  # from the command line
+    env: Mapping[str, str] = field(default_factory=dict)
 
     def options_for(self, cell: Cell, toolkit: str | Path | None) -> Options:
         """Add what depends on the cell, and on the path of its toolkit."""
@@ -113,6 +114,7 @@ def merge_package(
         recipes=tuple(need for need in needs if need not in tables),
         references=tuple(need for need in written if "/" in need),
         options={key: value for layer in layers for key, value in layer.options.items()},
+        env={key: str(value) for layer in layers for key, value in layer.env.items()},
         archs_option=next((one.archs_option for one in reversed(layers) if one.archs_option), ""),
         root_option=next((one.root_option for one in reversed(layers) if one.root_option), ""),
         partial=_unique(pattern for layer in layers for pattern in layer.partial),

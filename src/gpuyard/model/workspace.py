@@ -100,8 +100,9 @@ class Workspace:
             if not written and (platforms or table.platforms is not None):
                 raise ConfigError("the list of platforms is empty", f'name "{HOST_PLATFORM}"')
             targets = dict.fromkeys(map(parse_platform, written)) or [HOST_PLATFORM]
+        glibc, pass_env = table.glibc.strip(), self.config.build.pass_env
         return [
-            Backend(vendor, version, root, table.host_compiler, table.glibc.strip(), target)
+            Backend(vendor, version, root, table.host_compiler, glibc, target, pass_env)
             for target in sorted(targets, key=lambda target: target != HOST_PLATFORM)
         ]
 

@@ -10,11 +10,13 @@ from build import BuildBackendException, BuildException, ProjectBuilder
 
 from gpuyard.errors import BuildError, ConfigError
 from gpuyard.execution.context import CellContext
+from gpuyard.execution.hidden import hidden_warning, named_variables
 from gpuyard.files import remove, write_atomically
 from gpuyard.model.packages import Package
 from gpuyard.shipping.environments import Environment
 from gpuyard.systems.cmake import commands
 from gpuyard.systems.cmake.sub_builds import compiler_script, sub_build_environment
+from gpuyard.systems.project_text import CONFIGURING, download_variables, project_text
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.toolchain.python import Python, Torch
 
@@ -41,13 +43,18 @@ def build_wheel(
         requires = ProjectBuilder(package.source).build_system_requires
         environment = Environment(context, python, requires, torch)
         env = _variables(context, package, python, environment, torch)
+        named = named_variables(project_text(context, package))
+        given = {**context.environment(package).variables, **env}
+        if warning := hidden_warning(package.name, named, given):
+            context.reporter.warn(warning)
 
         def run(
             cmd: Sequence[str],
             cwd: str | None = None,
             extra_environ: Mapping[str, str] | None = None,
         ) -> None:
-            context.run(step, cmd, log=log, env=env | dict(extra_environ or {}), cwd=package.source)
+            whole = env | dict(extra_environ or {})
+            context.run(step, cmd, log=log, package=package, env=whole, cwd=package.source)
 
         builder = ProjectBuilder(package.source, str(environment.python), run)
         with warnings.catch_warnings(record=True) as remarks:  # the back end's own, passed on
@@ -72,11 +79,13 @@ def _variables(
     torch: Torch | None,
 ) -> dict[str, str]:
     folder = work_folder(context, package)
-    variables = sub_build_environment(context, package)
-    path = variables.get("PATH", context.env["PATH"]).split(os.pathsep)
+    given = context.environment(package).variables
+    variables = download_variables(context, package, CONFIGURING)
+    variables |= sub_build_environment(context, package)
+    path = variables.get("PATH", given["PATH"]).split(os.pathsep)
     path.insert(path.index(str(cmake_program().parent)), str(ninja_program().parent))
     variables["PATH"] = _joined(folder / "gpuyard" / "bin", environment.python.parent, *path)
-    variables |= {"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": "1"}
+    variables["PYTHONDONTWRITEBYTECODE"] = "1"
     variables |= _for_cmake(context, package, python, folder)
     variables |= _for_setuptools(context, package, python, folder, torch)
     if context.cell.backend.is_cross:
@@ -87,8 +96,9 @@ def _variables(
     flags = context.toolchain.flags.by_language.get("CXX", ())
     if flags or context.cell.backend.is_cross:
         # These replace Python's own flags, which optimise, and are for this machine's processor.
+        inputs = context.environment(package).inputs
         for name in ("CFLAGS", "CXXFLAGS"):
-            variables[name] = " ".join([os.environ.get(name, "-O2"), *flags])
+            variables[name] = " ".join([inputs.get(f"${name}", "-O2"), *flags])
     return variables
 
 
@@ -100,9 +110,10 @@ def _for_cmake(
     searched = {name: variables.pop(name) for name in _SEARCH_PATHS}
     lists = {name: ":".join(it) for name, it in searched.items() if isinstance(it, tuple)}
     initial = commands.write_initial_cache(folder / "gpuyard", variables)
+    arguments = shlex.split(context.environment(package).variables.get("CMAKE_ARGS", ""))
     return {
         **{name: value.replace(";", ":") for name, value in lists.items()},
-        "CMAKE_ARGS": shlex.join([f"-C{initial}", *shlex.split(os.environ.get("CMAKE_ARGS", ""))]),
+        "CMAKE_ARGS": shlex.join([f"-C{initial}", *arguments]),
         "CMAKE_GENERATOR": "Ninja",
         "CMAKE_EXECUTABLE": str(cmake_program()),
         "SKBUILD_BUILD_DIR": str(folder).replace("{", "{{").replace("}", "}}"),
@@ -114,6 +125,7 @@ def _for_setuptools(
     context: CellContext, package: Package, python: Python, folder: Path, torch: Torch | None
 ) -> dict[str, str]:
     toolchain, own = context.toolchain, folder / "gpuyard"
+    given = context.environment(package).variables
     base = str(folder).replace("%", "%%")
     settings = f"[build]\nbuild_base = {base}\n[egg_info]\negg_base = {base}\n"
     if headers := context.python_headers(Path(python.executable)):
@@ -133,7 +145,7 @@ def _for_setuptools(
         "CC": c,
         "CXX": cxx,
         "PYTORCH_NVCC": scripts.get(toolchain.language or "", cxx),
-        "CPPFLAGS": f"{os.environ.get('CPPFLAGS', '')} {shlex.join(includes)}",
+        "CPPFLAGS": f"{given.get('CPPFLAGS', '')} {shlex.join(includes)}",
         # Python's own link command names the compiler and the directories that it was built with.
         "LDSHARED": shlex.join([c, "-shared", *links]),
         "LDCXXSHARED": shlex.join([cxx, "-shared", *links]),

@@ -32,6 +32,7 @@ from gpuyard.shipping.environments import default_python, find_python
 from gpuyard.shipping.leaks import machine_folders, refuse_leaks
 from gpuyard.shipping.requirements import Externals, Supplier
 from gpuyard.store.manifest import walk
+from gpuyard.toolchain.inherited import own_python_variables
 from gpuyard.toolchain.python import Python
 from gpuyard.toolchain.torch import fitting_torch, uses_torch
 
@@ -209,7 +210,8 @@ def _unpack(context: CellContext, package: Package, wheel: Path, folder: Path) -
 
 
 def _run(context: CellContext, package: Package, step: str, *argv: str | Path, **env: str) -> None:
-    env["PATH"] = os.pathsep.join([relocation.programs_folder(), context.env["PATH"]])
+    path = context.environment().variables["PATH"]
+    env |= own_python_variables() | {"PATH": os.pathsep.join([relocation.programs_folder(), path])}
     env[epoch.VARIABLE] = str(epoch.source_date_epoch())
     log = context.log(f"{package.name}-wheel")
     context.run(

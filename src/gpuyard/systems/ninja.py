@@ -86,8 +86,7 @@ def _discovered_inputs(folder: Path) -> dict[str, list[str]]:
 
 
 def _ask(folder: Path, *arguments: str) -> str:
-    env = {name: value for name, value in os.environ.items() if name != "MAKEFLAGS"}
-    return process.run([ninja_program(), *arguments], cwd=folder, env=env).stdout
+    return process.run([ninja_program(), *arguments], cwd=folder, env={}).stdout
 
 
 def _absolute(folder: Path, path: str) -> str:

@@ -51,10 +51,10 @@ def is_pinned(host_compiler: str) -> bool:
 def _automatic(
     backend: Backend, limits: HostLimits, catalog: Catalog
 ) -> HostToolchain | PinnedToolchain:
-    if default := default_compiler():
+    if default := default_compiler(backend.pass_env):
         if not (problem := _problem(backend, limits, default)):
             return default
-        for other in other_compilers(limits):
+        for other in other_compilers(limits, backend.pass_env):
             if not _problem(backend, limits, other):
                 return replace(other, note=f"{problem}: using {other.cxx}")
     else:
@@ -74,7 +74,7 @@ def _named_program(backend: Backend, limits: HostLimits, catalog: Catalog) -> Ho
     name = backend.host_compiler
     if backend.is_cross or limits.pinned_only:
         problem = f'{backend.name} for {backend.platform} needs a pinned compiler, not "{name}"'
-    elif not (host := identify(name)):
+    elif not (host := identify(name, backend.pass_env)):
         problem = f'{backend.name}: host_compiler "{name}" is not a working GCC or Clang'
     elif not (problem := _problem(backend, limits, host)):
         return host

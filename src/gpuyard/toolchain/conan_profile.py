@@ -11,7 +11,7 @@ from gpuyard.errors import ConfigError
 from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace, gpuyard_home
 from gpuyard.store.folders import Folders
-from gpuyard.toolchain.flags import inherited_flags
+from gpuyard.toolchain.environment import compose
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.toolchain.protocol import COMPILER_VARIABLES, Toolchain
 
@@ -28,9 +28,11 @@ def conan_profile(workspace: Workspace, toolchain: Toolchain, toolchain_file: Pa
     is_machines = not toolchain.host.pinned
     libc = [os.confstr("CS_GNU_LIBC_VERSION")] if is_machines else []
     linking = ["relocatable"] if toolchain.cell.relocatable else []
+    build = compose(toolchain)
+    identity = [toolchain.identity, *libc, *linking, *_variant(toolchain), build.identity]
     sections["conf"] += conf_lines(
         {
-            "user.gpuyard:identity": [toolchain.identity, *libc, *linking, *_flags(toolchain)],
+            "user.gpuyard:identity": identity,
             "user.gpuyard:archives": str(Folders(gpuyard_home()).archives),
             "user.gpuyard:trees": str(gpuyard_home() / "conan"),
             "tools.cmake.cmaketoolchain:generator": "Ninja",
@@ -42,7 +44,7 @@ def conan_profile(workspace: Workspace, toolchain: Toolchain, toolchain_file: Pa
             },
         }
     )
-    sections["buildenv"] = list(_environment(toolchain))
+    sections["buildenv"] = list(_environment(toolchain, build.variables))
     return render_profile(sections)
 
 
@@ -94,13 +96,13 @@ def _cell_sections(workspace: Workspace, cell: Cell, compiler: Mapping[str, str]
     }
 
 
-def _flags(toolchain: Toolchain) -> Iterator[str]:
-    """Name the variant and the environment's flags for the package ID, which may be published."""
+def _variant(toolchain: Toolchain) -> Iterator[str]:
+    """Name the variant for the package ID, which may be published."""
     variant = toolchain.cell.variant
     if variant.name:
         yield f"variant {variant.name}"
-    if settings := [*variant.options, *inherited_flags(toolchain).items()]:
-        yield f"settings {hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]}"
+    if variant.options:
+        yield f"settings {hashlib.sha256(ascii(variant.options).encode()).hexdigest()[:16]}"
 
 
 def _options(workspace: Workspace, cell: Cell) -> Iterator[str]:
@@ -114,9 +116,10 @@ def _options(workspace: Workspace, cell: Cell) -> Iterator[str]:
             yield f"{recipe}/*:{name}={value}"
 
 
-def _environment(toolchain: Toolchain) -> Iterator[str]:
+def _environment(toolchain: Toolchain, kept: Mapping[str, str]) -> Iterator[str]:
+    """List the variables that make the profile work with a plain `conan`, in any shell."""
     yield "CMAKE_TOOLCHAIN_FILE=!"  # `gpuyard env` exports it, and Conan brings its own
-    yield from (f"{name}=!" for name in toolchain.unset if name not in toolchain.env)
+    yield from (f"{name}=!" for name in toolchain.unset if name not in kept)
     yield from (f"{name}={value}" for name, value in toolchain.env.items())
     for language, variable in COMPILER_VARIABLES.items():  # for recipes without CMake
         if language in toolchain.compilers:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -11,10 +12,9 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.store.folders import Folders
 from gpuyard.toolchain import sdk_targets
 from gpuyard.toolchain.conan_profile import conan_profile
-from gpuyard.toolchain.flags import variant_exports
+from gpuyard.toolchain.environment import toolchain_variables
 from gpuyard.toolchain.host import PLAIN_NAMES
-from gpuyard.toolchain.programs import cmake_program
-from gpuyard.toolchain.protocol import COMPILER_VARIABLES, Toolchain
+from gpuyard.toolchain.protocol import Toolchain
 from gpuyard.toolchain.templating import render
 
 _HERE = Path(__file__).parent
@@ -98,28 +98,23 @@ def _write(files: ToolchainFiles) -> None:
 
 
 def exports(toolchain: Toolchain) -> dict[str, str | None]:
-    """List the changes to this process's environment; None removes a variable."""
+    """List the changes to the user's environment, for `run` and tests. None removes a variable."""
     changes: dict[str, str | None] = dict.fromkeys(toolchain.unset)
     for name in (name for name in SEARCH_PATHS if name not in changes):
         entries = os.environ.get(name, "").split(os.pathsep)
         kept = [entry for entry in entries if not _is_other_toolkit(entry, toolchain)]
         if kept != entries:
             changes[name] = os.pathsep.join(kept) or None
-    for language, variable in COMPILER_VARIABLES.items():
-        if language in toolchain.compilers:
-            changes[variable] = str(toolchain.compilers[language])
-    ahead = map(str, [*toolchain.bin_dirs, cmake_program().parent])
-    changes["PATH"] = os.pathsep.join(dict.fromkeys([*ahead, *os.get_exec_path()]))
-    if folder := toolchain.flags.runtime_dir:  # for the programs that a build runs
-        others = changes.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH"))
-        changes["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(folder), others]))
-    return {**changes, **toolchain.env, **variant_exports(toolchain)}
+    return changes | toolchain_variables(toolchain, _changed(changes))
 
 
 def environment(toolchain: Toolchain) -> dict[str, str]:
-    """Return the whole environment in which the toolchain's programs run."""
-    merged = {**os.environ, **exports(toolchain)}
-    return {name: value for name, value in merged.items() if value is not None}
+    """Return the user's environment with the exports. A build's is in `environment.py`."""
+    return _changed(exports(toolchain))
+
+
+def _changed(changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
 
 
 def _is_other_toolkit(entry: str, toolchain: Toolchain) -> bool:

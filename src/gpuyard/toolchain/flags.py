@@ -1,14 +1,13 @@
 """Bring a variant's flags to the compilers, and find the sanitizers' runtimes that they need."""
 
-import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from gpuyard import process
 from gpuyard.elf.reader import read_linkage
 from gpuyard.errors import ToolchainError
+from gpuyard.toolchain.inherited import probe
 from gpuyard.toolchain.protocol import COMPILER_VARIABLES, Toolchain, VariantFlags, vendor_of
 
 # By the name in -fsanitize=: GCC's runtime and clang's. They must be loaded in this order.
@@ -56,13 +55,6 @@ def with_variant(toolchain: Toolchain) -> Toolchain:
     )
 
 
-def inherited_flags(toolchain: Toolchain) -> dict[str, str]:
-    """Return the variables of this process from which builds take flags."""
-    names = [f"{prefix}FLAGS" for prefix in ("CPP", "C", "LD", *toolchain.compilers)]
-    kept = (name for name in sorted(names) if name not in toolchain.unset)
-    return {name: os.environ[name] for name in kept if os.environ.get(name)}
-
-
 def sanitizer_options(toolchain: Toolchain) -> dict[str, str]:
     """Return the default of each variable that configures a sanitizer of the cell."""
     symbolizer = toolchain.flags.symbolizer
@@ -71,9 +63,9 @@ def sanitizer_options(toolchain: Toolchain) -> dict[str, str]:
     return {variable: default + more for variable, default in used}
 
 
-def variant_exports(toolchain: Toolchain) -> dict[str, str]:
+def variant_exports(toolchain: Toolchain, env: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that give make and autoconf the flags, and let their programs run."""
-    flags, env = toolchain.flags, os.environ
+    flags = toolchain.flags
     host = flags.by_language.get("CXX", ())
     added = {"CFLAGS": host, "CXXFLAGS": host, "LDFLAGS": flags.link}
     exports = {
@@ -88,8 +80,11 @@ def variant_exports(toolchain: Toolchain) -> dict[str, str]:
 
 def clang_program(toolchain: Toolchain, name: str) -> str | None:
     """Ask the cell's clang for one of LLVM's programs; None if it has none."""
-    answer = process.run([toolchain.compilers["CXX"], f"-print-prog-name={name}"])
-    return shutil.which(answer.stdout.strip())
+    return shutil.which(_ask(toolchain, f"-print-prog-name={name}").strip())
+
+
+def _ask(toolchain: Toolchain, option: str) -> str:
+    return probe([toolchain.compilers["CXX"], option], toolchain.cell.backend.pass_env).stdout
 
 
 def _find_runtimes(toolchain: Toolchain) -> Iterator[tuple[str, Path]]:
@@ -100,7 +95,7 @@ def _find_runtimes(toolchain: Toolchain) -> Iterator[tuple[str, Path]]:
         gcc, clang = _RUNTIMES[sanitizer]
         stem, machine = f"libclang_rt.{clang}", cell.platform.partition("-")[2]
         names = [f"{stem}.so", f"{stem}-{machine}.so"] if toolchain.is_clang else [f"lib{gcc}.so"]
-        answers = (process.run([cxx, f"-print-file-name={name}"]).stdout for name in names)
+        answers = (_ask(toolchain, f"-print-file-name={name}") for name in names)
         paths = (Path(answer.strip()) for answer in answers if answer.startswith("/"))
         file = next((path.resolve() for path in paths if path.is_file()), None)
         if not (file and (linkage := read_linkage(file))):

@@ -12,6 +12,7 @@ from gpuyard import process, vendors
 from gpuyard.errors import ToolchainError
 from gpuyard.model.paths import user_path
 from gpuyard.model.versions import Version, format_version, parse_version
+from gpuyard.toolchain.inherited import probe
 
 # In a pinned toolchain: its programs under their usual names (g++, ld, make), for PATH.
 PLAIN_NAMES = "gpuyard-bin"
@@ -127,29 +128,29 @@ class HostToolchain:
         return str(self.cxx.with_name(f"{self.pinned.triple}-{name}")) if self.pinned else name
 
 
-def default_compiler() -> HostToolchain | None:
+def default_compiler(pass_env: tuple[str, ...] = ()) -> HostToolchain | None:
     """Find the compiler that $CXX names, or else the usual one on PATH."""
     asked = os.environ.get("CXX", "")
     if asked and _is_gpu_driver(asked):
         asked = ""
     for name in filter(None, [asked, "g++", "c++", "clang++"]):
-        if compiler := identify(name):
+        if compiler := identify(name, pass_env):
             ignored = f'CXX="{asked}" is not one working GCC or Clang: using {compiler.cxx}'
             return replace(compiler, note=ignored) if asked and name != asked else compiler
     return None
 
 
-def other_compilers(limits: HostLimits) -> Iterator[HostToolchain]:
+def other_compilers(limits: HostLimits, pass_env: tuple[str, ...]) -> Iterator[HostToolchain]:
     """Find the g++-N and clang++-N on PATH that may be within the limits, newest first."""
     for family, program in [("gcc", "g++"), ("clang", "clang++")]:
         names = [f"{program}-{major}" for major in reversed(limits.compilers.get(family, ()))]
-        yield from filter(None, map(identify, [*names, program]))
+        yield from filter(None, (identify(name, pass_env) for name in [*names, program]))
 
 
-def identify(name: str) -> HostToolchain | None:
+def identify(name: str, pass_env: tuple[str, ...]) -> HostToolchain | None:
     """Describe a program of this machine, if it is a working GCC or Clang."""
     path = shutil.which(user_path(name))
-    return _probe(Path(path).absolute()) if path else None
+    return _probe(Path(path).absolute(), pass_env) if path else None
 
 
 def _is_gpu_driver(program: str) -> bool:
@@ -158,11 +159,11 @@ def _is_gpu_driver(program: str) -> bool:
 
 
 @cache
-def _probe(cxx: Path) -> HostToolchain | None:
+def _probe(cxx: Path, pass_env: tuple[str, ...]) -> HostToolchain | None:
     """Read the compiler's macros, which are also right for a wrapper or a private sysroot."""
     headers = ["-include", "features.h", "-include", "cstddef"]  # of the C and C++ libraries
     try:
-        done = process.run([cxx, "-E", "-dM", "-x", "c++", *headers, os.devnull])
+        done = probe([cxx, "-E", "-dM", "-x", "c++", *headers, os.devnull], pass_env)
     except OSError:
         return None
     macros = dict(re.findall(r"^#define (__\w+) ([0-9]+)$", done.stdout, re.MULTILINE))

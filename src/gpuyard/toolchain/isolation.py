@@ -5,7 +5,7 @@ import re
 from gpuyard.toolchain.host import PinnedFiles
 from gpuyard.toolchain.protocol import Toolchain
 
-# Through these, the compilers, CMake or pkg-config would find the machine's files.
+# Through these, a build by hand after `env` would find the machine's files.
 LEAKS = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH"),
     *("COMPILER_PATH", "GCC_EXEC_PREFIX", "CLANG_NO_DEFAULT_CONFIG"),

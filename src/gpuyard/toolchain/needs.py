@@ -122,7 +122,8 @@ def machine_dependent(workspace: Workspace, backend: Backend) -> list[PrefixRequ
 
 def native_backend(workspace: Workspace, backend: Backend) -> Backend | None:
     """Return the backend for Conan's build context, if it is not the backend itself."""
-    return Backend(vendors.HOST) if backend.is_cross and workspace.recipes(backend) else None
+    native = Backend(vendors.HOST, pass_env=backend.pass_env)
+    return native if backend.is_cross and workspace.recipes(backend) else None
 
 
 def sdk_requests(

@@ -45,7 +45,7 @@ class Toolchain:
     # Cache variables for the toolchain file, beyond the compilers and search paths.
     cmake: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
-    # Variables through which another toolkit could leak in.
+    # Variables through which another toolkit could leak into `env`, `run` and tests.
     unset: tuple[str, ...] = ()
     # Globs that identify another toolkit's directory in a search path such as CPATH.
     markers: tuple[str, ...] = ()

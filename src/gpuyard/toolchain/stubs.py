@@ -7,10 +7,12 @@ named before it is fetched, so that fetching it changes no binary.
 
 import ctypes
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from gpuyard import process
 from gpuyard.elf.reader import read_linkage
 from gpuyard.toolchain.protocol import Toolchain
 
@@ -43,7 +45,7 @@ def with_stubs(env: Mapping[str, str], toolchain: Toolchain, cell_folder: Path) 
     wanted = {
         soname: stub
         for soname, stub in link_stubs(toolchain).items()
-        if toolchain.cell.backend.is_cross or not _can_load(soname)
+        if toolchain.cell.backend.is_cross or not _can_load(soname, env)
     }
     if not wanted:
         return dict(env)
@@ -59,7 +61,10 @@ def with_stubs(env: Mapping[str, str], toolchain: Toolchain, cell_folder: Path) 
     return {**env, "LD_LIBRARY_PATH": os.pathsep.join(path)}
 
 
-def _can_load(soname: str) -> bool:
+def _can_load(soname: str, env: Mapping[str, str]) -> bool:
+    if env.get("LD_LIBRARY_PATH") != os.environ.get("LD_LIBRARY_PATH"):  # a loader reads it once
+        argv = [sys.executable, "-I", "-S", "-c", f"import ctypes; ctypes.CDLL({soname!a})"]
+        return not process.run(argv, env=env).returncode
     try:
         ctypes.CDLL(soname)
     except OSError:

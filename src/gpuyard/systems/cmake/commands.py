@@ -1,11 +1,9 @@
 """Compute every CMake command line, and the cache variables that a package is configured with."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from gpuyard.execution.context import CellContext
-from gpuyard.model.libraries import libraries_parts
 from gpuyard.model.packages import HOOKS, Package
 from gpuyard.process import Argv
 from gpuyard.systems.cmake.sub_builds import TOOLCHAIN_FILE, package_toolchain
@@ -19,13 +17,6 @@ Value = str | bool | int | Path | tuple[str, ...]
 TEMPLATES = Path(__file__).with_name("templates")
 VENDORED_FIRST = TEMPLATES / "vendored-first.cmake"
 _PYTHON_MODULES = ("Python", "Python3", "PYTHON")
-
-
-def flag_variables() -> dict[str, str]:
-    """Return the flags that CMake takes from the environment when it first configures."""
-    languages = filter(None, (part.CMAKE_NAMES.language for part in libraries_parts().values()))
-    names = (f"{prefix}FLAGS" for prefix in ("C", "CXX", *languages, "LD"))
-    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:

@@ -16,6 +16,7 @@ from pathlib import Path
 from gpuyard.execution.context import CellContext
 from gpuyard.execution.disk import requiring_room
 from gpuyard.model.archs import cmake_variables
+from gpuyard.model.packages import Package
 from gpuyard.noop import signature
 from gpuyard.systems.cmake import commands
 from gpuyard.toolchain.programs import cmake_program
@@ -32,14 +33,16 @@ _ENTRY = re.compile(
 _locks: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
 
 
-def reuse_detection(context: CellContext, build_folder: Path) -> dict[str, tuple[str, str]]:
+def reuse_detection(
+    context: CellContext, build_folder: Path, package: Package | None = None
+) -> dict[str, tuple[str, str]]:
     """Put the findings into a new build folder, and return the cache entries that go with them."""
-    findings = _findings_folder(context)
+    findings = _findings_folder(context, package)
     with _locks[findings]:
         if not findings.exists():
             if not os.access(findings.parent, os.W_OK):
                 return {}
-            _detect(context, findings)
+            _detect(context, findings, package)
     with suppress(OSError):  # the store may be read-only
         os.utime(findings)  # `gc` goes by the last use
     for file in findings.glob("CMakeFiles/*/CMake*Compiler.cmake"):
@@ -50,16 +53,16 @@ def reuse_detection(context: CellContext, build_folder: Path) -> dict[str, tuple
     return {name: (kind, value) for name, kind, value in entries}
 
 
-def _findings_folder(context: CellContext) -> Path:
+def _findings_folder(context: CellContext, package: Package | None) -> Path:
     """Name the findings' directory. They do not depend on the architectures or the build type."""
-    toolchain = context.toolchain
+    toolchain, environment = context.toolchain, context.environment(package)
     programs = [*map(str, toolchain.compilers.values()), str(cmake_program())]
-    key = (toolchain.identity, programs, list(map(signature, programs)), commands.flag_variables())
+    key = (environment.identity, environment.places, programs, list(map(signature, programs)))
     digest = hashlib.sha256(repr(key).encode()).hexdigest()[:12]
     return context.files.folder.with_name(f"{context.cell.backend.name}-compilers-{digest}")
 
 
-def _detect(context: CellContext, findings: Path) -> None:
+def _detect(context: CellContext, findings: Path, package: Package | None) -> None:
     toolchain = context.toolchain
     with tempfile.TemporaryDirectory(dir=findings.parent, prefix=".detect-") as scratch:
         source, build = Path(scratch), Path(scratch, "build")
@@ -67,7 +70,8 @@ def _detect(context: CellContext, findings: Path) -> None:
         variables = cmake_variables(context.cell.archs[:1]) | commands.toolchain_variables(context)
         argv = commands.configure(source, build, variables)
         with requiring_room(build):
-            context.run("checking the compilers", argv, log=context.log("compilers"))
+            log = context.log("compilers")
+            context.run("checking the compilers", argv, log=log, package=package)
         try:
             build.rename(findings)
         except OSError:

@@ -13,6 +13,7 @@ from gpuyard.execution.context import CellContext
 from gpuyard.files import write_atomically
 from gpuyard.model.archs import archs_part, cmake_variables
 from gpuyard.model.packages import Package
+from gpuyard.toolchain.inherited import own_python_variables
 from gpuyard.toolchain.protocol import vendor_of
 from gpuyard.toolchain.templating import render
 
@@ -49,7 +50,8 @@ def sub_build_environment(context: CellContext, package: Package) -> dict[str, s
         launcher = _retarget(context, "add,replace" if package.force_archs else "add")
         command = shlex.join([str(compiler), *toolchain.device_flags])
         script = f'#!/bin/sh\nexec {launcher} {command} "$@"\n'
-        env["PATH"] = f"{_wrap(compiler, script, context.folder)}:{context.env['PATH']}"
+        path = context.environment(package).variables["PATH"]
+        env["PATH"] = f"{_wrap(compiler, script, context.folder)}:{path}"
     return env
 
 
@@ -93,7 +95,9 @@ def _wrap(compiler: Path, script: str, cell_folder: Path) -> Path:
 
 def _retarget(context: CellContext, modes: str) -> str:
     archs = ",".join(map(str, context.cell.archs))
-    return shlex.join([sys.executable, "-P", "-m", f"{__package__}.retarget", modes, archs])
+    own = [f"{name}={value}" for name, value in own_python_variables().items()]
+    python = [*(["env", *own] if own else []), sys.executable]
+    return shlex.join([*python, "-P", "-m", f"{__package__}.retarget", modes, archs])
 
 
 def _digest(text: str) -> str:

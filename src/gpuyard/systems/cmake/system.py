@@ -21,13 +21,12 @@ from gpuyard.systems.cmake.sub_builds import (
     custom_command_environment,
     sub_build_environment,
 )
+from gpuyard.systems.project_text import BUILDING, CONFIGURING, download_variables
 from gpuyard.systems.protocol import Description, Object
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 
 # Options such as CMAKE_CXX_FLAGS can change what CMake finds out about the compilers.
 _COMPILER_OPTION = re.compile(r"CMAKE_(\w+_(FLAGS|COMPILER)|SYSROOT)")
-# Environment variables that steer CMake's own commands and searches.
-_CMAKE_VARIABLE = re.compile(r"(CMAKE|PKG_CONFIG)_\w+|\w+_ROOT")
 _WARNING = re.compile(r"\bwarning( #[\w-]+)? ?:")
 _MOST_WARNING_LINES = 100
 
@@ -45,28 +44,24 @@ class CMake:
         self._variables = commands.cache_variables(context, package)
 
     def settings(self) -> Mapping[str, object]:
-        env = {k: v for k, v in self._context.env.items() if _CMAKE_VARIABLE.fullmatch(k)}
-        env |= commands.flag_variables()
-        return {
-            "CMake": signature(cmake_program()),
-            **self._variables,
-            **{f"${name}": value for name, value in env.items()},
-        }
+        return {"CMake": signature(cmake_program()), **self._variables}
 
     def configure(self) -> None:
         context, folder = self._context, self._folder
         file_api.ask_for_description(folder)
         own = self._package.options_for(context.cell, None)
         may_reuse = context.use_cache and not any(map(_COMPILER_OPTION.match, own))
-        detected = reuse_detection(context, folder) if may_reuse else {}
+        detected = reuse_detection(context, folder, self._package) if may_reuse else {}
         argv = commands.configure(self._package.source, folder, self._variables, detected)
-        env = {TOOLCHAIN_FILE: str(self._variables[TOOLCHAIN_FILE])}
+        env = download_variables(context, self._package, CONFIGURING)
+        env[TOOLCHAIN_FILE] = str(self._variables[TOOLCHAIN_FILE])
         with requiring_room(folder):
             self._run("configuring", argv, env | custom_command_environment(context))
 
     def build(self, targets: Sequence[str] = (), *, default: bool = True) -> bool:
         context, name = self._context, self._package.name
         env = sub_build_environment(context, self._package)
+        env |= download_variables(context, self._package, BUILDING)
         # A clean start builds sub-builds again, so they need the cache too.
         env |= {key: ";".join(value) for key, value in context.cache.cmake_variables.items()}
         argv: Argv = [ninja_program(), "-C", self._folder]
@@ -78,6 +73,7 @@ class CMake:
             f"compiling {name}",
             [*argv, "--", *targets, *(["all"] if default else [])],
             log=context.log(name),
+            package=self._package,
             timings=partial(ninja.command_timings, self._folder),
             env=env | context.process_mark(self._package),
         )
@@ -113,4 +109,4 @@ class CMake:
     def _run(self, step: str, argv: Argv, env: Mapping[str, str]) -> None:
         context, name = self._context, self._package.name
         env = {**env, **context.process_mark(self._package)}
-        context.run(f"{step} {name}", argv, log=context.log(name), env=env)
+        context.run(f"{step} {name}", argv, log=context.log(name), package=self._package, env=env)

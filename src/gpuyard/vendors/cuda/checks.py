@@ -5,11 +5,11 @@ import re
 from functools import cache
 from pathlib import Path
 
-from gpuyard import process
 from gpuyard.errors import ToolchainError
 from gpuyard.model.cells import Backend
 from gpuyard.model.rows import Row, Sdk
 from gpuyard.model.versions import format_version, parse_version
+from gpuyard.toolchain.inherited import probe
 
 # From CUDA 13 these ship apart from nvcc, and work only with the nvcc of their own release.
 _COMPILER_PARTS = {"nvvm": "nvvm/bin/cicc", "crt": "include/crt/host_config.h"}
@@ -67,7 +67,7 @@ def check_files(backend: Backend, root: Path) -> None:
 @cache
 def nvcc_release(backend: Backend, nvcc: Path) -> str:
     """Return nvcc's full version, which must match the backend's name."""
-    done = process.run([nvcc, "--version"])
+    done = probe([nvcc, "--version"], backend.pass_env)
     match = re.search(r"\bV(\d+\.\d+\.\d+)", done.stdout)
     if not match:
         raise ToolchainError(

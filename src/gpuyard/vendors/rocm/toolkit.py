@@ -31,7 +31,6 @@ _LEAKS = (
     "HIPCC_COMPILE_FLAGS_APPEND",
     "HIPCC_LINK_FLAGS_APPEND",
     "HIPCXX",
-    "HIPFLAGS",
     "HIP_CLANG_INCLUDE_PATH",
     "HIP_CLANG_PATH",  # each hipcc finds its own clang from ROCM_PATH
     "HIP_INCLUDE_PATH",
