@@ -6,7 +6,7 @@ import pytest
 from support import binaries as make
 
 from gpuyard.audit.binary import is_binary, read_binary
-from gpuyard.audit.coverage import binary_verdict
+from gpuyard.audit.coverage import judge_binaries
 from gpuyard.elf.reader import read_linkage
 from gpuyard.model.archs import parse_arch
 from gpuyard.model.versions import parse_version
@@ -17,7 +17,7 @@ def names(binary):
 
 
 def judge(binary, gpu):
-    return binary_verdict(binary, parse_arch(gpu), "580")
+    return judge_binaries([binary], parse_arch(gpu), "580")
 
 
 @pytest.mark.parametrize("codec", [None, "lz4", "zstd"])
@@ -61,13 +61,45 @@ def test_an_archive_is_the_sum_of_its_members(read):
     assert names(read(make.static_archive())) == ""
 
 
-def test_a_gpu_that_only_some_fat_binaries_serve_gets_a_caveat(read):
+def test_a_gpu_that_only_some_fat_binaries_serve_runs_it_partly(read):
     both = make.fatbin("sm_80", "sm_90")
     binary = read(make.library(both, both, make.fatbin("sm_90a")))
-    assert judge(binary, "90").reason == "its sm_90 runs on sm_90"
-    assert judge(binary, "86").runs
+    assert judge(binary, "90").reason == "its sm_90 runs on sm_90; its sm_90a runs on sm_90"
+    assert (judge(binary, "86").verdict, judge(binary, "86").runs) == ("partly", False)
     assert "only 2 of its 3 fat binaries" in judge(binary, "86").reason
-    assert not judge(binary, "100").runs
+    assert judge(binary, "100").verdict == "no"
+
+
+def test_the_source_that_asks_most_of_the_driver_decides(read):
+    binary = read(make.library(make.fatbin("sm_90"), make.fatbin("compute_80", language=(9, 2))))
+    assert judge(binary, "90").verdict == "partly"
+    assert "595 or later" in judge_binaries([binary], parse_arch("90"), None).reason
+
+
+@pytest.mark.parametrize(("codec", "verdict"), [(None, "runs"), ("lz4", "runs"), ("zstd", "no")])
+def test_zstd_needs_driver_550(read, codec, verdict):
+    binaries, gpu = [read(make.library(make.fatbin("sm_80", codec=codec)))], parse_arch("80")
+    old = judge_binaries(binaries, gpu, "535.183")
+    assert (old.verdict, "without --compress-mode" in old.reason) == (verdict, verdict == "no")
+    assert judge_binaries(binaries, gpu, "550.54").runs
+
+
+def test_another_vendors_code_counts_only_if_there_is_no_other(read):
+    hip = make.elf([(".hip_fatbin", make.bundle("gfx942"))])
+    both = read(make.static_archive(make.library(make.fatbin("sm_90")), hip, UNREADABLE[".kpack"]))
+    assert [judge(both, gpu).verdict for gpu in ("90", "80", "gfx942")] == ["runs", "no", "unknown"]
+    assert judge(read(hip), "90").verdict == "no"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [make.fatbin("sm_80"), make.cubin(80), b".version 8.8\n.target sm_100\n.address_size 64\n\0"],
+    ids=["fatbin", "cubin", "ptx"],
+)
+def test_code_kept_as_data_counts_beside_other_code(read, data):
+    fitting = make.fatbin("sm_90")
+    binary = read(make.elf([(".nv_fatbin", fitting), (".rodata", fitting + data + fitting)]))
+    assert "only 3 of its 4" in judge(binary, "90").reason
 
 
 def test_a_fat_binary_without_kernels_is_listed_but_has_no_say(read):
@@ -76,7 +108,7 @@ def test_a_fat_binary_without_kernels_is_listed_but_has_no_say(read):
     assert names(binary) == "sm_75 sm_90"
     assert not judge(binary, "75").runs
     assert judge(binary, "90").reason == "its sm_90 runs on sm_90"
-    assert judge(read(make.library(empty)), "90").runs
+    assert judge(read(make.library(empty)), "90").verdict == "no device code"
 
 
 def test_code_kept_as_data_is_listed_apart_and_judged(read):
@@ -129,9 +161,11 @@ UNREADABLE = {
 def test_code_that_cannot_be_read_is_unknown(read, cause):
     binary = read(UNREADABLE[cause])
     assert binary.has_device_code
+    [vendor] = binary.unreadable.values()
     for gpu in ("90", "gfx942"):
-        assert judge(binary, gpu).runs is None
-        assert cause in judge(binary, gpu).reason
+        is_own = vendor in ("", parse_arch(gpu).vendor)
+        assert judge(binary, gpu).verdict == ("unknown" if is_own else "no")
+        assert not is_own or cause in judge(binary, gpu).reason
 
 
 def test_host_code_compiled_with_lto_is_only_host_code(read):

@@ -58,6 +58,6 @@ def test_files_are_matched_across_versions_and_renames():
 
 
 def test_code_that_cannot_be_read_is_not_passed():
-    packed = Binary(Path("k.so"), (), unreadable=("something",))
+    packed = Binary(Path("k.so"), (), unreadable={"something": ""})
     [change] = compare([packed], Path("k.so"), [], Path("new"))
     assert (change.what, change.loss) == ("unreadable", True)

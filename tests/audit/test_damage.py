@@ -12,7 +12,7 @@ from support import binaries as make
 
 from gpuyard.audit.binary import read_binary
 from gpuyard.audit.contents import read_contents
-from gpuyard.audit.coverage import joint_verdict
+from gpuyard.audit.coverage import judge_binaries
 from gpuyard.errors import AuditError
 from gpuyard.model.archs import parse_arch
 
@@ -42,7 +42,7 @@ PATCHES = st.binary(min_size=1, max_size=4) | st.sampled_from([bytes(8), b"\xff"
 def test_a_file_cut_anywhere_is_refused(tmp_path, kind):
     whole, path = SAMPLES[kind], tmp_path / "cut"
     path.write_bytes(whole)
-    assert read_contents(path)[0].has_device_code
+    assert read_contents(path).binaries[0].has_device_code
     # An archive's magic alone is an empty archive, and its last byte may be padding.
     valid = (8, len(LIBRARY) + 68) if kind == "archive" else ()
     for size in reversed(range(len(whole))):
@@ -62,12 +62,12 @@ def test_any_damage_gives_a_result_or_an_audit_error(tmp_path, kind, changes):
         data[start : start + len(patch)] = patch
     path.write_bytes(data)
     try:
-        binaries = read_contents(path, kernels=len(changes) % 2)
+        binaries = read_contents(path, kernels=len(changes) % 2).binaries
     except AuditError as error:
         assert error.message.startswith(str(path))
         assert error.hint
     else:
-        assert joint_verdict(binaries, parse_arch("90"), "580").reason
+        assert judge_binaries(binaries, parse_arch("90"), "580").reason
         assert all(image.size > 0 for binary in binaries for image in binary.images)
 
 
@@ -120,7 +120,7 @@ def test_a_folder_of_windows_binaries_is_refused_not_found_empty(tmp_path):
     with pytest.raises(AuditError, match="Windows"):
         read_contents(tmp_path)
     (tmp_path / "libkernels.so").write_bytes(LIBRARY)
-    assert len(read_contents(tmp_path)) == 1
+    assert [bool(b.unreadable) for b in read_contents(tmp_path).binaries] == [True, False]
 
 
 def test_pipes_and_missing_files_are_refused_without_waiting(tmp_path):
@@ -129,7 +129,7 @@ def test_pipes_and_missing_files_are_refused_without_waiting(tmp_path):
         read_contents(tmp_path / "pipe")
     with pytest.raises(AuditError, match="gone: No such file"):
         read_binary(tmp_path / "gone")
-    assert read_contents(tmp_path) == []
+    assert list(read_contents(tmp_path).skipped) == [tmp_path / "pipe"]
 
 
 def test_a_file_too_large_for_a_memory_cap_is_not_called_damaged(tmp_path):

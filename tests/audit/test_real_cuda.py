@@ -8,7 +8,7 @@ import pytest
 from support.projects import library
 
 from gpuyard.audit.binary import read_binary
-from gpuyard.audit.coverage import binary_verdict
+from gpuyard.audit.coverage import judge_binaries
 from gpuyard.model.archs import parse_arch
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.versions import parse_version
@@ -57,7 +57,7 @@ def names(binary):
 
 
 def judge(binary, gpu):
-    return binary_verdict(binary, parse_arch(gpu), "13.2")
+    return judge_binaries([binary], parse_arch(gpu), "13.2")
 
 
 @pytest.mark.parametrize(
@@ -197,6 +197,24 @@ def test_against_fails_on_a_spill_and_not_on_a_moved_source(nvcc, cli, tmp_path)
     assert re.search(r"sm_90 +\d+ +2\d\d +0 +\d+ +_Z", shown)
 
 
+def test_against_matches_the_local_kernels_of_relocatable_code(nvcc, cli, tmp_path):
+    source = """
+        static __global__ void a(int* p) { *p = 1; }
+        namespace v1 { namespace { __global__ void b(int* p) { *p = 2; } } }
+        void launch() { a<<<1, 1>>>(0); v1::b<<<1, 1>>>(0); }
+    """
+    names = []
+    for folder, start in {"old": "", "new": "void first() {}"}.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "k.cu").write_text(start + source)
+        path = nvcc(f"{folder}/k.cubin", "sm_90", "-cubin", "-rdc=true", f"{folder}/k.cu").path
+        names += [kernel.name for kernel in read_binary(path, kernels=True).kernels]
+    assert len(set(names)) == 4
+    assert not cli("audit", tmp_path / "new", "--against", tmp_path / "old", "--json").json[
+        "changes"
+    ]
+
+
 def test_a_ptx_file_is_device_code(nvcc):
     binary = nvcc("k.ptx", "compute_90", "-ptx", "k.cu")
     assert [(str(i.arch), i.toolkit) for i in binary.images] == [("compute_90", (13, 2))]
@@ -216,4 +234,5 @@ def test_nvidias_libraries_match_cuobjdump_and_run(home, run, library):
         ("sm_" if kind == "cubin" else "compute_") + number.removesuffix("f")
         for number, kind in listed
     }
-    assert [gpu for gpu in ["60", "80", "90", "120"] if not judge(binary, gpu).runs] == ["60"]
+    assert judge(binary, "60").verdict == "no"
+    assert {judge(binary, gpu).verdict for gpu in ["80", "90", "120"]} <= {"runs", "partly"}

@@ -1,4 +1,8 @@
+import gzip
+import io
+import lzma
 import os
+import tarfile
 
 import pytest
 from support import binaries as make
@@ -74,7 +78,8 @@ def test_every_library_in_a_wheel_must_run(cli, put, repo):
     document = cli("audit", "dist/p.whl", "--gpu", "90", "--json", code=1).json
     assert document["archs"] == ["sm_80", "sm_90", "compute_90"]
     assert document["reason"].startswith("old.so: it holds sm_80")
-    assert [file["runs"] for file in document["files"]] == [False, True, True]
+    assert [file["verdict"] for file in document["files"]] == ["no", "no device code", "runs"]
+    assert (document["verdict"], document["runs"]) == ("partly", False)
     assert [path.name for path in repo.root.rglob("*")] == ["dist", "p.whl"]
 
 
@@ -87,12 +92,75 @@ def test_a_folder_lists_each_binary_once_by_its_own_name(cli, put, repo):
     (repo.root / "lib/self").symlink_to("self")
     document = cli("audit", ".", "--gpu", "90", "--json").json
     assert [file["path"] for file in document["files"]] == ["lib/libk.so.1", "wheels/p.whl/p/k.so"]
+    assert [entry["path"] for entry in document["skipped"]] == ["lib/dangling", "lib/self"]
 
 
-def test_bare_kernels_in_a_folder_are_alternatives(cli, put):
+def test_links_to_folders_are_followed(cli, put, repo):
+    put("top/k.so", HOPPER)
+    put("elsewhere/old.so", AMPERE)
+    (repo.root / "top/lib").symlink_to("../elsewhere")
+    (repo.root / "top/libgone.so.1").symlink_to("gone")
+    (repo.root / "top/up").symlink_to("..")
+    files = cli("audit", "top", "--gpu", "90", "--json", code=1).json["files"]
+    assert {file["path"]: file["verdict"] for file in files} == {
+        "top/k.so": "runs",
+        "top/lib/old.so": "no",
+        "top/libgone.so.1": "unknown",
+        "top/up": "unknown",
+    }
+
+
+def tar(name, data):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        member = tarfile.TarInfo(name)
+        member.size = len(data)
+        archive.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def test_nothing_that_may_hold_code_is_passed_over(cli, put):
+    nested = AMPERE
+    for _ in range(9):
+        nested = gzip.compress(nested)
+    cases = {
+        "inner.zip": (make.wheel({"k.so": AMPERE}), "no"),
+        "k.tar.xz": (lzma.compress(tar("k.so", AMPERE)), "no"),
+        "k.cubin.zst": (make.zstd.compress(make.cubin(90)), "runs"),
+        "torn.gz": (gzip.compress(AMPERE)[:40], "unknown"),
+        "nested.gz": (nested, "unknown"),
+        "k.7z": (b"7z\xbc\xaf\x27\x1c", "unknown"),
+        "libthin.a": (b"!<thin>\n", "unknown"),
+        "libk.so.1": (b"version of a large file that was not downloaded", "unknown"),
+        "by_hand.ptx": (b".version 8.0", "unknown"),
+        "k.kpack": (b"KPAK", "no"),
+        "libscript.so": (b"INPUT(libk.so.1)", None),
+        "manual.gz": (gzip.compress(b"text"), None),
+    }
+    for name, (data, _) in cases.items():
+        put(f"d/{name}", data)
+    put("p.whl", make.wheel({name: data for name, (data, _) in cases.items()}))
+    for root in ("d", "p.whl"):
+        files = cli("audit", root, "--gpu", "90", "--json", code=1).json["files"]
+        found = {file["path"].split("/")[1]: file["verdict"] for file in files}
+        assert found == {name: verdict for name, (_, verdict) in cases.items() if verdict}
+
+
+def test_a_wheel_with_a_library_for_each_vendor_runs_on_both(cli, put):
+    hip = make.elf([(".hip_fatbin", make.bundle("gfx942"))])
+    put("p.whl", make.wheel({"cuda.so": HOPPER, "rocm.so": hip}))
+    for gpu in ("90", "gfx942"):
+        assert "other vendors' code is left out" in cli("audit", "p.whl", "--gpu", gpu).stdout
+
+
+def test_a_file_without_kernels_has_a_verdict_of_its_own(cli, put):
+    done = cli("audit", put("k.so", make.elf()), "--gpu", "90", "--json")
+    assert (done.json["verdict"], done.json["runs"]) == ("no device code", True)
+
+
+def test_bare_kernels_in_a_folder_must_all_run(cli, put):
     put("kernels/a.cubin", make.cubin(80))
     put("kernels/b.cubin", make.cubin(90))
-    assert "only 1 of its 2" in cli("audit", "kernels", "--gpu", "90").stdout
+    assert "only 1 of its 2" in cli("audit", "kernels", "--gpu", "90", code=1).stdout
     assert "cannot run" in cli("audit", "kernels", "--gpu", "100", code=1).stdout
 
 

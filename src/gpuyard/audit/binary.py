@@ -18,7 +18,7 @@ from gpuyard.errors import AuditError
 from gpuyard.model.archs import Arch, sort_archs
 from gpuyard.model.versions import Version
 
-MAGIC_SIZE = 64
+_MAGIC_SIZE = 64
 _DATA_SECTIONS = (".data", ".rodata", ".ldata", ".lrodata")
 _BITCODE = b"BC\xc0\xde"
 _ELF64 = re.compile(re.escape(elf.MAGIC + b"\2\1\1"))
@@ -28,7 +28,9 @@ _OTHER_OFFLOADING = {
     ".gnu.offload_lto_": "GCC's OpenMP or OpenACC",
     ".gnu.offload_funcs": "GCC's OpenMP or OpenACC",
 }
-_READABLE = "give an ELF file, a static archive, a file of device code, a wheel or a folder"
+_READABLE = (
+    "give an ELF file, a static archive, a file of device code, a wheel, an archive or a folder"
+)
 
 
 class BinaryPart(Protocol):
@@ -37,6 +39,10 @@ class BinaryPart(Protocol):
     @property
     def MAGICS(self) -> tuple[bytes, ...]:
         """How its containers start, when they are files of their own."""
+
+    @property
+    def SUFFIXES(self) -> tuple[str, ...]:
+        """How the names of such files end."""
 
     @property
     def ELF_MACHINE(self) -> int:
@@ -68,10 +74,11 @@ class Binary:
     fat_binaries: Mapping[FatBinary, int] = field(default_factory=dict, hash=False)
     # Code kept as data, which the program loads itself. Found only on request.
     embedded: tuple[Image, ...] = ()
+    embedded_fat_binaries: Mapping[FatBinary, int] = field(default_factory=dict, hash=False)
     # Code that is no architecture's until a linker or runtime finishes it, such as lto_90.
     intermediate: tuple[str, ...] = ()
-    # Device code that is there but cannot be read, in words.
-    unreadable: tuple[str, ...] = ()
+    # Device code that is there but cannot be read, in words; and its vendor, or "" if unknown.
+    unreadable: Mapping[str, str] = field(default_factory=dict, hash=False)
     # Found only on request.
     kernels: tuple[Kernel, ...] = ()
     # Device code alone, with no host code around it.
@@ -93,6 +100,12 @@ def _formats() -> dict[int, BinaryPart]:
     return {part.ELF_MACHINE: part for part in parts}
 
 
+@cache
+def vendor_suffixes() -> dict[str, str]:
+    """Return the vendor of each suffix that files of device code have."""
+    return {end: name for name in vendors.GPU for end in vendors.parts(name).binary.SUFFIXES}
+
+
 def has_binary_magic(head: bytes) -> bool:
     magics = (magic for format in _formats().values() for magic in format.MAGICS)
     return head.startswith((elf.MAGIC, archive.MAGIC, *magics))
@@ -103,7 +116,7 @@ def is_binary(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return has_binary_magic(file.read(MAGIC_SIZE))
+        return has_binary_magic(file.read(_MAGIC_SIZE))
 
 
 def read_binary(
@@ -124,8 +137,9 @@ def read_binary(
         **vars(linkage or Linkage()),
         fat_binaries=found.fat_binaries,
         embedded=as_data.images,
+        embedded_fat_binaries=as_data.fat_binaries,
         intermediate=tuple(sorted(found.intermediate)),
-        unreadable=tuple(sorted(found.unreadable)),
+        unreadable=dict(sorted(found.unreadable.items())),
         kernels=tuple(sorted(all_kernels, key=lambda k: (k.name, k.arch.sort_key, repr(k)))),
         bare=linkage is None,
     )
@@ -177,8 +191,8 @@ def _read_elf(view: ByteView, found: Inventory, as_data: Inventory | None) -> Li
         assert as_data is not None
         for format in _formats().values():
             format.read_embedded(data, as_data)
-        if found.is_empty and as_data.is_empty:
-            _read_embedded_code_objects(data, as_data)
+        for rest in as_data.unclaimed(data):
+            _read_embedded_code_objects(rest, as_data)
     return parsed.linkage()
 
 

@@ -1,110 +1,170 @@
-"""Find the binaries in a file, a wheel or a folder."""
+"""Find the binaries in a file, an archive or a folder, and note all that cannot be read."""
 
 import os
-import shutil
+import re
+import stat
 import tempfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
-from gpuyard.audit.binary import MAGIC_SIZE, Binary, has_binary_magic, is_binary, read_binary
+from gpuyard.audit import archives
+from gpuyard.audit.binary import Binary, has_binary_magic, read_binary, vendor_suffixes
 from gpuyard.elf.archive import THIN_MAGIC
-from gpuyard.elf.view import damaged
 from gpuyard.errors import AuditError
 
-_ZIP_MAGICS = (b"PK\3\4", b"PK\5\6")
-# Unpacked bytes allowed for each byte of a wheel, past the first. Real wheels stay under 20.
-_MAX_RATIO = 100
-_FREE_BYTES = 64 << 20
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
-_WHEEL_CODECS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_CHUNK = 1 << 20
+_MAX_DEPTH = 6
+_HOST_SUFFIXES = (".so", ".a", ".o", ".bc", ".spv", ".dll", ".pyd", ".dylib", ".run")
+_VERSION = re.compile(r"(?<=\.so)[.0-9]+$")
+_LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)")
 
 
-def read_contents(path: Path, *, kernels: bool = False) -> list[Binary]:
-    """Read every binary. A wheel's member is named by the wheel's path, then its own."""
-    read = partial(read_binary, embedded=True, kernels=kernels)
+@dataclass
+class Contents:
+    # With a file that may hold device code but cannot be read, as one with `unreadable`.
+    binaries: list[Binary] = field(default_factory=list)
+    # What has no contents to read, each with the reason.
+    skipped: dict[Path, str] = field(default_factory=dict)
+
+
+def read_contents(path: Path, *, kernels: bool = False) -> Contents:
+    """Read every binary. An archive's member is named by the archive's path, then its own."""
+    reader = _Reader(path, kernels)
     try:
         if path.is_dir():
-            return list(_read_folder(path, read))
-        return list(_read_wheel(path, read)) if _is_zip(path) else [read(path)]
+            reader.read_folder()
+        elif path.is_file() and archives.is_archive(path, _head(path)):
+            reader.read_file(path)
+        else:
+            reader.contents.binaries.append(read_binary(path, embedded=True, kernels=kernels))
     except OSError as error:
         raise AuditError(
             f"{error.filename or path}: {error.strerror}",
             "check the path, its permissions, and free space in TMPDIR",
         ) from None
-
-
-def _read_folder(root: Path, read: Callable[..., Binary]) -> Iterator[Binary]:
-    seen = set()
-    paths = _walk(root)
-    # Skipping them would report a folder full of kernels as having none.
-    dlls = [path for path in paths if path.suffix.lower() == ".dll"]
-    if dlls and not any(path.is_file() and is_binary(path) for path in paths):
-        raise AuditError(f"{dlls[0]}: Windows binaries cannot be read", "audit the Linux build")
-    for path in paths:
-        if path.is_file() and (target := path.resolve()) not in seen:
-            seen.add(target)
-            if is_binary(path):
-                yield read(path)
-            elif path.suffix.lower() == ".whl":
-                yield from _read_wheel(path, read)
-            elif _head(path).startswith(THIN_MAGIC):
-                yield Binary(path, (), unreadable=("its members outside the archive",))
-
-
-def _walk(root: Path) -> list[Path]:
-    """List files, symlinks last so that a library keeps its own name. Skip linked folders."""
-    found: list[Path] = []
-    folders = [root]
-    while folders:
-        with os.scandir(folders.pop()) as entries:
-            for entry in entries:
-                (folders if entry.is_dir(follow_symlinks=False) else found).append(Path(entry))
-    return sorted(found, key=lambda path: (path.is_symlink(), path))
-
-
-def _is_zip(path: Path) -> bool:
-    return path.is_file() and _head(path).startswith(_ZIP_MAGICS)
+    binaries = reader.contents.binaries
+    if binaries and all(binary.path.suffix.lower() == ".dll" for binary in binaries):
+        first = binaries[0]
+        if first.unreadable:
+            raise AuditError(
+                f"{first.path}: Windows binaries cannot be read", "audit a Linux build"
+            )
+    return reader.contents
 
 
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(MAGIC_SIZE)
+        return file.read(archives.HEAD_SIZE)
 
 
-def _read_wheel(path: Path, read: Callable[..., Binary]) -> Iterator[Binary]:
-    try:
-        with zipfile.ZipFile(path) as wheel, tempfile.TemporaryDirectory() as scratch:
-            _check_members(wheel.infolist(), path)
-            # One file in turn takes every member, so no member's name ever reaches the disk.
-            unpacked = Path(scratch, "member")
-            for member in sorted(wheel.infolist(), key=lambda member: member.filename):
-                with wheel.open(member) as source:
-                    if not has_binary_magic(head := source.read(MAGIC_SIZE)):
-                        continue
-                    with unpacked.open("wb") as target:
-                        target.write(head)
-                        shutil.copyfileobj(source, target)
-                name = Path(f"{path}/{member.filename}")
-                yield read(unpacked, shown_as=name)
-    except _ZIP_ERRORS as error:
-        raise damaged(str(error) or "a member ends too early").at(str(path)) from None
+class _Reader:
+    def __init__(self, root: Path, kernels: bool) -> None:
+        self.contents = Contents()
+        self._root = root
+        self._kernels = kernels
+        self._allowance = 0  # the bytes that the file at hand may still unpack to
+
+    def read_folder(self) -> None:
+        """Read each file once. Links come last, so that a library keeps its own name."""
+        seen: set[Path] = set()
+        links = [self._root]
+        for link in links:
+            for path in self._walk(link, seen, links):
+                self.read_file(path)
+
+    def _walk(self, path: Path, seen: set[Path], links: list[Path]) -> Iterator[Path]:
+        """Yield the regular files at or below `path`, and append the links there to `links`."""
+        pending = [path]
+        while pending:
+            path = pending.pop()
+            real = Path(os.path.realpath(path))
+            if real in seen:
+                continue
+            seen.add(real)
+            try:
+                mode = path.stat().st_mode
+            except PermissionError:
+                raise
+            except OSError:
+                self._skip(path, "it is a link that leads nowhere")
+                continue
+            if stat.S_ISREG(mode):
+                yield path
+            elif not stat.S_ISDIR(mode):
+                self._skip(path, "it is not a regular file")
+            elif path.is_symlink() and real in self._root.resolve().parents:
+                self._add_unreadable(path, "a link to a folder above the audited one")
+            else:
+                entries = sorted(path.iterdir())
+                links += filter(Path.is_symlink, entries)
+                pending += [entry for entry in reversed(entries) if not entry.is_symlink()]
+
+    def read_file(self, path: Path) -> None:
+        self._allowance = archives.allowance(path)
+        if self._is_readable(path, head := _head(path)):
+            self._read(path, path, head, depth=0)
+
+    def _is_readable(self, name: Path, head: bytes) -> bool:
+        """Check for a binary or an archive. Note any other file that may hold device code."""
+        if has_binary_magic(head) or archives.is_archive(name, head):
+            return True
+        if head.startswith(THIN_MAGIC):
+            self._add_unreadable(name, "its members outside the archive")
+        elif head.startswith(archives.OTHER_MAGICS):
+            self._add_unreadable(name, "contents packed in an unknown way")
+        elif (vendor := _vendor_by_name(name)) is not None and (
+            vendor or not _LINKER_SCRIPT.match(head)
+        ):
+            self._add_unreadable(name, "contents of an unknown format", vendor)
+        return False
+
+    def _read(self, file: Path, name: Path, head: bytes, depth: int) -> None:
+        if has_binary_magic(head):
+            binary = read_binary(file, embedded=True, kernels=self._kernels, shown_as=name)
+            self.contents.binaries.append(binary)
+        elif depth == _MAX_DEPTH:
+            self._add_unreadable(name, f"archives nested more than {_MAX_DEPTH} deep")
+        else:
+            try:
+                self._read_archive(file, name, head, depth)
+            except AuditError as error:
+                # Other archives are often data, and test data is often damaged on purpose.
+                if name == self._root or name.suffix.lower() == ".whl":
+                    raise
+                cause = error.message.removeprefix(f"{name}: ")
+                self._add_unreadable(name, f"contents that do not unpack ({cause})")
+
+    def _read_archive(self, file: Path, name: Path, head: bytes, depth: int) -> None:
+        with archives.opened(file, name, head) as members:
+            for member, source in members:
+                if source is None:
+                    self._skip(member, "it is a link out of the archive")
+                elif self._is_readable(member, start := source.read(archives.HEAD_SIZE)):
+                    # No member's name ever reaches the disk.
+                    with tempfile.NamedTemporaryFile() as unpacked:
+                        self._copy(start, source, unpacked, name)
+                        self._read(Path(unpacked.name), member, start, depth + 1)
+
+    def _copy(self, chunk: bytes, source: IO[bytes], target: IO[bytes], archive: Path) -> None:
+        while chunk:
+            self._allowance -= target.write(chunk)
+            if self._allowance < 0:
+                raise archives.too_large(archive)
+            chunk = source.read(_CHUNK)
+        target.flush()
+
+    def _skip(self, name: Path, reason: str) -> None:
+        self.contents.skipped[name] = reason
+        if (vendor := _vendor_by_name(name)) is not None:
+            self._add_unreadable(name, "its contents elsewhere", vendor)
+
+    def _add_unreadable(self, name: Path, what: str, vendor: str = "") -> None:
+        self.contents.binaries.append(Binary(name, (), unreadable={what: vendor}))
 
 
-def _check_members(members: list[zipfile.ZipInfo], path: Path) -> None:
-    if sum(member.file_size for member in members) > _FREE_BYTES + _MAX_RATIO * path.stat().st_size:
-        raise AuditError(
-            f"{path}: it expands more than {_MAX_RATIO} times",
-            "if you trust it, unpack it and audit the folder",
-        )
-    for member in members:
-        if member.compress_type not in _WHEEL_CODECS:
-            raise AuditError(
-                f"{path}: {member.filename!r} is neither stored nor deflated",
-                "unpack it, and audit the folder",
-            )
-    # Skipping its DLLs would report a wheel full of kernels as having none.
-    if path.stem.lower().endswith(("-win_amd64", "-win_arm64", "-win32")):
-        raise AuditError(f"{path}: Windows binaries cannot be read", "audit the Linux wheel")
+def _vendor_by_name(name: Path) -> str | None:
+    """Return whose code a file of this name holds: empty for anyone's, None if it is no binary."""
+    suffix = Path(_VERSION.sub("", name.name)).suffix.lower()
+    return "" if suffix in _HOST_SUFFIXES else vendor_suffixes().get(suffix)

@@ -1,6 +1,8 @@
-"""Judge whole files and sets of files, which hold many fat binaries."""
+"""Judge whole files and sets of files: all of their device code must run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from gpuyard.audit.binary import Binary
 from gpuyard.audit.inventory import sort_images
@@ -8,62 +10,73 @@ from gpuyard.audit.verdict import Verdict, verdict
 from gpuyard.model.archs import Arch
 
 # A library that keeps a kernel for each GPU looks just like one with a source built wrongly.
-_BY_GPU = "is fine only if the program picks its kernels by GPU, as vendors' libraries do"
+_BY_GPU = "which is fine only if the program picks its kernels by GPU, as vendors' libraries do"
 
 
-def binary_verdict(binary: Binary, gpu: Arch, driver: str | None) -> Verdict:
-    return _pooled_verdict([binary], gpu, driver)
+@dataclass(frozen=True)
+class Answer:
+    verdict: Literal["runs", "partly", "no", "unknown", "no device code"]
+    reason: str
+    # The conditions of the code that runs, in short, such as "driver 580+".
+    given: tuple[str, ...] = ()
+
+    @property
+    def runs(self) -> bool | None:
+        return None if self.verdict == "unknown" else self.verdict in ("runs", "no device code")
 
 
-def joint_verdict(binaries: Sequence[Binary], gpu: Arch, driver: str | None) -> Verdict:
-    """Require every library and program to run. Bare kernels are alternatives, judged as one."""
-    coded = [binary for binary in binaries if binary.has_device_code]
-    if len(binaries) == 1 or not coded:
-        return _pooled_verdict(coded, gpu, driver)
-    named = [(b.path.name, binary_verdict(b, gpu, driver)) for b in coded if not b.bare]
-    if kernels := [binary for binary in coded if binary.bare]:
-        name = kernels[0].path.name + (f" and {len(kernels) - 1} more" if kernels[1:] else "")
-        named.append((name, _pooled_verdict(kernels, gpu, driver)))
-    for runs, more in [(False, "cannot run either"), (None, "are unknown too")]:
-        if failed := [(name, found) for name, found in named if found.runs is runs]:
-            others = f" ({len(failed) - 1} more {more})" if failed[1:] else ""
-            return Verdict(runs, f"{failed[0][0]}: {failed[0][1].reason}{others}")
-    if len(named) == 1:
-        return Verdict(True, f"{named[0][0]}: {named[0][1].reason}")
-    return Verdict(True, f"every file with device code has some for {gpu}; see each file's reason")
-
-
-def _pooled_verdict(binaries: Sequence[Binary], gpu: Arch, driver: str | None) -> Verdict:
-    found = _readable_verdict(binaries, gpu, driver)
-    if unreadable := sorted({what for binary in binaries for what in binary.unreadable}):
-        return Verdict(None, f"it has {' and '.join(unreadable)}, which gpuyard cannot read")
-    return found
-
-
-def _readable_verdict(binaries: Sequence[Binary], gpu: Arch, driver: str | None) -> Verdict:
-    lists = [
-        (sort_images(fat_binary.images), count)
-        for binary in binaries
-        for fat_binary, count in binary.fat_binaries.items()
-    ]
-    images = [image for choices, _ in lists for image in choices]
-    embedded = [image for binary in binaries for image in binary.embedded]
-    intermediate = sorted({name for binary in binaries for name in binary.intermediate})
-    found = verdict(images, gpu, driver)
-    if embedded and not (images and found.runs):
-        found = verdict(images + embedded, gpu, driver)
-        caveat = f"; but that code is kept as data, which {_BY_GPU}" if found.runs else ""
-        return Verdict(found.runs, found.reason + caveat)
-    if intermediate and not images:
-        listed = ", ".join(intermediate)
-        return Verdict(False, f"it holds only intermediate code ({listed}); link it for {gpu}")
-    if not images and any(binary.images for binary in binaries):
-        return Verdict(True, "its fat binaries hold no kernels")
-    total = sum(count for _, count in lists)
-    usable = sum(n for choices, n in lists if choices and verdict(choices, gpu, driver).runs)
-    if not found.runs or usable == total:
-        return found
-    return Verdict(
-        True,
-        f"{found.reason}; but only {usable} of its {total} fat binaries can, which {_BY_GPU}",
+def judge_binaries(binaries: Sequence[Binary], gpu: Arch, driver: str | None) -> Answer:
+    """Judge each fat binary. Other vendors' code counts only if there is nothing else."""
+    verdict([], gpu, driver)  # refuses a bad driver, whatever the files hold
+    parts = [part for binary in binaries for part in _parts(binary, gpu, driver)]
+    if not parts:
+        return Answer("no device code", "it holds no kernels")
+    own = [part for part in parts if part.vendor in (gpu.vendor, "")]
+    named = len(binaries) > 1
+    if not own:
+        reason = parts[0].describe(named)
+        return Answer("no", reason if parts[0].found.runs is False else f"{reason}, for other GPUs")
+    running, failing, unknown = (
+        [part for part in own if part.found.runs is runs] for runs in (True, False, None)
     )
+    given = tuple(sorted({part.found.given for part in running} - {""}))
+    note = "; other vendors' code is left out" if len(own) < len(parts) else ""
+    if running and failing:
+        counts = f"{sum(part.count for part in running)} of its {sum(part.count for part in own)}"
+        reason = f"{failing[0].describe(named)}; only {counts} fat binaries run, {_BY_GPU}"
+        return Answer("partly", reason + note, given)
+    if failing:
+        return Answer("no", failing[0].describe(named) + note)
+    if unknown:
+        return Answer("unknown", unknown[0].describe(named) + note)
+    return Answer("runs", "; ".join(sorted({part.found.reason for part in running})) + note, given)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Fat binaries of one file that hold the same images, or code that cannot be read."""
+
+    file: str
+    vendor: str  # empty: it may be any vendor's
+    found: Verdict
+    count: int = 1
+
+    def describe(self, with_file: bool) -> str:
+        return f"{self.file}: {self.found.reason}" if with_file else self.found.reason
+
+
+def _parts(binary: Binary, gpu: Arch, driver: str | None) -> Iterator[_Part]:
+    name = binary.path.name
+    places = [(binary.fat_binaries, ""), (binary.embedded_fat_binaries, " (code kept as data)")]
+    for fat_binaries, place in places:
+        for fat_binary, count in fat_binaries.items():
+            if fat_binary.images:
+                found = verdict(sort_images(fat_binary.images), gpu, driver)
+            else:
+                listed = ", ".join(binary.intermediate) or "LTO"
+                reason = f"it holds only intermediate code ({listed}); link it for {gpu}"
+                found = Verdict(False, reason)
+            found = Verdict(found.runs, found.reason + place, found.given)
+            yield _Part(name, next(iter(fat_binary.archs)).vendor, found, count)
+    for what, vendor in binary.unreadable.items():
+        yield _Part(name, vendor, Verdict(None, f"it has {what}, which gpuyard cannot read"))

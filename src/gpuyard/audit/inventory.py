@@ -1,12 +1,12 @@
 """Collect the device code that the readers find in one file."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpuyard.audit.verdict import Image
-from gpuyard.elf.view import check_count
+from gpuyard.elf.view import ByteView, check_count
 from gpuyard.model.archs import Arch
 
 RESOURCES = ("registers", "stack_bytes", "shared_bytes", "code_bytes")
@@ -53,7 +53,8 @@ class Inventory:
         self._fat_binaries: Counter[FatBinary] = Counter()
         self._fallbacks: frozenset[Image] = frozenset()
         self.intermediate: set[str] = set()
-        self.unreadable: set[str] = set()
+        self.unreadable: dict[str, str] = {}
+        self._claimed: list[tuple[int, int]] = []
         # Listing kernels means unpacking every image, so readers do it only on request.
         self.wants_kernels = kernels
         self.kernels: set[Kernel] = set()
@@ -94,14 +95,23 @@ class Inventory:
         self.intermediate.add(name)
         check_count(len(self.intermediate), "architectures", _MAX_KINDS)
 
-    def add_unreadable(self, what: str) -> None:
-        """Note device code that is there but cannot be read. `what` completes "it has ..."."""
-        self.unreadable.add(what)
+    def add_unreadable(self, what: str, vendor: str = "") -> None:
+        """Note device code that cannot be read, and whose it is. `what` completes "it has ..."."""
+        self.unreadable[what] = vendor
         check_count(len(self.unreadable), "kinds of unreadable code", _MAX_KINDS)
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self._sizes or self.intermediate or self.unreadable)
+    def claim(self, container: ByteView) -> None:
+        """Note a container that was found in data, so that its images are not found again."""
+        self._claimed.append((container.start, container.start + container.size))
+
+    def unclaimed(self, data: ByteView) -> Iterator[ByteView]:
+        """Yield the parts of `data` that lie between the claimed containers."""
+        offset = 0
+        for start, end in sorted(self._claimed):
+            if data.start <= start < data.start + data.size:
+                yield data.part(data.name, offset, max(start - data.start - offset, 0))
+                offset = min(max(offset, end - data.start), data.size)
+        yield data.part(data.name, offset)
 
     @property
     def images(self) -> tuple[Image, ...]:
@@ -116,11 +126,10 @@ class Inventory:
         return {found: count for found, count in counts.items() if found.archs}
 
     def _add(self, images: Sequence[Image]) -> frozenset[Image]:
-        kinds = [Image(image.arch, 0, image.toolkit) for image in images]
-        for kind, image in zip(kinds, images, strict=True):
-            self._sizes[kind] += image.size
+        for image in images:
+            self._sizes[Image(image.arch, 0, image.toolkit)] += image.size
         check_count(len(self._sizes), "architectures", _MAX_KINDS)
-        return frozenset(kinds)
+        return frozenset(replace(image, size=0) for image in images)
 
 
 def sort_images(images: Iterable[Image]) -> tuple[Image, ...]:

@@ -18,6 +18,8 @@ class Image:
     arch: Arch
     size: int
     toolkit: Version | None = None
+    # The oldest toolkit release whose driver can decompress it; empty for any.
+    unpacked_by: Version = ()
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,17 @@ from pathlib import Path
 
 from gpuyard.audit.binary import Binary
 from gpuyard.audit.changes import Change, compare
-from gpuyard.audit.contents import read_contents
-from gpuyard.audit.coverage import binary_verdict, joint_verdict
+from gpuyard.audit.contents import Contents, read_contents
+from gpuyard.audit.coverage import Answer, judge_binaries
 from gpuyard.audit.inventory import RESOURCES, Kernel
-from gpuyard.audit.verdict import Image, Verdict
+from gpuyard.audit.verdict import Image
 from gpuyard.cli.terminal import format_size, show_json, show_table
 from gpuyard.errors import ConfigError
 from gpuyard.flags import Arguments
 from gpuyard.model.archs import parse_arch, sort_archs
 from gpuyard.model.versions import format_version
 
-_ANSWERS = {True: "runs", False: "cannot run", None: "unknown"}
-
-Judged = Sequence[tuple[Binary, Verdict | None]]
+Judged = Sequence[tuple[Binary, Answer | None]]
 
 
 def audit(args: Arguments) -> None:
@@ -29,18 +27,19 @@ def audit(args: Arguments) -> None:
         raise ConfigError("--against is empty", "name the older file, wheel or folder")
     target = None if args.gpu is None else parse_arch(args.gpu)
     root = Path(args.file)
-    binaries = read_contents(root, kernels=args.kernels or args.against is not None)
-    changes = None
+    contents = read_contents(root, kernels=args.kernels or args.against is not None)
+    binaries, changes = contents.binaries, None
     if args.against:
-        changes = compare(
-            read_contents(Path(args.against), kernels=True), Path(args.against), binaries, root
-        )
-    overall = joint_verdict(binaries, target, args.driver) if target else None
-    each = [(b, binary_verdict(b, target, args.driver) if target else None) for b in binaries]
+        old = read_contents(Path(args.against), kernels=True)
+        changes = compare(old.binaries, Path(args.against), binaries, root)
+    overall = judge_binaries(binaries, target, args.driver) if target else None
+    each = [(b, judge_binaries([b], target, args.driver) if target else None) for b in binaries]
     if args.json:
-        show_json(_document(each, overall, args.kernels, changes))
+        show_json(_document(each, overall, args.kernels, changes) | _skipped_document(contents))
     else:
         _show_contents(root, each, overall)
+        for path, reason in contents.skipped.items():
+            print(_printable(f"skipped {path}: {reason}"))
         if args.kernels:
             _show_kernels(root, binaries)
         if changes is not None:
@@ -52,7 +51,7 @@ def audit(args: Arguments) -> None:
 
 
 def _document(
-    judged: Judged, overall: Verdict | None, kernels: bool, changes: Sequence[Change] | None
+    judged: Judged, overall: Answer | None, kernels: bool, changes: Sequence[Change] | None
 ) -> dict[str, object]:
     archs = sort_archs(arch for binary, _ in judged for arch in binary.archs)
     files = [_file_document(binary, found) for binary, found in judged]
@@ -67,7 +66,12 @@ def _document(
     return document
 
 
-def _show_contents(root: Path, judged: Judged, overall: Verdict | None) -> None:
+def _skipped_document(contents: Contents) -> dict[str, object]:
+    skipped = contents.skipped.items()
+    return {"skipped": [{"path": _printable(path), "reason": why} for path, why in skipped]}
+
+
+def _show_contents(root: Path, judged: Judged, overall: Answer | None) -> None:
     coded = [(binary, found) for binary, found in judged if binary.has_device_code]
     if not coded:
         print(f"{_printable(root)}: no device code")
@@ -88,13 +92,14 @@ def _show_contents(root: Path, judged: Judged, overall: Verdict | None) -> None:
         print(f"host: {machine}" + (f", needs {needs}" if needs else ""))
 
 
-def _show_verdicts(judged: Judged, overall: Verdict) -> None:
+def _show_verdicts(judged: Judged, overall: Answer) -> None:
     print()
     coded = [(binary, found) for binary, found in judged if binary.has_device_code]
     for binary, found in coded if len(coded) > 1 else []:
-        if found and not binary.bare:
+        if found and not (binary.bare and found.runs):
             print(_printable(f"{binary.path.name}: {found.reason}"))
-    print(f"{_ANSWERS[overall.runs]}: {_printable(overall.reason)}")
+    label = "cannot run" if overall.verdict == "no" else overall.verdict
+    print(f"{label}: {_printable(overall.reason)}")
 
 
 def _show_kernels(root: Path, binaries: Sequence[Binary]) -> None:
@@ -137,26 +142,26 @@ def _show_images(binary: Binary) -> None:
     show_table(["architecture", "size", "toolkit"], rows)
 
 
-def _file_row(root: Path, binary: Binary, found: Verdict | None) -> list[str]:
+def _file_row(root: Path, binary: Binary, found: Answer | None) -> list[str]:
     embedded = " ".join(map(str, sort_archs(image.arch for image in binary.embedded)))
     as_data = [f"(as data: {embedded})"] if embedded else []
     unknown = ["unknown"] if binary.unreadable else []
     return [
         _printable(os.path.relpath(binary.path, root)),
         format_size(sum(image.size for image in binary.images + binary.embedded)),
-        *([{True: "yes", False: "no", None: "unknown"}[found.runs]] if found else []),
+        *(["yes" if found.runs else found.verdict] if found else []),
         " ".join([*map(str, binary.archs), *binary.intermediate, *as_data, *unknown]),
     ]
 
 
-def _file_document(binary: Binary, found: Verdict | None) -> dict[str, object]:
+def _file_document(binary: Binary, found: Answer | None) -> dict[str, object]:
     return {
         "path": _printable(binary.path),
         "archs": list(map(str, binary.archs)),
         "images": list(map(_image_document, binary.images)),
         "embedded": list(map(_image_document, binary.embedded)),
         "intermediate": binary.intermediate,
-        "unreadable": binary.unreadable,
+        "unreadable": list(binary.unreadable),
         "machine": binary.machine or None,
         "floors": {name: format_version(version) for name, version in binary.floors.items()},
         "needed": binary.needed,
@@ -166,8 +171,10 @@ def _file_document(binary: Binary, found: Verdict | None) -> dict[str, object]:
     }
 
 
-def _verdict_document(found: Verdict | None) -> dict[str, object]:
-    return {"runs": found.runs, "reason": _printable(found.reason)} if found else {}
+def _verdict_document(found: Answer | None) -> dict[str, object]:
+    if not found:
+        return {}
+    return {"verdict": found.verdict, "runs": found.runs, "reason": _printable(found.reason)}
 
 
 def _image_document(image: Image) -> dict[str, object]:

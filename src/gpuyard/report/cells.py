@@ -155,7 +155,7 @@ def _binary(folder: Path, name: str, missing: list[str]) -> BinaryReport:
         binary.intermediate,
         missing,
         supported_gpus(binary),
-        binary.unreadable,
+        tuple(binary.unreadable),
         [kernel.document() for kernel in binary.kernels],
     )
 

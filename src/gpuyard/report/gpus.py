@@ -6,9 +6,9 @@ from typing import Literal
 
 from gpuyard import vendors
 from gpuyard.audit.binary import Binary
-from gpuyard.audit.coverage import binary_verdict
+from gpuyard.audit.coverage import judge_binaries
 from gpuyard.audit.inventory import sort_images
-from gpuyard.audit.verdict import compat_part, verdict
+from gpuyard.audit.verdict import Image, compat_part, verdict
 from gpuyard.model.archs import Arch, parse_arch
 
 
@@ -29,7 +29,7 @@ def known_gpus() -> dict[Arch, str]:
 
 def supported_gpus(binary: Binary) -> tuple[GpuSupport, ...]:
     """Check each known GPU of the vendors that the binary has kernels for."""
-    held = {image.arch.vendor for each in binary.fat_binaries for image in each.images}
+    held = {image.arch.vendor for each in _image_lists(binary) for image in each}
     gpus = known_gpus().items()
     return tuple(_support(binary, gpu, name) for gpu, name in gpus if gpu.vendor in held)
 
@@ -42,24 +42,27 @@ def ptx_needs(binary: Binary) -> dict[str, str]:
     return {str(image.arch): verdict([image], image.arch, None).given for image in images}
 
 
+def _image_lists(binary: Binary) -> list[tuple[Image, ...]]:
+    fat_binaries = [*binary.fat_binaries, *binary.embedded_fat_binaries]
+    return [sort_images(each.images) for each in fat_binaries if each.images]
+
+
 def _support(binary: Binary, gpu: Arch, name: str) -> GpuSupport:
-    if not (runs := binary_verdict(binary, gpu, None).runs):
-        return GpuSupport(name, str(gpu), "unknown" if runs is None else "no")
-    lists = [sort_images(each.images) for each in binary.fat_binaries]
-    verdicts = [verdict(choices, gpu, None) for choices in lists]
-    given = tuple(sorted({found.given for found in verdicts if found.given}))
-    if not all(lists) or not all(found.runs for found in verdicts):
-        return GpuSupport(name, str(gpu), "partly", given)
+    answer = judge_binaries([binary], gpu, None)
+    given = answer.given
+    if answer.verdict != "runs":
+        runs = "no" if answer.verdict == "no device code" else answer.verdict
+        return GpuSupport(name, str(gpu), runs, given)
+    lists = [images for images in _image_lists(binary) if images[0].arch.vendor == gpu.vendor]
+    held = {image.arch for image in binary.images + binary.embedded}
 
     def runs_with(archs: set[Arch]) -> bool:
         usable = ([image for image in choices if image.arch in archs] for choices in lists)
         return all(choices and verdict(choices, gpu, None).runs for choices in usable)
 
-    if runs_with({arch for arch in binary.archs if not _is_compiled_by_driver(arch)}):
+    if runs_with({arch for arch in held if not _is_compiled_by_driver(arch)}):
         return GpuSupport(name, str(gpu), "machine code", given)
-    return GpuSupport(
-        name, str(gpu), "PTX" if runs_with({*binary.archs}) else "intermediate code", given
-    )
+    return GpuSupport(name, str(gpu), "PTX" if runs_with(held) else "intermediate code", given)
 
 
 def _is_compiled_by_driver(arch: Arch) -> bool:

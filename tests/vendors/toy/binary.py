@@ -11,6 +11,7 @@ from gpuyard.elf.view import ByteView
 from gpuyard.model.archs import Arch
 
 MAGICS = (b"TOY:",)
+SUFFIXES = (".toy",)
 ELF_MACHINE = 0xABCD
 REGISTER_SYMBOL = b"toy_register"
 

@@ -52,7 +52,7 @@ def judge(images: Sequence[Image], gpu: CudaArch, driver: str | None) -> Verdict
     installed = None if driver is None else _parse_driver(driver)
     device = CudaArch(gpu.number)
     fitting = [
-        (image.arch, _needed_cuda(image.arch, image.toolkit, device))
+        (image.arch, _needed_cuda(image.arch, image, device))
         for image in images
         if isinstance(image.arch, CudaArch) and _fits(image.arch, image.toolkit, device)
     ]
@@ -82,6 +82,8 @@ def judge(images: Sequence[Image], gpu: CudaArch, driver: str | None) -> Verdict
     # Machine code is a way out only while the driver is of the toolkit's major version.
     same_major = needed[0] == installed.cuda[0]
     rebuild = f"build machine code for {device}" if same_major else f"build it with {older}"
+    if same_major and not arch.ptx and any(needed == image.unpacked_by for image in images):
+        code, rebuild = f"{code} is compressed with zstd, so it", "build it without --compress-mode"
     way_out = "" if installed.cuda < first_toolkit(device.number) else f", or {rebuild}"
     return Verdict(
         False,
@@ -103,16 +105,16 @@ def _fits(code: CudaArch, toolkit: Version | None, gpu: CudaArch) -> bool:
     return built < found and built // 10 == found // 10
 
 
-def _needed_cuda(code: CudaArch, toolkit: Version | None, gpu: CudaArch) -> Version:
+def _needed_cuda(code: CudaArch, image: Image, gpu: CudaArch) -> Version:
     """Return the oldest CUDA version that the driver must support; empty if it is not known."""
-    if not toolkit:
+    if not (toolkit := image.toolkit):
         return ()
     # A driver from before the GPU runs nothing on it.
     knows_gpu = first_toolkit(101 if gpu.number == _RENAMED[101] else gpu.number)
     if code.ptx:
-        return max(toolkit[:2], knows_gpu)
+        return max(toolkit[:2], knows_gpu, image.unpacked_by)
     borrowed = gpu.number == _ORIN != code.number
-    return max((toolkit[0], 0), knows_gpu, _ORIN_JOINS if borrowed else ())
+    return max((toolkit[0], 0), knows_gpu, image.unpacked_by, _ORIN_JOINS if borrowed else ())
 
 
 def _driver_for(cuda: Version) -> str:

@@ -20,9 +20,11 @@ _KERNEL_FLAG = 0x10
 _SIZED = 4
 _FRAME_SIZE, _STACK_SIZE, _REGISTERS = 0x11, 0x12, 0x2F
 _UNBOUNDED = 0xFFFFFFFF
-# nvcc puts hashes of the source's path and contents into the names of kernels that are local to it.
-_UNIT_HASH = re.compile(
-    r"[0-9]*(_GLOBAL__N__|_INTERNAL_|__nv_static_[0-9]+__)[0-9a-f]{8}_[0-9]+_(\w+?)_[0-9a-f]{8}"
+# nvcc names what is local to a source with an ID: a hash of the path, the file's name, and then
+# another hash or a symbol. The number before it is the length of the ID and of any marker.
+_UNIT = re.compile(
+    r"(?:__nv_static_(?P<static>[0-9]{1,5})_|(?P<length>[0-9]{1,5})(?=_GLOBAL__N_|_INTERNAL))"
+    r"(?P<id>(?:_GLOBAL__N_|_INTERNAL)?_[0-9a-f]{8}_(?P<file_length>[0-9]{1,4})_)"
 )
 
 
@@ -66,8 +68,23 @@ def read_kernels(cubin: Elf, arch: Arch) -> Iterator[Kernel]:
                 stack_bytes=None if stack == _UNBOUNDED else stack,
                 shared_bytes=sizes.get(f".nv.shared.{name}", 0),
                 code_bytes=sizes[f".text.{name}"],
-                stable_name=_UNIT_HASH.sub(r"\2", name),
+                stable_name=stable_name(name),
             )
+
+
+def stable_name(name: str) -> str:
+    """Replace each ID of a source in a symbol with the source's file name."""
+    stable = ""
+    while unit := _UNIT.search(name):
+        digits, start = unit["static"] or unit["length"], unit.start("id")
+        # The first digits may be the end of a namespace's name.
+        while start + int(digits) > len(name) and digits[1:]:
+            digits = digits[1:]
+        file = name[unit.end() : unit.end() + int(unit["file_length"])]
+        before = name[: unit.start() if unit["static"] else start - len(digits)]
+        stable += f"{before}<{file}>"
+        name = name[max(start + int(digits), unit.end()) :]
+    return stable + name
 
 
 def _function_numbers(cubin: Elf) -> dict[tuple[int, int], int]:

@@ -21,6 +21,7 @@ _COMPRESSED = b"CCOB"
 _NEW_DRIVER = ".llvm.offloading"
 
 MAGICS = (_PLAIN.encode(), _COMPRESSED)
+SUFFIXES = (".hsaco", ".co", ".hipfb", ".kpack")
 ELF_MACHINE = 224
 REGISTER_SYMBOL = b"__hipRegisterFatBinary"
 
@@ -40,10 +41,11 @@ class _Entry(NamedTuple):
 
 
 def read_sections(host: Elf, inventory: Inventory) -> None:
+    vendor = archs.AmdArch.vendor
     if host.section_sizes(".rocm_kpack_ref"):
-        inventory.add_unreadable("its device code in separate .kpack files")
+        inventory.add_unreadable("its device code in separate .kpack files", vendor)
     elif host.has_removed(".hip_fatbin"):
-        inventory.add_unreadable("a .hip_fatbin section whose contents were removed")
+        inventory.add_unreadable("a .hip_fatbin section whose contents were removed", vendor)
     # With -fgpu-rdc, an object has a section for each target, named by the magic and the ID.
     relocatable = []
     for section in host.sections(".hip_fatbin", _PLAIN, _NEW_DRIVER):
@@ -64,7 +66,9 @@ def read_embedded(data: ByteView, inventory: Inventory) -> None:
     while (offset := data.find(_START, offset)) < data.size:
         inventory.count_bundle()
         try:
-            offset += _read_bundle(data.part(data.name, offset), inventory)
+            size = _read_bundle(data.part(data.name, offset), inventory)
+            inventory.claim(data.part(data.name, offset, size))
+            offset += size
         except AuditError:  # data may hold anything, such as the magic for a reader of bundles
             offset += 1
 
