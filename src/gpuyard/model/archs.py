@@ -60,6 +60,9 @@ class ArchsPart(Protocol[OwnArch]):
     ) -> list[str] | None:
         """Select `archs` in place of the values `replaced`; None if `command` must keep those."""
 
+    def read_list(self, tokens: Sequence[str], has_semicolons: bool, /) -> Sequence[str]:
+        """Rewrite the tokens whose meaning depends on how their list is written."""
+
     def parse(self, token: str) -> Sequence[OwnArch]: ...
     def expand(self, token: str, version: Version) -> Sequence[OwnArch]: ...
     def check_together(self, archs: Sequence[OwnArch]) -> None: ...
@@ -101,9 +104,10 @@ def parse_arch(name: str) -> Arch:
 
 
 def resolve_archs(
-    vendor: str, version: Version, tokens: Sequence[str] | None, find_native: FindNative
+    vendor: str, version: Version, written: Sequence[str | int] | None, find_native: FindNative
 ) -> tuple[Arch, ...]:
-    """Expand `tokens` (None: the vendor's default) for one toolkit."""
+    """Expand the items of a list (None: the vendor's default) for one toolkit."""
+    tokens = None if written is None else split_tokens(written)
     if vendor == vendors.HOST:
         if tokens:
             raise ConfigError(f"{vendor} has no GPU architectures", "remove the list")
@@ -112,7 +116,8 @@ def resolve_archs(
     if tokens is not None and not tokens:
         raise ConfigError("the architecture list is empty", f'name some, or "{grammar.DEFAULT}"')
     found: list[Arch] = []
-    for token in tokens or [grammar.DEFAULT]:
+    has_semicolons = any(";" in str(item) for item in written or ())
+    for token in grammar.read_list(tokens or [grammar.DEFAULT], has_semicolons):
         names = map(str, find_native(vendor)) if token.lower() == "native" else [token]
         found += [arch for name in names for arch in grammar.expand(name, version)]
     archs = sort_archs(found)

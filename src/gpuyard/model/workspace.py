@@ -120,8 +120,8 @@ class Workspace:
         backend = self.backend(name)
         table = self._table(backend.name)
         with errors_at("--archs" if archs else f'{FILE_NAME}: backend "{backend.name}"'):
-            tokens = split_tokens(archs) if archs else _tokens(table)
-            found = resolve_archs(backend.vendor, backend.release, tokens, self.find_native)
+            written = [archs] if archs else _written_archs(table)
+            found = resolve_archs(backend.vendor, backend.release, written, self.find_native)
         lists = _one_per_gpu(found) if found and (split or table.split) else [found]
         build_types = map(parse_build_type, [build_type] if build_type else table.build_types)
         every = product(self.per_platform(name, platform), dict.fromkeys(build_types), lists)
@@ -241,10 +241,8 @@ class Workspace:
         return self.config.backend.get(name, BackendTable())
 
 
-def _tokens(table: BackendTable) -> list[str] | None:
-    if table.archs is None:
-        return None
-    return split_tokens([table.archs] if isinstance(table.archs, int) else table.archs)
+def _written_archs(table: BackendTable) -> Sequence[str | int] | None:
+    return [table.archs] if isinstance(table.archs, int | str) else table.archs
 
 
 def _one_per_gpu(archs: Sequence[Arch]) -> list[tuple[Arch, ...]]:
@@ -293,7 +291,7 @@ def read_workspace(
 def _check_cells(backend: Backend, table: BackendTable) -> None:
     with errors_at(f'backend "{backend.name}"'):
         # `native` is left for the commands that use this backend.
-        resolve_archs(backend.vendor, backend.release, _tokens(table), _no_gpus)
+        resolve_archs(backend.vendor, backend.release, _written_archs(table), _no_gpus)
         if table.root and backend.vendor not in vendors.GPU:
             raise ConfigError("it has no toolkit", "remove `root`")
         if not [parse_build_type(name) for name in table.build_types]:

@@ -35,6 +35,10 @@ class ToyArch:
         return self
 
 
+def read_list(tokens: Sequence[str], has_semicolons: bool) -> Sequence[str]:
+    return tokens
+
+
 def parse(token: str) -> list[ToyArch]:
     if not re.fullmatch(r"toy[0-9]", token):
         raise ConfigError(f'"{token}" is not a toy architecture', "write toy1")

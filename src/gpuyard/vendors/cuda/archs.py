@@ -78,6 +78,19 @@ _SPELLING = re.compile(
     r"(?:(?P<kind>sm|compute)_?)?(?P<major>[1-9][0-9]?)\.?(?P<minor>[0-9])(?P<suffix>[af]?)"
     r"(?P<mode>\+ptx|-real|-virtual)?"
 )
+_CMAKE_SPELLING = re.compile(r"[0-9]+[af]?(-real|-virtual)?", re.IGNORECASE)
+
+
+def read_list(tokens: Sequence[str], has_semicolons: bool) -> Sequence[str]:
+    """Give a list from CMake its meaning there, where a bare number also asks for PTX.
+
+    It is known by a -real or -virtual, or by semicolons between tokens that CMake all takes.
+    """
+    matches = [_CMAKE_SPELLING.fullmatch(token) for token in tokens]
+    if not (any(match and match[1] for match in matches) or (has_semicolons and all(matches))):
+        return tokens
+    bare = [match[0] for match in matches if match and not match[1]]
+    return [*tokens, *(f"{number}-virtual" for number in bare)]
 
 
 def parse(token: str) -> tuple[CudaArch, ...]:

@@ -98,6 +98,11 @@ _TARGET_ID = re.compile(
 )
 
 
+def read_list(tokens: Sequence[str], has_semicolons: bool) -> Sequence[str]:
+    """Return the tokens as they are: a target ID means the same in CMake."""
+    return tokens
+
+
 def parse(token: str) -> tuple[AmdArch, ...]:
     match = _TARGET_ID.fullmatch(token.lower())
     settings = match[2].split(":")[1:] if match else []
