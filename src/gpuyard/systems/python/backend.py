@@ -13,10 +13,10 @@ from gpuyard.execution.context import CellContext
 from gpuyard.execution.hidden import hidden_warning, named_variables
 from gpuyard.files import remove, write_atomically
 from gpuyard.model.packages import Package
-from gpuyard.shipping.environments import Environment
 from gpuyard.systems.cmake import commands
 from gpuyard.systems.cmake.sub_builds import compiler_script, sub_build_environment
 from gpuyard.systems.project_text import CONFIGURING, download_variables, project_text
+from gpuyard.systems.python.environment import Environment
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.toolchain.python import Python, Torch
 

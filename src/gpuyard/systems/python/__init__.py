@@ -1,0 +1,1 @@
+"""Python projects, built by their own PEP 517 back ends."""
