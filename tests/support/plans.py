@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from gpuyard.checkout import Checkout
 from gpuyard.testing.bundling import BundleContents
 from gpuyard.testing.packing import write_bundle
+from gpuyard.testing.pytest_scope import find_pytest_scope
 from gpuyard.testing.runner.run import PLATFORM
 from gpuyard.toolchain.programs import cmake_program
 
@@ -24,13 +25,15 @@ def shell_test(name, script, **properties):
 
 
 def make_bundle(root, ctests=(), *, vendor="cuda", home=None, plan=None, **suite):
-    """One suite, with the pytest tests in `root`/tests if there are any."""
-    tests = root / "tests"
+    """One suite, with the pytest tests in `root` if there are any."""
+    pytests = find_pytest_scope(root, root)
     suite = {
         "name": "solver",
         "ctests": list(ctests),
         "hooks": [],
-        "pytest_folder": str(tests) if tests.exists() else "",
+        "pytest_folder": pytests.folder,
+        "pytest_arguments": pytests.arguments,
+        "pytest_inputs": pytests.inputs,
         "library_path": [],
         "device_code": [],
         "libraries": [],

@@ -81,8 +81,8 @@ class BundleContents:
     def add_tests(self, plan: Plan) -> None:
         prefix = Path(plan["prefix"])
         for suite in plan["suites"]:
-            if suite["pytest_folder"]:
-                self.add(Path(suite["pytest_folder"]))
+            for needed in suite["pytest_inputs"]:
+                self.add(Path(needed))
             for test in suite["ctests"]:
                 folder = Path(os.path.normpath(test["properties"].get("WORKING_DIRECTORY", "/")))
                 if folder.is_dir() and (name := self.name_of(folder)):

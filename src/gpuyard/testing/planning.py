@@ -19,6 +19,7 @@ from gpuyard.store.request import prefix_name
 from gpuyard.store.store import Store
 from gpuyard.testing.linking import Linker, is_elf
 from gpuyard.testing.listing import list_ctests
+from gpuyard.testing.pytest_scope import NO_PYTESTS, PytestScope, find_pytest_scope
 from gpuyard.testing.runner.ctest_file import TEST_FILE
 from gpuyard.testing.runner.devices import find_devices
 from gpuyard.testing.runner.plan import CTest, DeviceCode, Hook, Plan, Suite, VendorLibrary
@@ -59,6 +60,7 @@ def prepare(
             fetch_runtime(workspace, backend, store, always=elsewhere)
         yield [
             plan_tests(
+                workspace.root,
                 built,
                 names,
                 _test_sdks(workspace, built, store, names),
@@ -102,7 +104,11 @@ def _sanitizer_prefix(
 
 
 def plan_tests(
-    built: BuiltCell, names: Sequence[str], test_sdks: Mapping[str, Path], sanitizer: Path | None
+    root: Path,
+    built: BuiltCell,
+    names: Sequence[str],
+    test_sdks: Mapping[str, Path],
+    sanitizer: Path | None,
 ) -> Planned:
     """Plan the tests of the named packages and third-party libraries; with no names, of all."""
     planner = _Planner(built, test_sdks)
@@ -113,7 +119,7 @@ def plan_tests(
         if library.name in names or (third_party[library.name] and not names)
     ]
     suites += [
-        planner.package_suite(package)
+        planner.package_suite(package, root.resolve())
         for package in built.packages
         if not names or package.package.name in names
     ]
@@ -161,16 +167,16 @@ class _Planner:
         tops = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
         return [test for folder in tops for test in self._list(folder)[0]]
 
-    def package_suite(self, built: BuiltPackage) -> Suite:
+    def package_suite(self, built: BuiltPackage, root: Path) -> Suite:
         package = built.package
-        folder = package.source.resolve() / "tests"
         everything = [other.package for other in self._built.packages]
+        others = {root / "build", *(other.source.resolve() for other in everything)}
         used = with_dependencies(everything, [package.name])
         return self.suite(
             package.name,
             map(Path, built.installed),
             *self._list(built.build_folder),
-            pytest_folder=str(folder) if any(folder.rglob("test_*.py")) else "",
+            pytests=find_pytest_scope(package.source.resolve(), root, others),
             libs=[lib.partition("/")[0] for other in used for lib in other.libs],
             test_libs=[lib.partition("/")[0] for lib in package.test_libs],
         )
@@ -182,7 +188,7 @@ class _Planner:
         ctests: list[CTest],
         hooks: Sequence[Hook] = (),
         *,
-        pytest_folder: str = "",
+        pytests: PytestScope = NO_PYTESTS,
         libs: Sequence[str] = (),
         test_libs: Sequence[str] = (),
     ) -> Suite:
@@ -191,7 +197,7 @@ class _Planner:
         named = {path for path in words if path.is_relative_to(built.folder) and is_elf(path)}
         for test in ctests:
             test["machine_tool"] &= not Path(test["command"][0]).is_relative_to(built.folder)
-        tested = bool(ctests or pytest_folder)
+        tested = bool(ctests or pytests.folder)
         closure = self._linker.closure([*installed, *named] if tested else [])
         self.binaries.update(closure.own)
         # A library may be loaded as the program runs, and so be in no binary's list.
@@ -206,7 +212,9 @@ class _Planner:
             name=name,
             ctests=ctests,
             hooks=list(hooks),
-            pytest_folder=pytest_folder,
+            pytest_folder=pytests.folder,
+            pytest_arguments=list(pytests.arguments),
+            pytest_inputs=list(pytests.inputs),
             library_path=sorted(map(str, uninstalled)),
             device_code=[
                 _device_code(binary)

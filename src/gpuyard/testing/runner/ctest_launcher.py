@@ -1,7 +1,7 @@
 """Start one GPU test for CTest: on the GPUs that CTest allotted, and under the sanitizer if any.
 
 Arguments: a JSON file of settings, the test's number, and its command. Beside the settings, a file
-of that number gets the GPU's index and, on a second line, what the sanitizer found.
+of that number gets the GPU's index and, on a second line, why the test failed, if that is known.
 """
 
 import json
@@ -13,12 +13,15 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
+from gpuyard.testing.runner.allotment import confine
+
 
 def main() -> None:
     try:
         _launch(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])
     except Exception as error:
-        print(f"gpuyard cannot start the test: {error}", flush=True)
+        print(reason := f"gpuyard cannot start the test: {error}", flush=True)
+        Path(sys.argv[1]).with_name(sys.argv[2]).write_text(f"\n{reason}", errors="replace")
         _exit(-signal.SIGKILL)  # WILL_FAIL would take any exit code for a pass
 
 
@@ -27,27 +30,13 @@ def _launch(file: Path, number: str, command: list[str]) -> None:
     # Not os.environ, to which Python may have added a locale.
     entries = filter(None, Path("/proc/self/environ").read_bytes().split(b"\0"))
     env = dict(os.fsdecode(entry).partition("=")[::2] for entry in entries)
-    gpus = _renumber_gpus(env)
-    for name, first in settings["selections"][0].items():
-        if env.get(name) == first:  # else the test's own ENVIRONMENT has set it
-            env[name] = ",".join(settings["selections"][gpu][name] for gpu in gpus)
-    note.write_text(f"{gpus[0]}\n")
+    command, gpu = confine(command, env, settings["selections"], int(number) in settings["asking"])
+    note.write_text(f"{gpu}\n")
     if settings["sanitizer"]:
         _exit(_sanitize(settings["sanitizer"], command, env, note))
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and so by what it starts
         signal.signal(ignored, signal.SIG_DFL)
     os.execvpe(command[0], command, env)
-
-
-def _renumber_gpus(env: dict[str, str]) -> list[int]:
-    """Return the allotted GPUs. The test sees only those, so its IDs must count from 0."""
-    gpus: list[int] = []
-    for group in range(int(env["CTEST_RESOURCE_GROUP_COUNT"])):
-        name = f"CTEST_RESOURCE_GROUP_{group}_GPUS"
-        allotted = [int(gpu) for gpu in re.findall(r"id:(\d+)", env[name])]
-        env[name] = ";".join(f"id:{len(gpus) + n},slots:1" for n in range(len(allotted)))
-        gpus += allotted
-    return gpus
 
 
 def _sanitize(sanitizer: Any, command: list[str], env: dict[str, str], note: Path) -> int:

@@ -152,7 +152,7 @@ class _CTestRun:
         settings = self._settings
         runs_python = settings.runtimes and is_python(Path(test["command"][0]))
         preload = preloading(settings.runtimes) if runs_python else []
-        if self._needs_gpu(test) and (settings.sanitizer or settings.devices[1:]):
+        if self._needs_gpu(test) and settings.devices:
             launcher = [sys.executable, "-I", "-S", "-B", "-c", _LAUNCHER]
             return [*launcher, str(self._folder / "launcher.json"), str(number), *preload]
         return preload
@@ -180,6 +180,7 @@ class _CTestRun:
         (folder / "resources.json").write_text(json.dumps(resources))
         launcher = {
             "selections": [device.selection for device in settings.devices],
+            "asking": [n for n, test in self._tests.items() if _listed(test, "RESOURCE_GROUPS")],
             "sanitizer": settings.sanitizer and asdict(settings.sanitizer),
         }
         (folder / "launcher.json").write_text(json.dumps(launcher))

@@ -43,6 +43,8 @@ class Suite(TypedDict):
     ctests: list[CTest]
     hooks: list[Hook]
     pytest_folder: str  # empty: it has no pytest tests
+    pytest_arguments: list[str]
+    pytest_inputs: list[str]  # the files and folders that those tests need
     library_path: list[str]  # the folders of libraries that are built but not installed
     device_code: list[DeviceCode]
     libraries: list[VendorLibrary]

@@ -1,7 +1,8 @@
 """Collect one folder with pytest, then run whichever tests the runner names.
 
-Usage: python -m gpuyard.testing.runner.pytest_worker FOLDER REQUESTS REPLIES
+Usage: python -m gpuyard.testing.runner.pytest_worker REQUESTS REPLIES VARIABLES ARGUMENT...
 Requests and replies are lines of JSON in two named pipes, which get through any launcher.
+VARIABLES are those that select this worker's GPU, and the arguments are pytest's.
 """
 
 import faulthandler
@@ -9,6 +10,7 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -19,10 +21,27 @@ from gpuyard.testing.runner.devices import devices_part
 
 
 class WorkerPlugin:
-    def __init__(self, requests: TextIO, replies: TextIO) -> None:
+    def __init__(self, requests: TextIO, replies: TextIO, variables: Sequence[str]) -> None:
         self._requests = requests
         self._replies = replies
+        self._selection = {name: os.environ[name] for name in variables}
         self._reports: list[pytest.TestReport | pytest.CollectReport] = []
+        self.told_of_failure = False
+
+    def _other_gpus(self) -> str:
+        """Say how the tests have selected GPUs that they were not given; empty if they have not."""
+        for name, given in self._selection.items():
+            if (value := os.environ.get(name)) not in (given, "", "-1"):
+                change = f"removed {name}" if value is None else f"set {name}={value}"
+                return f"it {change}, and was given {given}; leave that variable alone"
+        return ""
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        # With `-n` in the settings, pytest-xdist would leave this process no tests to find.
+        if hasattr(config.option, "numprocesses"):
+            vars(config.option).update(numprocesses=0, dist="no", tx=[], distload=False)
+        return (yield)
 
     def _reply(self, **fields: object) -> None:
         print(json.dumps(fields), file=self._replies, flush=True)
@@ -40,7 +59,10 @@ class WorkerPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        items = {item.nodeid: item for item in session.items}
+        if reason := self._other_gpus():
+            raise pytest.UsageError(f"while pytest collected the tests, {reason}")
+        items = _by_name(session.items)
+        self.told_of_failure = any(report.failed for report in self._reports)
         self._reply(
             tests={name: needs_gpu(item) for name, item in items.items()},
             uncollected={report.nodeid: _describe(report) for report in self._reports},
@@ -56,8 +78,22 @@ class WorkerPlugin:
             )
             worst = min(self._reports, key=lambda report: (not report.failed, not report.skipped))
             needs_restart = worst.failed and needs_gpu(items[name]) and not _gpu_is_healthy()
-            self._reply(result=_describe(worst), needs_restart=needs_restart)
+            result = _describe(worst)
+            if reason := self._other_gpus():
+                result, needs_restart = result | {"status": "failed", "reason": reason}, True
+            self.told_of_failure |= worst.failed
+            self._reply(result=result, needs_restart=needs_restart)
         return True
+
+
+def _by_name(items: Sequence[pytest.Item]) -> dict[str, pytest.Item]:
+    """Name each test from `tests/`, if all are there. pytest's own IDs need not be unique."""
+    prefix = "tests/" if all(item.nodeid.startswith("tests/") for item in items) else ""
+    named: dict[str, pytest.Item] = {}
+    for number, item in enumerate(items, 1):
+        name = item.nodeid.removeprefix(prefix)
+        named[f"{name} (test {number})" if name in named else name] = item
+    return named
 
 
 def _describe(report: pytest.TestReport | pytest.CollectReport) -> dict[str, str]:
@@ -82,21 +118,20 @@ def _gpu_is_healthy() -> bool:
     return True
 
 
-def main(folder: Path, requests: Path, replies: Path) -> int:
+def main(requests: str, replies: str, variables: str, *scope: str) -> int:
     faulthandler.register(signal.SIGTERM, chain=True)  # shows where a test hung
-    # A bundle holds nothing above the folder, so nothing above it may count here either.
-    settings = folder / "pytest.ini"
     arguments = [
-        *("-c", str(settings) if settings.is_file() else os.devnull),
-        *(f"--rootdir={folder}", f"--confcutdir={folder}"),
-        *("-p", "no:gpuyard", "-p", "gpuyard.testing.plugin", "-p", "no:cacheprovider"),
-        *("--capture=no", "-qq", "--no-summary", "--color=no", "--tb=short", "."),
+        *("-p", "no:gpuyard", "-p", "gpuyard.testing.plugin"),
+        *("-o", f"cache_dir={Path(requests).with_name('cache')}"),
+        *("--capture=no", "-qq", "--no-summary", "--color=no", "--tb=short", *scope),
     ]
-    with requests.open() as incoming, replies.open("w") as outgoing:
-        code = pytest.main(arguments, plugins=[WorkerPlugin(incoming, outgoing)])
-    # The runner has each test's result; report only errors of pytest itself.
-    return 0 if code in (pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED) else code
+    with Path(requests).open() as incoming, Path(replies).open("w") as outgoing:
+        plugin = WorkerPlugin(incoming, outgoing, variables.split(",") if variables else [])
+        code = pytest.main(arguments, plugins=[plugin])
+    # The runner has each test's result. A plugin may also fail the session as a whole.
+    is_known = code == pytest.ExitCode.TESTS_FAILED and plugin.told_of_failure
+    return 0 if is_known or code == pytest.ExitCode.NO_TESTS_COLLECTED else code
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(Path, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

@@ -66,7 +66,7 @@ class _Worker:
             *(settings.sanitizer.command if settings.sanitizer else ()),
             *preloading(settings.runtimes),
             *(sys.executable, "-P", "-u", "-m", "gpuyard.testing.runner.pytest_worker"),
-            *(queue.folder, *paths),
+            *(*paths, ",".join(device.selection if device else ()), *queue.arguments),
         ]
         child = queue.children.start(command, cwd=queue.folder, env=env, stdout=self._log)
         self._child = stack.enter_context(child)
@@ -114,6 +114,7 @@ class _PytestQueue:
     def __init__(self, suite: Suite, settings: RunSettings) -> None:
         self.settings = settings
         self.folder = suite["pytest_folder"]
+        self.arguments = suite["pytest_arguments"]
         self.children = process.Group()
         self._suite = suite["name"]
         self._lock = threading.Lock()

@@ -107,7 +107,7 @@ def _check(outcome: RunResult, name_filter: str, *, require_gpu: bool, allow_ski
         if not run.results and not name_filter:
             raise RunError(
                 f"{run.cell} has no tests",
-                "add CTest tests or tests/test_*.py to a package, or pass --allow-skip",
+                "add CTest or pytest tests to a package, or pass --allow-skip",
             )
 
 
