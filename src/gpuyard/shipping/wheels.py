@@ -15,10 +15,10 @@ from gpuyard.model.cells import Cell
 from gpuyard.model.packages import Package
 from gpuyard.model.workspace import Workspace
 from gpuyard.shipping import epoch
-from gpuyard.shipping.environments import default_python, find_python
 from gpuyard.shipping.finishing import finish_wheel
 from gpuyard.shipping.requirements import Externals
 from gpuyard.systems.python.backend import build_wheel
+from gpuyard.toolchain.interpreters import default_python, find_python
 from gpuyard.toolchain.torch import fitting_torch, uses_torch
 
 

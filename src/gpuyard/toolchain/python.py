@@ -23,6 +23,7 @@ if spec and spec.origin:
 print("\\n" + json.dumps(dict(
     executable=sys.executable,
     version="%d.%d" % sys.version_info[:2],
+    free_threaded=bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
     build=sys.version,
     include=sysconfig.get_path("include"),
     extension_suffix=sysconfig.get_config_var("EXT_SUFFIX"),
@@ -46,6 +47,12 @@ class Python(msgspec.Struct, frozen=True):
     extension_suffix: str
     site_packages: list[str]
     torch: Torch | None
+    free_threaded: bool = False
+
+    @property
+    def name(self) -> str:
+        """The version as users write it: 3.12, or 3.14t."""
+        return self.version + "t" * self.free_threaded
 
 
 def active_python() -> Path:
