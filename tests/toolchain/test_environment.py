@@ -111,6 +111,15 @@ def test_each_step_gets_only_the_listed_variables(repo, cli):
         assert "hunter2" not in f"{a}{b}"
 
 
+@pytest.mark.sdk
+def test_no_step_gets_the_password_of_the_remote_cache(repo, cli):
+    repo.write({"gpuyard.toml": "[package.a]", **showing("a")})
+    cli("build", "cpu", env={"GPUYARD_CACHE_REMOTE": "redis://me:hunter2@127.0.0.1:1"})
+    given = seen(repo, "a", "build")
+    assert given["_GPUYARD_CACHE_FOLDER"]  # the cache is on
+    assert "hunter2" not in str(given)
+
+
 def test_a_package_that_downloads_gets_the_proxy_for_that_step(repo, cli):
     module = 'if(FALSE)\nfile(DOWNLOAD "http://127.0.0.1:1/x" x)\nendif()'
     repo.write({"gpuyard.toml": "[package.a]", "cmake/get.cmake": module})
@@ -150,6 +159,7 @@ def test_a_recipe_gets_the_proxy_only_for_its_sources_and_an_id_for_each_value(r
     assert leaked == ["https_proxy"]
 
 
+@pytest.mark.sdk  # for ccache
 def test_cached_objects_and_findings_follow_a_passed_variable(repo, cli, tmp_path):
     """The compiler reads MY_V, which neither ccache nor CMake knows of."""
     compiler = tmp_path / "g++"

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gpuyard.cache.launcher.build import EVENTS, PREFIX, SIGNATURE
+from gpuyard.cache.launcher.build import EVENTS, PREFIX, REMOTE, SIGNATURE
 from gpuyard.cache.launcher.ccache import ON_MISS
 from gpuyard.cache.tools import CCACHE, find_ccache
 from gpuyard.errors import GpuyardError, ToolchainError
@@ -68,7 +68,7 @@ class CompilerCache:
         self.cmake_variables: dict[str, tuple[str, ...]] = {
             f"CMAKE_{language}_COMPILER_LAUNCHER": LAUNCHER for language in self.launchers
         }
-        # For every CMake, Ninja and Conan process. Read it after `start`; it may hold credentials.
+        # For every CMake, Ninja and Conan process. Read it after `start`.
         self.env = {f"{PREFIX}FOLDER": ""}
         self._workspace = workspace
         self._toolchain = toolchain
@@ -146,6 +146,9 @@ class CompilerCache:
         scratch = tempfile.TemporaryDirectory("", "gpuyard-", parent, ignore_cleanup_errors=True)
         folder = Path(self._stack.enter_context(scratch))
         (folder / "on-miss").write_text(ON_MISS)
+        if self._remote:
+            setting = f"{self._ccache_url(self._remote)} {_REMOTE_OPTIONS}"
+            (folder / REMOTE).write_bytes(os.fsencode(setting))
         self._event_file = folder / EVENTS
         self._event_file.touch()
         self._stack.callback(self._warn)
@@ -159,7 +162,6 @@ class CompilerCache:
             "TOOLCHAIN": self._toolchain_digest(compose(self._toolchain).identity),
             "STORAGE": self._storage / CCACHE,
             "CCACHE": ccache,
-            "REMOTE": f"{self._ccache_url(self._remote)} {_REMOTE_OPTIONS}" if self._remote else "",
         }
 
     def _ccache_url(self, remote: Remote) -> str:

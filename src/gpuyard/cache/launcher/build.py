@@ -4,6 +4,7 @@ import os
 
 PREFIX = "_GPUYARD_CACHE_"
 EVENTS = "events"
+REMOTE = "remote"  # a file, since the address may hold a password and a build may log its variables
 # Begins every message that is about the launcher, and not about the code being compiled.
 SIGNATURE = "gpuyard cache launcher:"
 LEFT_TO_OTHERS = "gpuyard: this object is left to other shards"
@@ -27,8 +28,16 @@ class Build:
         self.toolchain = settings["TOOLCHAIN"]
         self.storage = settings["STORAGE"]
         self.ccache = settings["CCACHE"]
-        self.remote = settings["REMOTE"]
         self.shard = [int(number) for number in settings.get("SHARD", "").split("/") if number]
+
+    @property
+    def remote(self) -> str:
+        """Return ccache's setting for the remote cache. Empty if there is none."""
+        try:
+            with open(f"{self.folder}/{REMOTE}", "rb") as file:
+                return os.fsdecode(file.read())
+        except FileNotFoundError:
+            return ""
 
     def owns(self, source: str, part: int = 0) -> bool:
         """Return whether this shard compiles this part. The choice is deterministic."""

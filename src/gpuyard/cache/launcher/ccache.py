@@ -137,8 +137,8 @@ def _settings(build: Build) -> dict[str, str]:
         # Where it cannot use depend mode, as with __TIME__, it must not cache by other means.
         "CCACHE_PREFIX_CPP": "/bin/false",
     }
-    if build.remote and not build.gave_up("remote"):
-        env |= {"CCACHE_REMOTE_STORAGE": build.remote, "CCACHE_RESHARE": "1"}
+    if (remote := build.remote) and not build.gave_up("remote"):
+        env |= {"CCACHE_REMOTE_STORAGE": remote, "CCACHE_RESHARE": "1"}
     return env
 
 
