@@ -73,6 +73,7 @@ case(exported "test -z $EXPORTED")
 set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_SOURCE_DIR}/export.cmake)
 case(groups "test -z $CTEST_RESOURCE_GROUP_COUNT" RESOURCE_GROUPS "2,gpus:1")
 case(ignored false)
+add_test(NAME no_run_bit COMMAND ${CMAKE_SOURCE_DIR}/true)
 case(between_hooks "test -f hooked")
 configure_file(CTestCustom.cmake . COPYONLY)
 set(DART_TESTING_TIMEOUT 1)
@@ -81,6 +82,7 @@ include(CTest)
 FILES = {
     "gpuyard.toml": "[backend.cpu]",
     "script.cmake": "include(CMakePrintHelpers)",
+    "true": "exit 1",  # a program of that name is on PATH
     "export.cmake": "set(ENV{EXPORTED} 1)",
     "CTestCustom.cmake": """
         set(CTEST_CUSTOM_TESTS_IGNORE ignored)

@@ -139,7 +139,7 @@ class _CTestRun:
             properties["TIMEOUT_AFTER_MATCH"] = after | {"timeout": longer}
         program, *arguments = test["command"]
         # A tool of the build machine, such as a shell, may be elsewhere on this one.
-        if test["machine_tool"] and not shutil.which(program):
+        if test["machine_tool"] and not os.path.lexists(program):
             program = shutil.which(Path(program).name, path=self._env.get("PATH")) or program
         if wrappers := self._wrappers(number, test):
             # CTest would see only that the wrapper exists.
