@@ -121,7 +121,7 @@ def test_the_machines_own_compiler_fails_on_a_floor_that_it_cannot_keep(build):
         assert "app needs GLIBC_2." in error and "allows GLIBC_2.17" in error
 
 
-def test_the_machines_files_take_part_only_if_the_config_names_them(build, repo):
+def test_cmake_searches_the_sysroot_and_not_the_machine(build, repo):
     found = "find_path(HEADER stdio.h)\nfind_package(Other QUIET)\n"
     found += 'file(WRITE ${CMAKE_SOURCE_DIR}/found "${HEADER} ${Other_FOUND}")\n'
     repo.write({"other/lib/cmake/Other/OtherConfig.cmake": "", "other/bin/x": ""})
@@ -129,14 +129,6 @@ def test_the_machines_files_take_part_only_if_the_config_names_them(build, repo)
     env = {"PATH": f"{other}/bin:{os.environ['PATH']}", "CMAKE_PREFIX_PATH": other}
     build('glibc = "2.28"', cmake=found, env=env)
     assert (repo.root / "found").read_text().endswith("/sysroot/usr/include 0")
-
-    reach = "target_compile_options(thrower PRIVATE -include /usr/include/sysexits.h)\n"
-    error = build('glibc = "2.28"', cmake=reach, code=6).stderr
-    assert "/usr/include/sysexits.h, a file of this machine" in error
-
-    named = f'options.CMAKE_PREFIX_PATH = "{other};/usr/include"'
-    build(f'glibc = "2.28"\n[package.project]\npath = "."\n{named}', cmake=found + reach)
-    assert (repo.root / "found").read_text().endswith(" 1")
 
 
 def test_env_and_the_sbom_name_the_pinned_toolchain(repo, cli):

@@ -68,7 +68,7 @@ def build_open_cells(request: BuildRequest, contexts: Sequence[CellContext]) -> 
         update_record(workspace, result, selections[result.cell].all_names)
     require_all_archs(artifact for result in results for artifact in result.artifacts)
     for result in results:
-        check_portable(workspace, result, store.home)
+        check_portable(result)
     for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
         store.reporter.warn(warning)
     return results
@@ -105,6 +105,7 @@ def no_op_inputs(
             any(built.state.unsettled for built in result.packages)
             or result.warnings
             or result.cell.backend.root
+            or workspace.config.external
             or result.toolchain.notes
             or any(row.path for request in requests for row in request.sdk.rows)
         ):

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from gpuyard.builder.auditing import read_package, suggesting_force_archs
@@ -25,6 +26,7 @@ from gpuyard.noop import signatures
 from gpuyard.process import end_marked
 from gpuyard.systems.project_text import project_text
 from gpuyard.systems.protocol import BuildSystem, Description
+from gpuyard.systems.records import reads_below
 
 ASIDE = "aside"  # in the cell's directory: what a running build has moved out of the way
 
@@ -236,6 +238,9 @@ class PackageBuild:
             raise failure
         state.written_by_build += self._adopt_unclaimed(turn)
         state.running = False
+        described, nested = recorder.description, reads_below(self._folder, except_top=True)
+        read = chain(tracked, described.build_files, described.install_inputs, nested)
+        context.require_listed(self.package, read)
         return had_work
 
     def _remove_if_stale(self, artifacts: Iterable[Path]) -> None:

@@ -1,6 +1,5 @@
-"""Check that a built cell took nothing from this machine, and runs on the ones it is for."""
+"""Check that a built cell runs on the machines that it is for."""
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,29 +8,12 @@ from gpuyard.builder.results import BuiltCell
 from gpuyard.elf.reader import read_linkage
 from gpuyard.errors import AuditError
 from gpuyard.model.versions import Version, format_version, parse_version
-from gpuyard.model.workspace import Workspace
-from gpuyard.toolchain.isolation import NAME_IT
 from gpuyard.toolchain.libstdcxx import runtime_versions
 from gpuyard.toolchain.protocol import Toolchain
-from gpuyard.toolchain.python import active_python, describe, multiarch_headers
-
-_MACHINE_FILE = re.compile(r"/(usr/(.*/)?include/.*|(usr/|lib\w*/).*\.(a|so(\.\d+)*))")
 
 
-def check_portable(workspace: Workspace, built: BuiltCell, home: Path) -> None:
-    toolchain = built.toolchain
-    _check_binaries(toolchain, (artifact.path for artifact in built.artifacts))
-    if toolchain.host.pinned:
-        # A directory that one package names reaches those that need it.
-        packages = workspace.packages(built.cell.backend)
-        named = [
-            value
-            for each in packages
-            for value in each.options_for(built.cell, toolchain.root).values()
-        ]
-        named += [str(path) for path in (workspace.root, home, *(p.source for p in packages))]
-        for each in built.packages:
-            _check_inputs(toolchain, each.package.name, each.state.snapshot.tracked, named)
+def check_portable(built: BuiltCell) -> None:
+    _check_binaries(built.toolchain, (artifact.path for artifact in built.artifacts))
 
 
 def newest_symbols(toolchain: Toolchain) -> dict[str, Version]:
@@ -70,22 +52,3 @@ def _check_binaries(toolchain: Toolchain, files: Iterable[Path]) -> None:
             "\n       ".join(problems),
             "build it from source with a pinned host_compiler, or raise `glibc`",
         )
-
-
-def _check_inputs(
-    toolchain: Toolchain, package: str, inputs: Iterable[str], named: Iterable[object]
-) -> None:
-    """Refuse the machine's headers and libraries, except below a path in one of `named`."""
-    suspects = [path for path in map(os.path.normpath, inputs) if _MACHINE_FILE.fullmatch(path)]
-    if not suspects:
-        return
-    # The active Python is given to every package, with what is installed in it.
-    python = describe(active_python())
-    roots = [python.include, *python.site_packages, *multiarch_headers(active_python())]
-    roots += [*toolchain.prefixes, *filter(None, [toolchain.root])]
-    for value in map(str, named):
-        roots += [*value.split(";"), *re.findall(r"(?:^|[\s;=,]|-[IL])(/[^\s;,]+)", value)]
-    folders = [Path(root) for root in map(str, roots) if root.startswith("/")]
-    for path in sorted(filter(os.path.isfile, suspects)):
-        if "/libpython3" not in path and not any(map(Path(path).is_relative_to, folders)):
-            raise AuditError(f"{package} was built with {path}, a file of this machine", NAME_IT)

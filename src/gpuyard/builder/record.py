@@ -11,11 +11,12 @@ from gpuyard.builder.results import BuiltCell
 from gpuyard.errors import BuildError
 from gpuyard.files import write_atomically
 from gpuyard.model.cells import Backend
+from gpuyard.model.externals import external_tables
 from gpuyard.model.rows import HOST_PLATFORM
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import is_folder, tree_name
 from gpuyard.store.versioned import read_versioned
-from gpuyard.toolchain.needs import sdk_requests
+from gpuyard.toolchain.needs import named_libs, sdk_requests
 
 FILE_NAME = "record.json"
 _FORMAT = 1
@@ -58,7 +59,10 @@ def pins_digest(workspace: Workspace, backend: Backend) -> str:
     rows = [row for name, version in chosen for row in workspace.catalog.rows(name, version)]
     files = [row.path if is_folder(row) else tree_name(row) for row in rows]
     libs = sorted({lib for package in workspace.packages(backend) for lib in package.libs})
-    return hashlib.sha256(repr((backend, chosen, files, libs)).encode()).hexdigest()
+    externals = external_tables(workspace.config, named_libs(workspace, backend))
+    return hashlib.sha256(
+        repr((backend, chosen, files, libs, *externals.items())).encode()
+    ).hexdigest()
 
 
 def update_record(workspace: Workspace, result: BuiltCell, all_names: Collection[str]) -> None:

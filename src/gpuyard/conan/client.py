@@ -185,6 +185,8 @@ def _cache_profile(context: CellContext, folder: Path, *, with_detection: bool =
         variables["CMAKE_MAKE_PROGRAM"] = (str(script),)
     arguments = [shlex.quote(f"-D{name}={';'.join(value)}") for name, value in variables.items()]
     conf: dict[str, object] = {"tools.cmake:configure_args": arguments}
+    if context.toolchain.host.pinned:
+        conf["user.gpuyard:readable"] = msgspec.to_builtins(context.readable())
     if with_detection and (entries := reuse_detection(context, folder / "detection")):
         initial_cache = commands.write_initial_cache(folder / "detection", {}, entries)
         conf["user.gpuyard:detection"] = [str(initial_cache)]

@@ -327,6 +327,13 @@ def _first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 
 
+def _own_error(error: BaseException | None) -> GpuyardError | None:
+    """Find the error of gpuyard's that caused this one, as when a hook raised it."""
+    while error and not isinstance(error, GpuyardError):
+        error = error.__context__
+    return error
+
+
 def main(request_file: str, answer_file: str) -> int:
     request = msgspec.json.decode(Path(request_file).read_bytes(), type=Request)
     answer = Answer()
@@ -335,12 +342,13 @@ def main(request_file: str, answer_file: str) -> int:
         with Path(f"{request.home}.lock").open("a+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             ConanRun(request, answer).serve()
-    except GpuyardError as error:
-        answer.error = (type(error).__name__, error.message, error.hint)
     except Exception as error:  # recipes are the user's code, and may raise anything
-        kind = "" if isinstance(error, ConanException) else f"{type(error).__name__}: "
-        print(f"ERROR: {kind}{error}", file=sys.stderr)
-        return 1  # the cause is in the log, which the caller shows
+        if own := _own_error(error):
+            answer.error = (type(own).__name__, own.message, own.hint)
+        else:
+            kind = "" if isinstance(error, ConanException) else f"{type(error).__name__}: "
+            print(f"ERROR: {kind}{error}", file=sys.stderr)
+            return 1  # the cause is in the log, which the caller shows
     Path(answer_file).write_bytes(msgspec.json.encode(answer))
     return 0
 

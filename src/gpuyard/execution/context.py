@@ -1,7 +1,7 @@
 """Hold what every step of one cell's build needs, and run its commands."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +23,8 @@ from gpuyard.toolchain.files import ToolchainFiles
 from gpuyard.toolchain.inherited import matching
 from gpuyard.toolchain.needs import libs_hint
 from gpuyard.toolchain.protocol import Toolchain
-from gpuyard.toolchain.python import joined_headers
+from gpuyard.toolchain.python import active_python, describe, joined_headers
+from gpuyard.toolchain.readable import Readable, readable
 from gpuyard.toolchain.stubs import with_stubs
 
 
@@ -40,6 +41,7 @@ class CellContext:
     only_share: bool = False  # in a shard: compiles that are other shards' fail
     ran_commands: bool = False
     _environments: dict[str, BuildEnvironment] = field(default_factory=dict)
+    _readable: dict[Path | None, Readable] = field(default_factory=dict)
 
     @property
     def cell(self) -> Cell:
@@ -76,6 +78,20 @@ class CellContext:
     def python_headers(self, python: Path) -> Path | None:
         """Return None if the compiler can take them from where they are."""
         return joined_headers(python, self.folder) if self.toolchain.host.pinned else None
+
+    def readable(self, python: Path | None = None) -> Readable:
+        """List what builds may read. `python` is the one they build for, if not the active one."""
+        if python not in self._readable:
+            its = describe(python or active_python())
+            self._readable[python] = readable(self.workspace, self.toolchain, self.store.home, its)
+        return self._readable[python]
+
+    def require_listed(
+        self, package: Package, files: Iterable[str | Path], python: Path | None = None
+    ) -> None:
+        """Fail if the toolchain is pinned, and a package has read files that are not listed."""
+        if self.toolchain.host.pinned:
+            self.readable(python).require(package.name, files)
 
     def log(self, name: str) -> Path:
         return self.folder / "logs" / f"{name}.log"

@@ -12,6 +12,7 @@ from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import split_backend_name
 from gpuyard.model.config import MIRROR_KINDS, Config, PackageExtras
 from gpuyard.model.defines import require_not_of_the_cell
+from gpuyard.model.externals import check_external
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
 from gpuyard.model.recipes import check_reference, need_name
@@ -59,6 +60,10 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
             for need in backend.needs:
                 _check_need("recipe", need, recipes)
 
+    for name, external in config.external.items():
+        with errors_at(f'external "{name}"'):
+            check_external(name, external)
+
     selectors = [*vendors.NAMES, *config.backend, *backends]
     needable = dict.fromkeys([*config.package, *recipes])
     libs = [*known_libraries(), *catalog.names(), *catalog.own_components()]
@@ -71,7 +76,8 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
             layers = [package, *package.backend.values()]
             for layer in layers:
                 _check_extras(layer, needable)
-                _check_libs([*layer.libs, *layer.test_libs], libs)
+                _check_libs(layer.libs, libs, config.external)
+                _check_libs(layer.test_libs, libs)
             graph[name] = [need for layer in layers for need in layer.needs]
     dependency_order(graph)
     for reference in _references(config):
@@ -99,7 +105,7 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
             require("recipe", name, [*recipes, *map(need_name, _references(config))])
             _check_selectors(recipe.backend, selectors)
             for extras in [recipe, *recipe.backend.values()]:
-                _check_libs(extras.libs, libs)
+                _check_libs(extras.libs, libs, config.external)
 
 
 def _references(config: Config) -> list[str]:
@@ -120,14 +126,19 @@ def _check_need(kind: str, need: str, valid: Collection[str]) -> None:
         )
 
 
-def _check_libs(names: Iterable[str], valid: Collection[str]) -> None:
-    for name in (name.lower().partition("/")[0] for name in names):
-        if name not in valid:
+def _check_libs(
+    names: Iterable[str], valid: Collection[str], externals: Collection[str] = ()
+) -> None:
+    for name, _, version in (name.lower().partition("/") for name in names):
+        if name in externals and version:
+            raise ConfigError(f'"{name}/{version}": an external has no version', f'write "{name}"')
+        if name not in valid and name not in externals:
             raise ConfigError(
                 f'unknown library or SDK "{name}"',
                 f'a third-party library goes in `needs`, as the Conan reference "{name}/VERSION", '
                 f"or is pinned with `gpuyard lock {name} VERSION --conda {name}`; "
-                + choices_hint(name, valid, cutoff=0.7),
+                f"one of this machine needs an [external.{name}] table; "
+                + choices_hint(name, [*valid, *externals], cutoff=0.7),
             )
 
 

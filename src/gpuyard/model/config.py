@@ -85,6 +85,13 @@ class VariantTable(Table, frozen=True):
     host_compiler: str = ""
 
 
+class ExternalTable(Table, frozen=True):
+    """A library of the machine."""
+
+    path: str = ""
+    env: str = ""
+
+
 class IncludeRule(Table, frozen=True):
     """Where some headers must come from, and which sources may use them."""
 
@@ -120,6 +127,7 @@ class Config(Table, frozen=True):
     package: dict[str, PackageTable] = {}
     third_party: dict[str, RecipeTable] = {}
     variant: dict[str, VariantTable] = {}
+    external: dict[str, ExternalTable] = {}
     sdk: tuple[Row, ...] = ()
     mirrors: dict[str, str | tuple[str, ...]] = {}
     build: BuildTable = BuildTable()

@@ -1,6 +1,7 @@
 """Assemble a cell's CycloneDX document: its components and their dependencies."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,13 +20,14 @@ from gpuyard.conan.recipes import with_own_rows
 from gpuyard.errors import ConfigError
 from gpuyard.files import write_atomically
 from gpuyard.model.cells import Cell
+from gpuyard.model.externals import external_tables
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import Package
 from gpuyard.model.rows import Row
 from gpuyard.model.workspace import Workspace
 from gpuyard.sbom.components import NOT_FETCHED, file_component, note, row_component, set_licences
 from gpuyard.store.store import Store
-from gpuyard.toolchain.needs import EMULATOR, HOST, NATIVE, backend_requests
+from gpuyard.toolchain.needs import EMULATOR, HOST, NATIVE, backend_requests, named_libs
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def cyclonedx_json(
     """Return the document, without fetching or building anything."""
     graph = _Graph(workspace, cell, store, shipment)
     graph.add_sdks()
+    graph.add_externals()
     graph.add_recipes()
     graph.add_packages()
     bom = graph.bom()
@@ -113,6 +116,17 @@ class _Graph:
             library = known_libraries().get(name)
             needs = [*parts, *self._library_refs(library.needs if library else ())]
             self._add(ref, name, sdk.version, needs).type = ComponentType.FRAMEWORK
+
+    def add_externals(self) -> None:
+        libs = named_libs(self._workspace, self._backend)
+        built_with = self._record.toolchain if self._record else ""
+        for name, table in external_tables(self._workspace.config, libs).items():
+            external = self._add(f"sdk:{name}", name, None, [])
+            note(external, "origin", "external")
+            note(external, "location", table.path or f"${table.env}")
+            set_licences(external, [], "")
+            if digest := re.search(rf"external {re.escape(name)} (\w+)", built_with):
+                note(external, "listing-digest", digest[1])
 
     def add_recipes(self) -> None:
         if not self._roots:

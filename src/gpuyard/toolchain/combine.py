@@ -1,10 +1,11 @@
 """Combine a vendor's toolkit, a host toolchain and SDKs into the toolchain of a cell."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from gpuyard.model.externals import External
 from gpuyard.toolchain import isolation, sdk_targets
 from gpuyard.toolchain.host import PLAIN_NAMES
 from gpuyard.toolchain.pinned import emulator_command
@@ -18,6 +19,7 @@ def combine(
     toolkit: Toolchain,
     *,
     sdks: Mapping[str, Path] = {},
+    externals: Sequence[External] = (),
     runtime: Path | None = None,
     emulator: Path | None = None,
     native: Toolchain | None = None,
@@ -38,7 +40,7 @@ def combine(
         toolkit,
         compilers={**host.compilers, **toolkit.compilers},
         conan_settings=host.conan_settings,
-        identity=", ".join(_unique(toolkit.identity, host.identity)),
+        identity=", ".join(_unique(toolkit.identity, host.identity, *map(str, externals))),
         cmake={**toolkit.cmake, **_disabled_searches(toolkit.searches, prefixes, library_dirs)},
         env={**toolkit.env, **isolation.variables(pinned), **archs_variables(toolkit.cell)},
         unset=_unique(*toolkit.unset, *(isolation.LEAKS if pinned else ())),
@@ -52,6 +54,7 @@ def combine(
         emulator=emulator_command(emulator, pinned) if emulator and pinned else (),
         native=native,
         sdks=sdks,
+        externals=tuple(externals),
         notes=_unique(*toolkit.notes, host.note),
         warnings=tuple(warnings),
     )

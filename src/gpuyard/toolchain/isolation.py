@@ -16,9 +16,9 @@ _NOT_FOUND = re.compile(
     r"(cannot|unable to) find (library )?-l|"
     r"fatal error: .*(No such file|not found)"
 )
-NAME_IT = (
+_NAME_IT = (
     "a pinned toolchain ignores this machine's headers and libraries: add a recipe to `needs`, "
-    "or name their directory in the package's options, as CMAKE_PREFIX_PATH"
+    "or add [external.NAME] with their folder as `path`, and NAME to the package's `libs`"
 )
 
 
@@ -29,4 +29,4 @@ def variables(pinned: PinnedFiles | None) -> dict[str, str]:
 
 def blame(toolchain: Toolchain, log: str) -> str:
     """Explain a failure for want of something that the machine may well have."""
-    return NAME_IT if toolchain.host.pinned and _NOT_FOUND.search(log) else ""
+    return _NAME_IT if toolchain.host.pinned and _NOT_FOUND.search(log) else ""

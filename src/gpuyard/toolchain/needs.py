@@ -165,6 +165,8 @@ def _components_and_sdks(
     sdks = {}
     for name, version in named_libs(workspace, backend, tests=tests).items():
         library = known_libraries().get(name)
+        if name in workspace.config.external:
+            continue
         if library and library.component:
             components.append(library.component)
         elif library and backend.root and not version and has_library(backend.root, library):

@@ -6,6 +6,7 @@ from pathlib import Path
 from gpuyard.errors import ToolchainError
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
+from gpuyard.model.externals import find_externals
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import prefix_name
@@ -79,12 +80,18 @@ def toolchain_at(
     as_planned = root == backend.root or limits == vendor.host_limits(backend, None, catalog)
     host = _fetched(planned if as_planned else choose_host(backend, limits, catalog), store)
     toolkit = vendor.toolchain(cell, root, host)
+    libs, own = named_libs(workspace, backend), (workspace.root, store.home)
+    externals = find_externals(workspace.config, workspace.root, libs, own)
     sdks = _sdk_roots(workspace, backend, prefixes, toolkit.root)
+    for external in (each for each in externals if each.is_searched):
+        _check_path(external.path, f"give [external.{external.name}] a link to it")
+        sdks[external.name] = external.path
     native, runtime = native_backend(workspace, backend), runtime_request(workspace, backend)
     tools = Cell(native, (), variant=cell.variant) if native else None
     toolchain = combine(
         vendor.with_sdks(toolkit, sdks),
         sdks=sdks,
+        externals=externals,
         runtime=store.folders.prefixes / prefix_name(runtime) if runtime else None,
         emulator=prefixes.get(EMULATOR),
         native=toolkit_at(tools, None, catalog, store) if tools else None,
@@ -105,7 +112,7 @@ def _sdk_roots(
     sdks = {name: sdk_targets.sdk_root(prefixes[name]) for name in others}
     for name in named_libs(workspace, backend):
         library = known_libraries().get(name)
-        if not (library and toolkit) or name in sdks:
+        if not (library and toolkit) or name in sdks or name in workspace.config.external:
             continue
         if not has_library(toolkit, library):
             raise ToolchainError(

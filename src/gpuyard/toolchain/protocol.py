@@ -9,6 +9,7 @@ from typing import Protocol
 from gpuyard import vendors
 from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import Backend, Cell
+from gpuyard.model.externals import External
 from gpuyard.model.rows import Row
 from gpuyard.store.request import Layout, PrefixRequest
 from gpuyard.toolchain.host import HostLimits, HostToolchain
@@ -68,6 +69,8 @@ class Toolchain:
     native: "Toolchain | None" = None
     # The SDKs that packages name in `libs`, apart from the toolkit.
     sdks: Mapping[str, Path] = field(default_factory=dict)
+    # The machine's libraries that builds may read. Those in `libs` are among `sdks` too.
+    externals: tuple[External, ...] = ()
     flags: VariantFlags = field(default_factory=VariantFlags)
     # Automatic choices to tell the user about.
     notes: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from pathlib import Path
 from gpuyard.model.libraries import known_libraries
 
 # A wheel keeps its libraries in a folder such as NAME_libs.
-_LIBRARY_FOLDERS = ("lib", "lib64", "lib/*-linux-gnu", "*_libs", ".")
+LIBRARY_FOLDERS = ("lib", "lib64", "lib/*-linux-gnu", "*_libs", ".")
 
 
 def sdk_root(prefix: Path) -> Path:
@@ -23,7 +23,7 @@ def sdk_root(prefix: Path) -> Path:
 def library_dirs(prefix: Path) -> list[Path]:
     folders = (
         folder
-        for pattern in _LIBRARY_FOLDERS
+        for pattern in LIBRARY_FOLDERS
         for folder in ([prefix] if pattern == "." else sorted(prefix.glob(pattern)))
     )
     # Another C library in RUNPATH would not fit the machine's loader.

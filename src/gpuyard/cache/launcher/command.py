@@ -88,7 +88,7 @@ def parse(argv: list[str], scratch: str) -> Command:
     elif "-MF" in files or "-MT" in files:
         raise UncacheableError("-MF or -MT without -MD")
     else:
-        files |= {"-MF": f"{scratch}/{os.getpid()}.d", "-MT": os.path.basename(output)}
+        files |= {"-MF": f"{scratch}/{os.urandom(8).hex()}.d", "-MT": os.path.basename(output)}
     if any(name[:1] in ("", "-") or name.startswith("/dev/std") for name in files.values()):
         raise UncacheableError("output to a stream")
     reject_variables("CCC_OVERRIDE_OPTIONS")

@@ -17,6 +17,7 @@ from gpuyard.systems.cmake import commands
 from gpuyard.systems.cmake.sub_builds import compiler_script, sub_build_environment
 from gpuyard.systems.project_text import CONFIGURING, download_variables, project_text
 from gpuyard.systems.python.environment import Environment
+from gpuyard.systems.records import reads_below
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.toolchain.python import Python, Torch
 
@@ -62,6 +63,7 @@ def build_wheel(
             wheel = Path(builder.build("wheel", folder / "gpuyard" / "built"))
         with log.open("a", encoding="utf-8") as file:
             file.writelines(f"warning: {remark.message}\n" for remark in remarks)
+        context.require_listed(package, reads_below(folder), Path(python.executable))
         return wheel
     except BuildBackendException as error:
         if isinstance(error.exception, BuildError):
