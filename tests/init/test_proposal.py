@@ -5,6 +5,8 @@ import tomllib
 import pytest
 
 from gpuyard.errors import ConfigError
+from gpuyard.init.host_libraries import takes_from_machine
+from gpuyard.init.projects import find_projects
 from gpuyard.init.starter import start_repository
 from gpuyard.model.workspace import load_workspace
 
@@ -23,6 +25,35 @@ def propose(repo):
         return config["package"], list(config["backend"]), "\n".join(start.warnings)
 
     return run
+
+
+@pytest.mark.parametrize(
+    ("lines", "glibc"),
+    [
+        ("find_package(Threads REQUIRED)\nfind_package(ZLIB)", "2.28"),
+        ("target_link_libraries(a PRIVATE m -lpthread made_by_a_macro)", "2.28"),
+        ("find_package(ZLIB REQUIRED)", ""),
+        ("enable_language(Fortran)", ""),
+    ],
+)
+def test_the_toolchain_is_pinned_unless_the_machine_is_needed(propose, repo, lines, glibc):
+    propose({".": f"project(a CXX CUDA)\n{lines}"})
+    assert {backend.glibc for backend in load_workspace(repo.root).backends()} == {glibc}
+
+
+@pytest.mark.parametrize(
+    ("lines", "taken"),
+    [
+        ("target_link_libraries(a -lnuma)", True),
+        ("find_library(NUMA NAMES numa)", True),
+        ("add_library(numa n.c)\ntarget_link_libraries(a numa)", False),
+        ("if(USE_NUMA)\ntarget_link_libraries(a numa)\nendif()", False),
+    ],
+)
+def test_a_library_of_the_machine_may_be_linked_by_its_plain_name(repo, lines, taken):
+    repo.write({"CMakeLists.txt": f"project(a C)\n{lines}", "usr/lib64/libnuma.so": ""})
+    [project], _ = find_projects(repo.root)
+    assert takes_from_machine(project, repo.root / "usr") == taken
 
 
 def test_only_projects_that_nothing_adds_become_packages(propose):

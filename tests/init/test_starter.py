@@ -32,6 +32,7 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@pytest.mark.sdk
 def test_a_new_repository_builds_at_once_and_takes_its_own_sessions_and_tasks(repo, cli):
     repo.write(library("a") | library("b", cmake="find_package(a REQUIRED)"))
     assert "next: nox -s build-cpu" in cli("init").stdout

@@ -14,6 +14,26 @@ from gpuyard.init.usage import is_of_a_vendor, required_commands
 _PACKAGES = Path(__file__).with_name("host_libraries.toml")
 # These come with the compiler, CMake or gpuyard's Python, or are programs.
 _ALWAYS_THERE = re.compile(r"threads|openmp|git|pkgconfig|python.*|perl|doxygen|sphinx|bison|flex")
+# A pinned toolchain has these.
+_IN_SYSROOT = ("c", "m", "mvec", "dl", "rt", "pthread", "util", "resolv", "anl", "gomp", "atomic")
+_LIBRARY_FOLDERS = ("lib", "lib64", "lib/*-linux-gnu", "local/lib", "local/lib64")
+
+
+def takes_from_machine(project: Project, system: Path = Path("/usr")) -> bool:
+    """Check whether it compiles Fortran, or always links by name a library of this machine."""
+    commands = required_commands(project)
+    own = {command.first for command in project.named("add_library")}
+    names = {
+        word.removeprefix("-l")
+        for command in commands
+        if command.name in ("target_link_libraries", "link_libraries", "find_library")
+        for word in command.arguments
+        if re.fullmatch(r"[\w+-]+", word) and not is_of_a_vendor(word.removeprefix("-l").lower())
+    }
+    files = (f"lib{name}.so" for name in names.difference(own, _IN_SYSROOT))
+    return any(
+        "Fortran" in it.arguments for it in commands if it.name in ("project", "enable_language")
+    ) or any(any(system.glob(f"{it}/{file}")) for file in files for it in _LIBRARY_FOLDERS)
 
 
 def notes(project: Project, supplied: Container[str]) -> Iterator[str]:

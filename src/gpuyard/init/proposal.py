@@ -1,7 +1,7 @@
 """Propose the config that builds a repository's projects."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from gpuyard.model.versions import parse_version
 from gpuyard.toolchain.python import active_python, describe
 from gpuyard.toolchain.torch import torch_parts
 
-_TORCH_GLIBC = "2.28"  # that of torch's own wheels
+_GLIBC = "2.28"  # it pins the toolchain, and is that of torch's own wheels
 
 
 @dataclass
@@ -30,6 +30,7 @@ class _Draft:
     vendors: list[str]
     needs: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    needs_machine: bool = False  # for libraries that a pinned toolchain would not find
 
 
 def propose(root: Path, found: Sequence[Project]) -> tuple[Config, list[str]]:
@@ -50,7 +51,9 @@ def propose(root: Path, found: Sequence[Project]) -> tuple[Config, list[str]]:
         name: _table(draft, drafts, recipes, versions, root) for name, draft in drafts.items()
     }
     notes += [f"{name}: {note}" for name, d in drafts.items() for note in dict.fromkeys(d.notes)]
-    return Config(backend=_backends(list(packages.values()), versions), package=packages), notes
+    unpinned = {vendor for it in drafts.values() if it.needs_machine for vendor in it.vendors}
+    backends = _backends(list(packages.values()), versions, unpinned)
+    return Config(backend=backends, package=packages), notes
 
 
 def propose_extension(root: Path) -> Config:
@@ -65,7 +68,7 @@ def propose_extension(root: Path) -> Config:
     vendor = next(iter(built_for or parts))
     versions = [catalog.default_version(vendor), *reversed(catalog.versions(vendor))]
     fitting = (it for it in versions if parse_version(it)[:1] == built_for.get(vendor))
-    backend = BackendTable(archs=archs_part(vendor).EXAMPLES, glibc=_TORCH_GLIBC)
+    backend = BackendTable(archs=archs_part(vendor).EXAMPLES, glibc=_GLIBC)
     name = _plain_name(root.name)
     return Config(
         backend={f"{vendor}-{next(fitting, versions[0])}": backend},
@@ -181,7 +184,9 @@ def _table(
                 f"the {vendor} toolkit here lacks {', '.join(missing)}: "
                 "add an [[sdk]] row or a recipe, or give the backend a `root`"
             )
-    draft.notes += host_libraries.notes(project, supplied | vendor_recipes)
+    required = list(host_libraries.notes(project, supplied | vendor_recipes))
+    draft.needs_machine = bool(required) or host_libraries.takes_from_machine(project)
+    draft.notes += required
     draft.notes += usage.warnings(project)
     return PackageTable(
         path=project.folder.relative_to(root).as_posix(),
@@ -220,16 +225,17 @@ def _unpinned_note(name: str, version: str) -> str:
 
 
 def _backends(
-    tables: Sequence[PackageTable], versions: Mapping[str, str]
+    tables: Sequence[PackageTable], versions: Mapping[str, str], unpinned: Container[str]
 ) -> dict[str, BackendTable]:
+    glibc = {vendor: "" if vendor in unpinned else _GLIBC for vendor in vendors.NAMES}
     # Options for each architecture show that a project takes one at a time.
     split = {parse_arch(arch).vendor for table in tables for arch in table.arch}
     backends = {
         f"{vendor}-{version}": BackendTable(
-            archs=archs_part(vendor).EXAMPLES, split=vendor in split
+            archs=archs_part(vendor).EXAMPLES, split=vendor in split, glibc=glibc[vendor]
         )
         for vendor, version in versions.items()
     }
     if not backends or any(t.vendors is None or vendors.HOST in t.vendors for t in tables):
-        backends[vendors.HOST] = BackendTable()
+        backends[vendors.HOST] = BackendTable(glibc=glibc[vendors.HOST])
     return backends
