@@ -18,7 +18,7 @@ def reads_below(top: Path, *, except_top: bool = False) -> Iterator[str]:
     for parent, _, names in os.walk(top):
         folder = Path(parent)
         if ninja.LOG in names and not (except_top and folder == top):
-            yield from ninja.inputs(folder, []) | ninja.inputs(folder, ["build.ninja"])
+            yield from _ninja_inputs(folder)
         for name in names:
             if name == "Makefile.cmake":
                 listed = _text(folder / name).partition("set(CMAKE_MAKEFILE_DEPENDS")[2]
@@ -27,6 +27,14 @@ def reads_below(top: Path, *, except_top: bool = False) -> Iterator[str]:
                 text = _text(folder / name)
                 if name == "link.d" or _OBJECT_RULE.match(text):
                     yield from (path for path in depfile.parse(text) if path.startswith("/"))
+
+
+def _ninja_inputs(folder: Path) -> set[str]:
+    log = (folder / ninja.LOG).read_bytes()
+    inputs = ninja.inputs(folder, []) | ninja.inputs(folder, ["build.ninja"])
+    if not (folder / ninja.LOG).exists():  # even a query deletes the log of another Ninja release
+        (folder / ninja.LOG).write_bytes(log)
+    return inputs
 
 
 def _text(file: Path) -> str:
