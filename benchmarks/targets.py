@@ -42,6 +42,7 @@ TARGETS = (
     Target("Idle build, 200 packages", "monorepo", _IDLE, _CONAN, 0.25),
     Target("The same as invoke build", "monorepo", "invoke build, idle", _CONAN),
     Target("Cold build, our packages", "packages", _COLD, _PLAIN, 1.0),
+    Target("The same with --sandbox", "sandbox", "gpuyard, sandbox", (_COLD,), 1.05),
     Target("Edit one CUDA source", "packages", "gpuyard, edit", ("Ninja",), 1.1),
     Target("Add a source to 2,000", "large", "gpuyard", _PLAIN, 2.0),
     Target("Cold build, zfp", "zfp", _COLD, _PLAIN),

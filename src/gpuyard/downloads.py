@@ -7,6 +7,7 @@ from gpuyard import vendors
 from gpuyard.cache.tools import tool_requests
 from gpuyard.conan.sources import source_rows
 from gpuyard.errors import ConfigError, choices_hint
+from gpuyard.execution.sandbox import bubblewrap_request
 from gpuyard.model.cells import Backend, split_backend_name
 from gpuyard.model.checks import catalog_backends
 from gpuyard.model.rows import HOST_PLATFORM, Row
@@ -123,6 +124,8 @@ def _of_backends(
             ).values()
         )
         tools, sources = tool_requests(workspace, backend), source_rows(workspace, backend, store)
+        if compiler and workspace.config.build.sandbox:
+            sdks.append(bubblewrap_request(workspace))
         if tests and (runtime := runtime_request(workspace, backend)):
             sdks.append(runtime)
         if tests and (sanitizer := sanitizer_request(workspace, backend)):

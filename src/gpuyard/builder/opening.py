@@ -10,6 +10,7 @@ from gpuyard.execution.context import CellContext
 from gpuyard.execution.disk import naming_a_full_disk
 from gpuyard.execution.jobs import find_resources, job_limit
 from gpuyard.execution.runner import Runner
+from gpuyard.execution.sandbox import Sandbox
 from gpuyard.toolchain.files import write_files
 from gpuyard.toolchain.prepare import prepare_toolchains
 
@@ -24,7 +25,7 @@ def open_cells(request: BuildRequest) -> Iterator[list[CellContext]]:
         for folder in sorted(map(workspace.cell_folder, request.cells)):
             stack.enter_context(locked(folder, store.reporter))
         runner = stack.enter_context(closing(Runner(limit, store.reporter)))
-        contexts = []
+        contexts, is_sandboxed = [], workspace.config.build.sandbox
         for toolchain in toolchains:
             folder = workspace.cell_folder(toolchain.cell)
             if toolchain.cell.relocatable or workspace.shard:  # what ships is always a clean build
@@ -42,6 +43,7 @@ def open_cells(request: BuildRequest) -> Iterator[list[CellContext]]:
                     runner,
                     request.cache,
                     request.verbose,
+                    sandbox=Sandbox(workspace, toolchain, store) if is_sandboxed else None,
                 )
             )
         yield contexts

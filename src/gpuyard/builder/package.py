@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 from gpuyard.builder.auditing import read_package, suggesting_force_archs
@@ -111,6 +110,7 @@ class PackageBuild:
             "the toolchain file": context.files.toolchain_file,
             "a compiler": signatures(context.toolchain.compilers.values()),
             "the checkout's path": self._folder,
+            **({"the use of the sandbox": True} if context.sandbox else {}),
         }
         settings = {
             "the package's path": self.package.source,
@@ -239,8 +239,9 @@ class PackageBuild:
         state.written_by_build += self._adopt_unclaimed(turn)
         state.running = False
         described, nested = recorder.description, reads_below(self._folder, except_top=True)
-        read = chain(tracked, described.build_files, described.install_inputs, nested)
-        context.require_listed(self.package, read)
+        context.require_listed(
+            self.package, [*tracked, *described.build_files, *described.install_inputs, *nested]
+        )
         return had_work
 
     def _remove_if_stale(self, artifacts: Iterable[Path]) -> None:

@@ -48,7 +48,8 @@ def provide_recipes(
     is_whole = {recipe.name for recipe in workspace.recipes(backend)} <= set(roots)
     if not roots and not (is_whole and libraries):
         return []
-    inputs = fingerprint(workspace, backend, context.files.conan_profile) if roots else ""
+    settings = (context.files.conan_profile, bool(context.sandbox))
+    inputs = fingerprint(workspace, backend, *settings) if roots else ""
     damaged = [file for name in libraries for file in prefix.damaged(owner(name))]
     if not (roots == state.roots if is_whole else set(roots) <= set(state.roots)):
         reason = f"the libraries that are needed are now: {some(roots) or 'none'}"
@@ -72,7 +73,7 @@ def provide_recipes(
         installed = prefix.files_of(owner(name))
         libraries[name] = LibraryState(installed, held, binary.version, binary.note)
     if any(binary.generated for binary in found):  # the lockfile may have been written meanwhile
-        inputs = fingerprint(workspace, backend, context.files.conan_profile)
+        inputs = fingerprint(workspace, backend, *settings)
     state.inputs, state.roots = inputs, roots
     write_state(state_file(context.folder), state)
     return [

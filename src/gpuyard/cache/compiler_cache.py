@@ -11,7 +11,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from gpuyard.cache import tunnel
 from gpuyard.cache.launcher.build import EVENTS, PREFIX, REMOTE, SIGNATURE
 from gpuyard.cache.launcher.ccache import ON_MISS
 from gpuyard.cache.tools import CCACHE, find_ccache
@@ -31,6 +33,7 @@ WHOLE_BUILD = {f"{PREFIX}SHARD": ""}
 _KEY_FORMAT = 2
 # In milliseconds. A helper program on PATH would outlive the build.
 _REMOTE_OPTIONS = "helper=_builtin_ @connect-timeout=2000 @operation-timeout=4000"
+_PORTS = {"http": 80, "redis": 6379}
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,9 @@ class CompilerCache:
         }
         # For every CMake, Ninja and Conan process. Read it after `start`.
         self.env = {f"{PREFIX}FOLDER": ""}
+        # After `start`: where a sandbox may write, and the server that its tunnel leads to.
+        self.folders: list[Path] = []
+        self.server: tuple[str, int] | None = None
         self._workspace = workspace
         self._toolchain = toolchain
         self._cell_folder = folder
@@ -147,11 +153,11 @@ class CompilerCache:
         folder = Path(self._stack.enter_context(scratch))
         (folder / "on-miss").write_text(ON_MISS)
         if self._remote:
-            setting = f"{self._ccache_url(self._remote)} {_REMOTE_OPTIONS}"
-            (folder / REMOTE).write_bytes(os.fsencode(setting))
+            (folder / REMOTE).write_bytes(os.fsencode(self._remote_setting(self._remote)))
         self._event_file = folder / EVENTS
         self._event_file.touch()
         self._stack.callback(self._warn)
+        self.folders = [self._storage, folder]
         return {
             "FOLDER": folder,
             "SHARD": str(self._workspace.shard or ""),
@@ -163,6 +169,17 @@ class CompilerCache:
             "STORAGE": self._storage / CCACHE,
             "CCACHE": ccache,
         }
+
+    def _remote_setting(self, remote: Remote) -> str:
+        url = self._ccache_url(remote)
+        if not self._workspace.config.build.sandbox:
+            return f"{url} {_REMOTE_OPTIONS}"
+        parts = urlsplit(url)
+        user, at, address = parts.netloc.rpartition("@")
+        if not self._store.offline:
+            self.server = parts.hostname or "", parts.port or _PORTS[parts.scheme]
+        inside = parts._replace(netloc=f"{user}{at}127.0.0.1:{tunnel.PORT}").geturl()
+        return f"{inside} {_REMOTE_OPTIONS} @header=Host={address}"
 
     def _ccache_url(self, remote: Remote) -> str:
         if remote.scheme in ("redis", "http"):

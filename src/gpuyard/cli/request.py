@@ -1,6 +1,9 @@
 """Turn the flags of a command that builds into a BuildRequest."""
 
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import structs
 
 from gpuyard.builder.request import BuildRequest
 from gpuyard.cli.cells import ChooseCells
@@ -15,6 +18,9 @@ def build_request(args: Arguments, choose: ChooseCells) -> BuildRequest:
     if args.get("with_libs") and args.get("no_runtime"):
         raise ConfigError("--with-libs packs what --no-runtime leaves out", "drop one of them")
     workspace = open_workspace(runtime=not args.get("no_runtime"))
+    if args.sandbox:
+        build = structs.replace(workspace.config.build, sandbox=True)
+        workspace = replace(workspace, config=structs.replace(workspace.config, build=build))
     cells = choose(workspace, args)
     warn_of_unused_tables(workspace, cells)
     return BuildRequest(

@@ -61,6 +61,7 @@ BUILD = (
     DEFINE,
     Flag("explain", "switch", "say why each package is built again"),
     Flag("no-cache", "switch", "build without the compiler cache and shared compiler detection"),
+    Flag("sandbox", "switch", "build with no network, read-only sources and no machine's headers"),
     OFFLINE,
     JOBS,
     VERBOSE,

@@ -27,6 +27,7 @@ from gpuyard.conan.messages import (
 )
 from gpuyard.conan.recipes import all_recipes, with_own_rows
 from gpuyard.execution.context import CellContext
+from gpuyard.execution.sandbox import Access
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.conan import remote_url
 from gpuyard.model.recipes import LOCKFILE
@@ -92,7 +93,9 @@ def get_binaries(
     (context.folder / "third_party").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=context.folder / "third_party") as scratch:
         # A home for each cell: Conan's cache takes one writer, and cells are to build side by side.
-        home = context.store.home / "conan" / context.cell.name
+        # What was built outside the sandbox does not count as built in it.
+        name = f"{context.cell.name}-sandbox" if context.sandbox else context.cell.name
+        home = context.store.home / "conan" / name
         converse = partial(_converse, context, roots, prebuilt, Path(scratch))
         if not context.workspace.shard:
             return converse(action, home)
@@ -112,36 +115,53 @@ def _converse(
     action: Action,
     home: Path,
 ) -> list[BinaryPackage]:
-    """Run Conan. If it must build a package, fetch that one's sources and run it again."""
+    """Run Conan. If it must build a package, fetch that one's sources and run it again.
+
+    With a sandbox, only that second run is inside, since the others talk to the remotes.
+    """
     workspace, backend, store = context.workspace, context.cell.backend, context.store
     home.parent.mkdir(parents=True, exist_ok=True)
     own, native = context.files.conan_profile, context.files.conan_build_profile
     profiles = [f"--profile:host={own}", f"--profile:build={native or own}"]
     profiles += [f"--profile:{'host' if native else 'all'}={_cache_profile(context, scratch)}"]
     request = _request(action, home, profiles, workspace, backend, roots, store)
-    request = replace(request, prebuilt=prebuilt)
+    request = replace(request, prebuilt=prebuilt, may_build=not context.sandbox)
     step = "publishing" if action == "upload" else "third-party libraries"
     log = context.log(f"conan-{action}")
 
-    def run(argv: list[str]) -> None:
+    def run(argv: list[str], access: Access | None = None) -> None:
         if _is_locked(home):
             context.reporter.note(f"waiting for another build in {home}")
-        context.run(step, argv, log=log, env=_driver_variables(context.environment().variables))
+        env = _driver_variables(context.environment().variables)
+        context.run(step, argv, log=log, env=env, access=access)
 
     log.unlink(missing_ok=True)
     warned: set[str] = set()
+    run_inside, is_inside = partial(run, access=Access(writes=[home.parent])), False
     while True:
-        answer = _ask(request, scratch, run, store)
+        asked = _without_remotes(request) if is_inside else request
+        answer = _ask(asked, scratch, run_inside if is_inside else run, store)
         for warning in [text for text in answer.warnings if text not in warned]:
             context.reporter.warn(warning)
         warned.update(answer.warnings)
-        if not _unless_failed(answer).sources:
+        if not _unless_failed(answer).to_build:
+            if is_inside and action == "upload":
+                _unless_failed(_ask(request, scratch, run, store))
             return answer.binaries
         paths = store.archives(with_own_rows(workspace, answer.sources))
         fetched = {row.sha256: str(path) for row, path in zip(answer.sources, paths, strict=True)}
         request = replace(request, archives=request.archives | fetched, download=False)
         context.reporter.note(f"{backend.name}: building {', '.join(answer.to_build)}")
         _cache_profile(context, scratch, with_detection=context.use_cache)
+        is_inside = bool(context.sandbox)
+
+
+def _without_remotes(request: Request) -> Request:
+    """Return the request that builds, once another has brought all that the remotes have."""
+    references = request.references and replace(request.references, offline=True)
+    return replace(
+        request, action="install", remote="", may_build=True, references=references, prebuilt=None
+    )
 
 
 def _request(

@@ -99,7 +99,8 @@ class ConanRun:
         if to_build and request.action == "reuse":
             return
         rows = _source_rows(to_build, self._own)
-        if missing := [row for row in rows if row.sha256 not in request.archives]:
+        missing = [row for row in rows if row.sha256 not in request.archives]
+        if missing or (to_build and not request.may_build):
             self.answer.sources = missing
             self.answer.to_build = [str(node.ref) for node in to_build]
             return
@@ -329,9 +330,9 @@ def _first_line(error: Exception) -> str:
 
 def _own_error(error: BaseException | None) -> GpuyardError | None:
     """Find the error of gpuyard's that caused this one, as when a hook raised it."""
-    while error and not isinstance(error, GpuyardError):
-        error = error.__context__
-    return error
+    if error is None or isinstance(error, GpuyardError):
+        return error
+    return _own_error(error.__context__)
 
 
 def main(request_file: str, answer_file: str) -> int:

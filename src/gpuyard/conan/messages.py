@@ -49,6 +49,7 @@ class Request(Struct, frozen=True):
     roots: tuple[str, ...]  # the names that are required
     remote: str = ""
     download: bool = True  # take binaries from the remote
+    may_build: bool = True
     archives: dict[str, str] = {}  # verified files, by sha256
     references: References | None = None
     prebuilt: Prebuilt | None = None
@@ -81,7 +82,7 @@ class Node(Struct, frozen=True):
 class Answer(Struct):
     nodes: list[Node] = []
     binaries: list[BinaryPackage] = []
-    # Archives to fetch. An install that lacks some stops there, and is asked again.
+    # Archives to fetch. An install that lacks some, or may not build, stops and is asked again.
     sources: list[Row] = []
     to_build: list[str] = []
     warnings: list[str] = []

@@ -3,14 +3,15 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from gpuyard.cache.compiler_cache import WHOLE_BUILD, CompilerCache
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
 from gpuyard.execution import hidden
-from gpuyard.execution.runner import ReadTimings, Runner
+from gpuyard.execution.runner import Confine, ReadTimings, Runner
+from gpuyard.execution.sandbox import Access, Sandbox, sandbox_blame
 from gpuyard.model.cells import Cell
 from gpuyard.model.checks import errors_at
 from gpuyard.model.packages import Package
@@ -20,7 +21,7 @@ from gpuyard.store.store import Store
 from gpuyard.toolchain import isolation
 from gpuyard.toolchain.environment import BuildEnvironment, compose
 from gpuyard.toolchain.files import ToolchainFiles
-from gpuyard.toolchain.inherited import matching
+from gpuyard.toolchain.inherited import matching, network_variables
 from gpuyard.toolchain.needs import libs_hint
 from gpuyard.toolchain.protocol import Toolchain
 from gpuyard.toolchain.python import active_python, describe, joined_headers
@@ -39,6 +40,7 @@ class CellContext:
     use_cache: bool = True
     verbose: bool = False
     only_share: bool = False  # in a shard: compiles that are other shards' fail
+    sandbox: Sandbox | None = None
     ran_commands: bool = False
     _environments: dict[str, BuildEnvironment] = field(default_factory=dict)
     _readable: dict[Path | None, Readable] = field(default_factory=dict)
@@ -113,6 +115,17 @@ class CellContext:
             variables |= matching(["SOURCE_DATE_EPOCH"])
         return variables
 
+    def _confinement(self, access: Access | None) -> Confine | None:
+        if not (self.sandbox and access):
+            return None
+        listed = self.readable(access.python)
+        return partial(
+            self.sandbox.command,
+            reads=[*map(Path, listed.sources + listed.tools)],
+            writes=[self.folder, *self.cache.folders, *access.writes],
+            server=self.cache.server,
+        )
+
     def run(
         self,
         step: str,
@@ -123,10 +136,15 @@ class CellContext:
         timings: ReadTimings = None,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        access: Access | None = Access(),  # noqa: B008 (frozen)
     ) -> str:
-        """Run a command in the build's environment plus `env`, and return its output."""
+        """Run a command in the build's environment plus `env`, and return its output.
+
+        With a sandbox, `access` is what it needs beyond a package's build. None runs it outside.
+        """
         self.ran_commands = True
         self.cache.start()
+        confine = self._confinement(access)
         share = {} if self.only_share else WHOLE_BUILD
         try:
             output = self.runner.run(
@@ -137,6 +155,7 @@ class CellContext:
                 cwd=cwd or self.folder,
                 timings=timings,
                 network=not self.store.offline,
+                confine=confine,
             )
         except BuildError as error:
             text = log.read_text(errors="replace")
@@ -146,7 +165,9 @@ class CellContext:
                 or isolation.blame(self.toolchain, text)
             )
             given = {**self.environment(package).variables, **(env or {})}
-            hints = [blame, hidden.blame(text, given), error.hint]
+            given |= network_variables() if confine else {}  # passing them would not help
+            inside = sandbox_blame(text) if confine else ""
+            hints = [blame, hidden.blame(text, given), inside, error.hint]
             raise BuildError(error.message, "; ".join(filter(None, hints))) from None
         if self.verbose:
             self.reporter.note(output.rstrip())

@@ -73,6 +73,7 @@ class JobServer:
     """A GNU jobserver: one job limit across every Ninja, however deeply it is nested."""
 
     def __init__(self, fifo: Path, tokens: int) -> None:
+        self.fifo = fifo
         self._tokens = tokens
         self._next_in_line = threading.Lock()
         # GNU Make before 4.4 stops at a FIFO jobserver. After "--", only Ninja sees it.

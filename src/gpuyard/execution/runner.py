@@ -6,7 +6,7 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 
 from gpuyard import offline
@@ -18,6 +18,8 @@ from gpuyard.process import Argv, Group
 
 # Lists the commands within a step that started at the given time.
 ReadTimings = Callable[[float], list[Timing]] | None
+# Puts a command in a sandbox, given its environment, its directory and the jobserver's FIFO.
+Confine = Callable[[Argv, Mapping[str, str], Path, Path], AbstractContextManager[Argv]]
 
 _SECONDS_BETWEEN_NOTES = 15
 _MOST_NOTES = 4
@@ -49,18 +51,24 @@ class Runner:
         cwd: Path,
         timings: ReadTimings = None,
         network: bool = True,
+        confine: Confine | None = None,
     ) -> str:
         """Append the command and its output to `log`, and return the output."""
         server = self._job_server()
         command = shlex.join(map(str, argv))
         log.parent.mkdir(parents=True, exist_ok=True)
-        with server.slot(self._children.stopping), log.open("a+b") as stream:
+        env = {**env, **server.env, "NINJA_STATUS": "[%f/%t] "}
+        env |= {} if network and not confine else offline.ENV
+        # A sandbox has a network of its own, which leads nowhere.
+        closer = None if network or confine else offline.network_closer()
+        with (
+            confine(argv, env, cwd, server.fifo) if confine else nullcontext(argv) as argv,
+            server.slot(self._children.stopping),
+            log.open("a+b") as stream,
+        ):
             stream.write(os.fsencode(f"$ {command}\n"))
             stream.flush()
             offset, start = stream.tell(), time.time()
-            env = {**env, **server.env, "NINJA_STATUS": "[%f/%t] "}
-            env |= {} if network else offline.ENV
-            closer = None if network else offline.network_closer()
             with self._children.start(
                 argv, env=env, cwd=cwd, stdout=stream, before_exec=closer
             ) as child:
@@ -72,7 +80,7 @@ class Runner:
             stream.seek(offset)
             output = stream.read().decode(errors="replace")
         if status:
-            hints = ["" if network else offline.blame(output), f"the whole log is {log}"]
+            hints = [offline.blame(output) if closer else "", f"the whole log is {log}"]
             raise BuildError(
                 f"{step} failed (exit {status})\n  $ {command}\n{_excerpt(output)}",
                 "; ".join(filter(None, hints)),

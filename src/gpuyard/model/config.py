@@ -118,6 +118,7 @@ class BuildTable(Table, frozen=True):
     memory_per_job_mib: Annotated[int, Meta(ge=1)] = 2048
     shards: Annotated[int, Meta(ge=1, le=MAX_SHARDS)] | None = None
     pass_env: tuple[str, ...] = ()
+    sandbox: bool = False
 
 
 class Config(Table, frozen=True):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpuyard import vendors
 from gpuyard.errors import ConfigError, ToolchainError
-from gpuyard.model.config import FILE_NAME, Config, ExternalTable
+from gpuyard.model.config import FILE_NAME, Config, ExternalTable, PackageTable, RecipeTable
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.paths import user_path
 
@@ -48,9 +48,11 @@ def check_external(name: str, table: ExternalTable) -> None:
 
 def external_tables(config: Config, libs: Collection[str]) -> dict[str, ExternalTable]:
     """Return those in a backend's `libs`, and those that no `libs` names, which serve them all."""
-    tables = [*config.package.values(), *config.third_party.values()]
-    layers = [layer for table in tables for layer in (table, *table.backend.values())]
-    in_any_libs = {lib.lower().partition("/")[0] for layer in layers for lib in layer.libs}
+    tables: list[PackageTable | RecipeTable] = [*config.package.values()]
+    tables += config.third_party.values()
+    written = [lib for table in tables for lib in table.libs]
+    written += [lib for table in tables for layer in table.backend.values() for lib in layer.libs]
+    in_any_libs = {lib.lower().partition("/")[0] for lib in written}
     others = in_any_libs.difference(libs)
     return {name: table for name, table in config.external.items() if name not in others}
 

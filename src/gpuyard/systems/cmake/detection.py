@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gpuyard.execution.context import CellContext
 from gpuyard.execution.disk import requiring_room
+from gpuyard.execution.sandbox import Access
 from gpuyard.model.archs import cmake_variables
 from gpuyard.model.packages import Package
 from gpuyard.noop import signature
@@ -70,8 +71,8 @@ def _detect(context: CellContext, findings: Path, package: Package | None) -> No
         variables = cmake_variables(context.cell.archs[:1]) | commands.toolchain_variables(context)
         argv = commands.configure(source, build, variables)
         with requiring_room(build):
-            log = context.log("compilers")
-            context.run("checking the compilers", argv, log=log, package=package)
+            log, access = context.log("compilers"), Access(writes=[source])
+            context.run("checking the compilers", argv, log=log, package=package, access=access)
         try:
             build.rename(findings)
         except OSError:

@@ -11,6 +11,7 @@ from build import BuildBackendException, BuildException, ProjectBuilder
 from gpuyard.errors import BuildError, ConfigError
 from gpuyard.execution.context import CellContext
 from gpuyard.execution.hidden import hidden_warning, named_variables
+from gpuyard.execution.sandbox import Access
 from gpuyard.files import remove, write_atomically
 from gpuyard.model.packages import Package
 from gpuyard.systems.cmake import commands
@@ -55,7 +56,11 @@ def build_wheel(
             extra_environ: Mapping[str, str] | None = None,
         ) -> None:
             whole = env | dict(extra_environ or {})
-            context.run(step, cmd, log=log, package=package, env=whole, cwd=package.source)
+            # The hook's answer comes back through the folder that its last word names.
+            access = Access([Path(cmd[-1])], Path(python.executable))
+            context.run(
+                step, cmd, log=log, package=package, env=whole, cwd=package.source, access=access
+            )
 
         builder = ProjectBuilder(package.source, str(environment.python), run)
         with warnings.catch_warnings(record=True) as remarks:  # the back end's own, passed on
