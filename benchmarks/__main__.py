@@ -14,7 +14,17 @@ from pathlib import Path
 from benchmarks.report import table, update_doc
 from benchmarks.results import Results, Series, SuiteResult, read_results, write_results
 from benchmarks.scratch import ROOT, Scratch
-from benchmarks.suites import fetch, first_build, large, monorepo, packages, rocrand, sandbox, shards, zfp
+from benchmarks.suites import (
+    fetch,
+    first_build,
+    large,
+    monorepo,
+    packages,
+    rocrand,
+    sandbox,
+    shards,
+    zfp,
+)
 from gpuyard.errors import GpuyardError
 from gpuyard.execution.jobs import find_resources
 
