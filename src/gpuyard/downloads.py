@@ -1,4 +1,4 @@
-"""List everything that a repository takes from the store: SDKs, tools and recipes' sources."""
+"""List everything that a repository takes from the store: SDKs, tools and sources."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -126,13 +126,14 @@ def _of_backends(
         tools, sources = tool_requests(workspace, backend), source_rows(workspace, backend, store)
         if compiler and workspace.config.build.sandbox:
             sdks.append(bubblewrap_request(workspace))
+        pins = [pin for package in workspace.packages(backend) for pin in package.sources or ()]
         if tests and (runtime := runtime_request(workspace, backend)):
             sdks.append(runtime)
         if tests and (sanitizer := sanitizer_request(workspace, backend)):
             tools = [*tools, sanitizer]
         if tests and (ctest := ctest_request(workspace, backend)):
             tools = [*tools, ctest]
-        downloads.add(Downloads(sdks, tools, sources))
+        downloads.add(Downloads(sdks, tools, [*sources, *pins]))
     return downloads
 
 

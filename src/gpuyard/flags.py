@@ -23,6 +23,11 @@ class Flag(NamedTuple):
     parse: Callable[[str], object] = str  # for a "value"; it may raise a ConfigError
     default: str | None = ""  # for a "value", in place of what was not typed
     optional: bool = False  # for a "positional"
+    waived_by: str = ""  # for a "positional": the switch with which it is optional
+
+    def is_required(self, words: Sequence[str]) -> bool:
+        is_waived = bool(self.waived_by) and f"--{self.waived_by}" in words
+        return self.kind == "positional" and not (self.optional or is_waived)
 
     @property
     def key(self) -> str:
@@ -138,7 +143,7 @@ def read_words(
         if flag.kind != "switch" and [] in found:  # what older argparse makes of --flag=--
             raise ConfigError(f'{flag.spelling} cannot be "--"', see_help)
         if flag.kind == "positional" and not found:
-            if not (loose or flag.optional):
+            if not loose and flag.is_required(words):
                 raise ConfigError(f"{program} needs {flag.usage}", see_help)
             found, loose = loose[:1], loose[1:]
         if flag.kind in ("positional", "value"):

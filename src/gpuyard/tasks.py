@@ -21,7 +21,7 @@ _REFUSED_DEFINE = DEFINE._replace(help="refused, since this command builds nothi
 
 def _task(command: Command) -> Task[Callable[..., None]]:
     flags = [flag for flag in command.flags if flag.kind != "rest"]
-    if DEFINE not in flags:
+    if not _takes_defines(command):
         flags.append(_REFUSED_DEFINE)
     context = Parameter("c", Parameter.POSITIONAL_OR_KEYWORD)
     signature = Signature([context, *map(_parameter, flags)])
@@ -40,8 +40,12 @@ def _task(command: Command) -> Task[Callable[..., None]]:
     )
 
 
+def _takes_defines(command: Command) -> bool:
+    return any(flag.name == DEFINE.name for flag in command.flags)
+
+
 def _parameter(flag: Flag) -> Parameter:
-    is_required = flag.kind == "positional" and not flag.optional
+    is_required = flag.is_required(sys.argv)  # Invoke has no optional positional words
     default = None if flag.kind == "repeated" else flag.unset
     return Parameter(
         flag.key,
@@ -54,7 +58,7 @@ def _run(command: Command, c: Context, given: dict[str, Any]) -> None:
     see_help = f"see `invoke --help {command.name}`"
     if c.config.run.dry:  # it holds back only what goes through Invoke's `run`
         raise ConfigError(f"{command.name} cannot honour Invoke's --dry", see_help)
-    if given.get(DEFINE.key) and DEFINE not in command.flags:
+    if given.get(DEFINE.key) and not _takes_defines(command):
         raise ConfigError(f"{command.name} builds nothing, and so takes no -D", see_help)
     texts = {flag.key: _text(flag, given.get(flag.key)) for flag in command.flags}
     if any(text in ("--help", "-h") for text in texts.values()):  # Invoke took it for a value

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -75,3 +77,18 @@ def test_the_config_file_in_a_deb_is_found_without_strip_prefix(repo, cli, site,
     cmake = "find_package(own REQUIRED)\ntarget_link_libraries(a PRIVATE own::theirs)"
     repo.write({"gpuyard.toml": '[package.a]\nlibs = ["own"]', **library("a", cmake=cmake)})
     cli("build", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("--sources", "has no default backend"),
+        ("mine 1", "exactly one kind of index"),
+        ("--sources --url x", "--sources takes only"),
+    ],
+)
+def test_invoke_takes_either_a_name_and_a_version_or_sources(repo, words, complaint):
+    repo.write({"gpuyard.toml": "", "tasks.py": "from gpuyard.tasks import namespace"})
+    argv = [sys.executable, "-m", "invoke", "lock", *words.split()]
+    done = subprocess.run(argv, cwd=repo.root, capture_output=True, text=True)
+    assert (done.returncode, complaint in done.stderr) == (2, True), done.stderr

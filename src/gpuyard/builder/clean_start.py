@@ -7,7 +7,7 @@ and neither those files nor its command name a file that has. The build system c
 import filecmp
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,6 @@ from pathlib import Path
 from gpuyard.builder.staleness import Changes
 from gpuyard.builder.state import Snapshot
 from gpuyard.files import remove
-from gpuyard.noop import signature
 from gpuyard.systems.protocol import BuildSystem, Object
 
 # What a compiler may write beside an object, in place of its ".o".
@@ -36,7 +35,6 @@ class CleanStart:
     def recover(self) -> None:
         """Take back the old directory, if configuring a new one failed or was killed."""
         if self._previous.is_dir():
-            _move(self._downloads(self._folder), self._folder, self._previous)
             remove(self._folder)
             self._folder.parent.mkdir(exist_ok=True)
             self._previous.rename(self._folder)
@@ -48,14 +46,13 @@ class CleanStart:
             self._folder.rename(self._previous)
         remove(self._folder)
         self._folder.mkdir(parents=True)
-        _move(self._downloads(self._previous), self._previous, self._folder)
 
     def keep_objects(self, changes: Changes, snapshot: Snapshot) -> None:
         """Call once the new directory is configured."""
         if self._objects:
             inputs = {path for each in self._objects for path in each.inputs}
             generated = {path for path in inputs if path.startswith(f"{self._folder}/")}
-            same = {path for path in generated if self._is_as_before(path, snapshot)}
+            same = set(filter(self._is_as_before, generated))
             modified = set(map(os.path.normpath, changes.modified | (generated - same)))
             # No dependency file lists these, yet they may hide a header, or be asked for.
             unlisted = modified.difference(map(os.path.normpath, inputs))
@@ -89,23 +86,16 @@ class CleanStart:
                 names.update(map(os.fsdecode, set(_NAME_IN_SOURCE.findall(text))))
         return names
 
-    def _is_as_before(self, path: str, snapshot: Snapshot) -> bool:
+    def _is_as_before(self, path: str) -> bool:
         old = self._previous / path.removeprefix(f"{self._folder}/")
-        if not old.exists():  # a download
-            return signature(path) == snapshot.untracked.get(path)
         filecmp.clear_cache()  # it goes by size and time
-        return Path(path).is_file() and filecmp.cmp(old, path, shallow=False)
+        return old.is_file() and Path(path).is_file() and filecmp.cmp(old, path, shallow=False)
 
     def _new_or_gone(self) -> set[str]:
         """List the files that only one of the two directories has, or will have."""
-        downloads = self._downloads(self._folder)
-        old, new = (set(_files(top, downloads)) for top in (self._previous, self._folder))
+        old, new = (set(_files(top)) for top in (self._previous, self._folder))
         outputs = {path.removeprefix(f"{self._folder}/") for path in self._system.outputs()}
         return old ^ (new | {name for name in outputs if "CMakeFiles/" not in name})
-
-    def _downloads(self, top: Path) -> list[str]:
-        found = (path for pattern in self._system.DOWNLOADS for path in top.glob(pattern))
-        return [str(path.relative_to(top)) for path in found]
 
 
 def _base_names(paths: Iterable[str]) -> set[str]:
@@ -118,14 +108,10 @@ def _base_names(paths: Iterable[str]) -> set[str]:
     return names
 
 
-def _files(top: Path, skipped: Sequence[str]) -> Iterator[str]:
+def _files(top: Path) -> Iterator[str]:
     for parent, folders, files in os.walk(top):
         below = f"{parent}/".removeprefix(f"{top}/")
-        folders[:] = [
-            name
-            for name in folders
-            if name not in ("CMakeFiles", ".cmake") and below + name not in skipped
-        ]
+        folders[:] = [name for name in folders if name not in ("CMakeFiles", ".cmake", ".git")]
         yield from (below + name for name in files)
 
 

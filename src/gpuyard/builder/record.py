@@ -58,6 +58,7 @@ def pins_digest(workspace: Workspace, backend: Backend) -> str:
     # All rows of each, so that --no-runtime makes no difference.
     rows = [row for name, version in chosen for row in workspace.catalog.rows(name, version)]
     files = [row.path if is_folder(row) else tree_name(row) for row in rows]
+    files += [pin.sha256 for it in workspace.packages(backend) for pin in it.sources or ()]
     libs = sorted({lib for package in workspace.packages(backend) for lib in package.libs})
     externals = external_tables(workspace.config, named_libs(workspace, backend))
     return hashlib.sha256(

@@ -378,10 +378,23 @@ _TABLE = (
     ),
     Command(
         "lock",
-        "Pin an SDK from its vendor's index, in gpuyard.lock.",
+        "Pin an SDK from its vendor's index, or what the packages download, in gpuyard.lock.",
         (
-            Flag("name", "positional", "the SDK, for example `cuda`"),
-            Flag("version", "positional", "what the config will call it, for example `13.3`"),
+            Flag(
+                "name",
+                "positional",
+                "the SDK, for example `cuda`; with `--sources`, backends (default: `all`)",
+                waived_by="sources",
+            ),
+            Flag(
+                "version",
+                "positional",
+                "what the config will call it, for example `13.3`",
+                waived_by="sources",
+            ),
+            Flag("sources", "switch", "pin what the packages' FetchContent and CPM calls download"),
+            DEFINE._replace(help="with `--sources`: add what they download with this variable set"),
+            Flag("no-cache", "switch", "with `--sources`: build without the compiler cache"),
             Flag(
                 "pypi",
                 "repeated",

@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpuyard.errors import ConfigError, choices_hint
-from gpuyard.model.rows import FORMAT, HOST_PLATFORM, TOOLKIT_KEY, Row, RowFile, Sdk
+from gpuyard.model.rows import FORMAT, HOST_PLATFORM, TOOLKIT_KEY, Row, Sdk
+from gpuyard.model.sources import LockFile
 from gpuyard.model.tomlfile import read_toml
 from gpuyard.model.versions import parse_version
 
@@ -16,7 +17,7 @@ BUILT_IN = Path(__file__).parents[1] / "data" / "catalog"
 
 
 def read_rows(path: Path) -> tuple[Row, ...]:
-    return read_toml(path, RowFile, format=FORMAT).sdk
+    return read_toml(path, LockFile, format=FORMAT).sdk
 
 
 @cache

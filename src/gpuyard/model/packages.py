@@ -11,6 +11,7 @@ from gpuyard.model.archs import Arch, cmake_variables, parse_arch
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.config import Options, PackageTable, RecipeTable
 from gpuyard.model.recipes import need_name
+from gpuyard.model.sources import SourcePin
 
 T = TypeVar("T")
 # The option that lists files for project() to include; `vendored` adds one.
@@ -36,6 +37,7 @@ class Package:
     force_archs: bool = False
     references: tuple[str, ...] = ()  # those of `recipes` that are written with a version
     defines: Options = field(default_factory=dict)  # from the command line
+    sources: tuple[SourcePin, ...] | None = None  # None: the repository pins no downloads
     env: Mapping[str, str] = field(default_factory=dict)
 
     def options_for(self, cell: Cell, toolkit: str | Path | None) -> Options:

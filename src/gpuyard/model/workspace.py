@@ -1,5 +1,6 @@
 """A repository: its config and catalog, and the cells and packages that follow from them."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from gpuyard import vendors
 from gpuyard.errors import ConfigError
 from gpuyard.model.archs import Arch, FindNative, resolve_archs, split_tokens
-from gpuyard.model.catalog import Catalog, read_rows
+from gpuyard.model.catalog import Catalog
 from gpuyard.model.cells import (
     RELOCATABLE_SUFFIX,
     Backend,
@@ -42,6 +43,7 @@ from gpuyard.model.paths import user_path
 from gpuyard.model.recipes import find_recipes, need_name
 from gpuyard.model.rows import HOST_PLATFORM, Row, normalized
 from gpuyard.model.shards import Shard
+from gpuyard.model.sources import SourcePin, read_lock
 from gpuyard.model.tomlfile import read_toml
 from gpuyard.model.variants import Variant, find_variant
 
@@ -66,6 +68,7 @@ class Workspace:
     platforms: str = ""  # if given, in place of every backend's own
     runtime: bool = True  # False: link stubs stand in for the libraries that have them
     shard: Shard | None = None  # its cells have directories of their own
+    sources: tuple[SourcePin, ...] = ()
 
     def backends(self, *, only_default: bool = False) -> list[Backend]:
         tables = self.config.backend.items()
@@ -192,7 +195,16 @@ class Workspace:
                     f"change `vendors`, or name it in [package.{package.name}.backend.<vendor>]",
                 )
         order = dependency_order({name: package.needs for name, package in packages.items()})
-        return [packages[name] for name in order]
+        return [self._with_sources(packages[name], backend) for name in order]
+
+    def _with_sources(self, package: Package, backend: Backend) -> Package:
+        """A backend that is not in the config takes the pins of all that are."""
+        if not self.sources:
+            return package
+        names = [backend.name] if backend.name in self.config.backend else self.config.backend
+        users = {f"{name}/{package.name}" for name in names}
+        pins = (replace(it, used_by=()) for it in self.sources if users.intersection(it.used_by))
+        return dataclasses.replace(package, sources=tuple(pins))
 
     @cached_property
     def recipe_folders(self) -> dict[str, Path]:
@@ -273,13 +285,13 @@ def read_workspace(
     root: Path, *, config_folder: Path, find_native: FindNative = _no_gpus
 ) -> Workspace:
     written = read_toml(config_folder / FILE_NAME, Config)
-    lock = config_folder / LOCK_NAME
-    locked = read_rows(lock) if lock.is_file() else ()
+    lock = read_lock(config_folder / LOCK_NAME)
     with errors_at(LOCK_NAME):
-        locked = _own_rows(locked, root)
+        locked = _own_rows(lock.sdk, root)
     with errors_at(FILE_NAME):
         config = _normalized(written, root)
-        workspace = Workspace(root, config, Catalog(config.sdk, locked), find_native)
+        catalog = Catalog(config.sdk, locked)
+        workspace = Workspace(root, config, catalog, find_native, sources=lock.source)
         check_config(config, workspace.catalog, workspace.recipe_folders)
         for name, version in {(row.name, row.version) for row in config.sdk}:
             workspace.catalog.rows(name, version)

@@ -19,6 +19,7 @@ from packageurl import PackageURL
 
 from gpuyard.files import file_sha256
 from gpuyard.model.rows import Row
+from gpuyard.model.sources import SourcePin
 from gpuyard.sbom.copyright import copyright_text, declared_licences, is_debian_package
 from gpuyard.store.download.addresses import local_path, redacted
 from gpuyard.store.download.settings import CONDA_CHANNEL
@@ -87,6 +88,19 @@ def row_component(
         note(component, "license-source", NOT_FETCHED)
     else:
         set_licences(component, [row.license], "pin")
+    return component
+
+
+def source_component(pin: SourcePin, ref: str, store: Store) -> Component:
+    component = row_component(pin, ref, (), None, store)
+    if pin.git:
+        component.hashes.clear()  # that of the store's archive, which nobody else has
+        note(component, "commit", pin.commit)
+        if not local_path(pin.git) or re.match(r"[^/]+@[^/]+:", pin.git):  # user@host:path
+            address = XsUri(redacted(pin.git))
+            component.external_references.add(
+                ExternalReference(type=ExternalReferenceType.VCS, url=address)
+            )
     return component
 
 

@@ -24,8 +24,16 @@ from gpuyard.model.externals import external_tables
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import Package
 from gpuyard.model.rows import Row
+from gpuyard.model.sources import SourcePin
 from gpuyard.model.workspace import Workspace
-from gpuyard.sbom.components import NOT_FETCHED, file_component, note, row_component, set_licences
+from gpuyard.sbom.components import (
+    NOT_FETCHED,
+    file_component,
+    note,
+    row_component,
+    set_licences,
+    source_component,
+)
 from gpuyard.store.store import Store
 from gpuyard.toolchain.needs import EMULATOR, HOST, NATIVE, backend_requests, named_libs
 
@@ -143,6 +151,7 @@ class _Graph:
             needs = [self._toolkit, *self._library_refs(package.libs)]
             needs += [f"package:{name}" for name in package.needs]
             needs += [f"recipe:{name}" for name in package.recipes]
+            needs += map(self._add_source, package.sources or ())
             component = self._add(ref, package.name, None, needs)
             set_licences(component, [], "")
             built = self._record.packages.get(package.name) if self._record else None
@@ -194,6 +203,11 @@ class _Graph:
             self._components[ref].group = row.name
             self._needs[ref] = [f"{owner}/{need}" for need in row.needs]
         return refs
+
+    def _add_source(self, pin: SourcePin) -> str:
+        ref = f"source:{pin.name}@{pin.sha256[:12]}"
+        self._components[ref], self._needs[ref] = source_component(pin, ref, self._store), []
+        return ref
 
     def _add_recipe(self, node: Node, sources: Sequence[Row]) -> None:
         ref = f"recipe:{node.name}"

@@ -24,7 +24,7 @@ from gpuyard.sbom.document import Shipment, cyclonedx_json, linked_recipes
 from gpuyard.shipping import libraries, relocation
 from gpuyard.shipping.epoch import source_date_epoch
 from gpuyard.shipping.leaks import machine_folders, refuse_leaks
-from gpuyard.shipping.licenses import copy_package_licenses, copy_sdk_licenses
+from gpuyard.shipping.licenses import copy_package_licenses, copy_sdk_licenses, copy_source_licenses
 from gpuyard.store.manifest import walk
 from gpuyard.store.store import Store
 from gpuyard.toolchain.loading import SdkLibraries
@@ -58,6 +58,7 @@ def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool)
         _add_libraries(built, tree, store, with_libs=with_libs)
         relocate_tree(built, tree)
         copy_package_licenses(packages, workspace.root, tree / _LICENSES, store.reporter)
+        copy_source_licenses((it.build_folder for it in built.packages), tree / _LICENSES)
         folders = machine_folders(workspace.root, store.home, packages)
         refuse_leaks(tree, folders, built.prefix, store.reporter)
         shipment = Shipment(top, packages, recipes, tree, owned)

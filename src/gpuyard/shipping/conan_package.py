@@ -12,7 +12,7 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.shipping.archive import copy_files, installed_files, relocate_tree
 from gpuyard.shipping.leaks import machine_folders, refuse_leaks
 from gpuyard.shipping.libraries import host_binaries
-from gpuyard.shipping.licenses import copy_package_licenses
+from gpuyard.shipping.licenses import copy_package_licenses, copy_source_licenses
 from gpuyard.store.store import Store
 
 
@@ -35,6 +35,7 @@ def stage_packages(workspace: Workspace, built: BuiltCell, tree: Path, store: St
     folders = machine_folders(workspace.root, store.home, packages)
     refuse_leaks(tree, folders, built.prefix, store.reporter)
     copy_package_licenses(packages, workspace.root, tree / "licenses", store.reporter)
+    copy_source_licenses((it.build_folder for it in built.packages), tree / "licenses")
     needed = {name for linkage in host_binaries(tree).values() for name in linkage.needed}
     linked = {owners[name] for name in libraries if Path(name).name in needed}
     return Prebuilt(str(tree), tuple(sorted(linked)))

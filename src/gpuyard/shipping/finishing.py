@@ -21,8 +21,10 @@ from gpuyard.model.versions import format_version, parse_version
 from gpuyard.sbom.document import Shipment, cyclonedx_json
 from gpuyard.shipping import epoch, libraries, relocation
 from gpuyard.shipping.leaks import machine_folders, refuse_leaks
+from gpuyard.shipping.licenses import copy_source_licenses
 from gpuyard.shipping.requirements import Externals, Supplier
 from gpuyard.store.manifest import walk
+from gpuyard.systems.python.backend import work_folder
 from gpuyard.toolchain.inherited import own_python_variables
 from gpuyard.toolchain.python import Python
 
@@ -47,6 +49,8 @@ def finish_wheel(
     _require(metadata / "METADATA", _link_to_suppliers(context, tree, packages, externals))
     folders = machine_folders(workspace.root, store.home, packages)
     refuse_leaks(tree, folders, context.prefix, store.reporter)
+    needed = [context.package_folder(each) for each in packages if each.name != package.name]
+    copy_source_licenses([work_folder(context, package), *needed], metadata / "licenses")
     recipes = [name for each in packages for name in each.recipes]
     files = {package.name: [name for name, _ in walk(tree)]}
     shipment = Shipment(metadata.stem, packages, recipes, tree, files)

@@ -13,6 +13,7 @@ from gpuyard.model.rows import Row
 from gpuyard.store.manifest import read_manifest
 from gpuyard.store.store import Store
 from gpuyard.store.unpack.formats import archive_members
+from gpuyard.systems.cmake.sources import populated
 
 _LICENSE = re.compile(r"(licen[cs]e|copying|copyright|notice|eula)([-_.].*)?", re.IGNORECASE)
 
@@ -33,6 +34,20 @@ def copy_package_licenses(
         found = (list(filter(may_ship, _license_files(it))) for it in [package.source, *above])
         for file in next(filter(None, found), []):
             write_atomically(folder / package.name / file.name, file.read_bytes())
+
+
+def copy_source_licenses(build_folders: Iterable[Path], folder: Path) -> None:
+    """Take those of the sources that each build directory has populated."""
+    for build in build_folders:
+        for name, source in populated(build).items():
+            for file in _license_files(source):
+                if not file.resolve().is_relative_to(source.resolve()):
+                    continue
+                # Another package may have another version, or share the name.
+                text, copy = file.read_bytes(), folder / name / file.name
+                while copy.exists() and copy.read_bytes() != text:
+                    copy = copy.with_name(f"{copy.name}.other")
+                write_atomically(copy, text)
 
 
 def copy_sdk_licenses(libraries: Iterable[Path], store: Store, folder: Path) -> None:

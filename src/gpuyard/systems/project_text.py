@@ -14,10 +14,13 @@ _SHARED = ("*.cmake", "cmake/**/*.cmake")  # where a monorepo keeps what its pac
 _GENERATED = ("CMakeCache.txt", "pyvenv.cfg", "conda-meta")
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 # A project may download while it is configured, or in a step of its build.
-CONFIGURING = re.compile(
-    r"\b(FetchContent_\w+|CPM\w+Package)\s*\(|\bfile\s*\(\s*DOWNLOAD\b|\bsubmodule\s+update\b"
+CONFIGURING_WITH_PINS = re.compile(
+    r"\bfile\s*\(\s*DOWNLOAD\b|\bsubmodule\s+update\b"
     r"|\bExternalProject_Add\s*\(|\burl(open|retrieve)\(",
     re.IGNORECASE,
+)
+CONFIGURING = re.compile(
+    rf"\b(FetchContent_\w+|CPM\w+Package)\s*\(|{CONFIGURING_WITH_PINS.pattern}", re.IGNORECASE
 )
 BUILDING = re.compile(r"\bExternalProject_Add\s*\([^)]*\b(URL|\w+_REPOSITORY)\b", re.IGNORECASE)
 

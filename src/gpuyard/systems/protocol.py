@@ -47,8 +47,7 @@ class BuildSystem(Protocol):
 
     # The file that marks a directory as a project of this kind.
     PROJECT_FILE: ClassVar[str]
-    # Globs of what a clean start keeps: downloads, and the records that go with the objects.
-    DOWNLOADS: ClassVar[Sequence[str]]
+    # The records that a clean start keeps with the objects.
     OBJECT_RECORDS: ClassVar[Sequence[str]]
 
     def __init__(self, context: CellContext, package: Package) -> None: ...
@@ -57,7 +56,7 @@ class BuildSystem(Protocol):
         """Return by name all that `configure` passes to the project."""
 
     def configure(self) -> None:
-        """Configure a directory that holds nothing but `DOWNLOADS`."""
+        """Configure an empty directory."""
 
     def build(self, targets: Sequence[str] = (), *, default: bool = True) -> bool:
         """Build `targets`, and the default ones if asked. Return whether there was work."""

@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from gpuyard.errors import FetchError
 from gpuyard.files import CHUNK, file_sha256
 from gpuyard.model.rows import Row
+from gpuyard.model.sources import SourcePin
 from gpuyard.store.download.addresses import Mirrors, joined, local_path, mirror_addresses, redacted
+from gpuyard.store.download.commits import write_commit_archive
 from gpuyard.store.download.network import Client, Stream
 from gpuyard.store.download.registries import file_addresses
 from gpuyard.store.manifest import read_mirror_index
@@ -74,12 +76,28 @@ class Downloader:
                     return partial
                 except FetchError as problem:
                     problems.append(problem)
+            if isinstance(row, SourcePin) and row.git and self._clone(row, partial, problems):
+                return partial
         except OSError:
             partial.unlink(missing_ok=True)  # give a full disk its space back
             raise
         if partial.exists() and not partial.stat().st_size:
             partial.unlink()
         raise self._failure(row, problems)
+
+    def _clone(self, pin: SourcePin, partial: Path, problems: list[FetchError]) -> bool:
+        try:
+            with self._client.reporter.transfer(pin.label, pin.size):
+                write_commit_archive(pin, partial, offline=self._client.offline)
+            if (found := file_sha256(partial)) != pin.sha256:
+                raise FetchError(
+                    f"the archive of commit {pin.commit} has sha256 {found}, not {pin.sha256}",
+                    "run `gpuyard lock --sources`",
+                )
+        except FetchError as problem:
+            partial.unlink(missing_ok=True)
+            problems.append(problem)
+        return partial.exists()
 
     def _addresses(self, row: Row, problems: list[FetchError]) -> Iterator[str]:
         for mirror in mirror_addresses("archives", self._mirrors):
@@ -145,6 +163,8 @@ class Downloader:
             f"download {row.file_name} by hand and add `--archive FILE` to `gpuyard fetch-sdks`, "
             "or give it as the `path` of an [[sdk]] row"
         )
+        if isinstance(row, SourcePin):
+            by_hand = "run `gpuyard lock --sources` where the network is on"
         causes = "; ".join(problem.message for problem in problems)
         hints = dict.fromkeys(problem.hint for problem in problems if problem.hint)
         ways_out = "; or ".join([*hints, by_hand])

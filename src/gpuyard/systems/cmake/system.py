@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
@@ -11,18 +12,25 @@ from gpuyard.cache.compiler_cache import WHOLE_BUILD
 from gpuyard.execution.context import CellContext
 from gpuyard.execution.disk import requiring_room
 from gpuyard.model.packages import Package
+from gpuyard.model.sources import SourcePin
 from gpuyard.noop import signature
-from gpuyard.process import Argv
+from gpuyard.process import Argv, temporary_directory
 from gpuyard.systems import ninja
-from gpuyard.systems.cmake import commands, file_api
+from gpuyard.systems.cmake import commands, file_api, sources
 from gpuyard.systems.cmake.detection import reuse_detection
 from gpuyard.systems.cmake.sub_builds import (
     TOOLCHAIN_FILE,
     custom_command_environment,
     sub_build_environment,
 )
-from gpuyard.systems.project_text import BUILDING, CONFIGURING, download_variables
+from gpuyard.systems.project_text import (
+    BUILDING,
+    CONFIGURING,
+    CONFIGURING_WITH_PINS,
+    download_variables,
+)
 from gpuyard.systems.protocol import Description, Object
+from gpuyard.toolchain.inherited import network_variables
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 
 # Options such as CMAKE_CXX_FLAGS can change what CMake finds out about the compilers.
@@ -33,30 +41,59 @@ _MOST_WARNING_LINES = 100
 
 class CMake:
     PROJECT_FILE: ClassVar[str] = "CMakeLists.txt"
-    # FetchContent's, which it brings up to date by its own stamps.
-    DOWNLOADS: ClassVar[Sequence[str]] = ("_deps/*-src", "_deps/*-subbuild", "CMakeFiles/fc-*")
     OBJECT_RECORDS: ClassVar[Sequence[str]] = (ninja.LOG, ninja.DEPS_LOG)
 
     def __init__(self, context: CellContext, package: Package) -> None:
         self._context = context
         self._package = package
         self._folder = context.package_folder(package)
-        self._variables = commands.cache_variables(context, package)
+        variables = commands.cache_variables(context, package)
+        self._variables = sources.with_pins(variables, context, package.sources, self._folder)
 
     def settings(self) -> Mapping[str, object]:
         return {"CMake": signature(cmake_program()), **self._variables}
 
     def configure(self) -> None:
-        context, folder = self._context, self._folder
+        context, package = self._context, self._package
+        sources.provide(context.store, package.sources, self._folder)
+        calls = CONFIGURING if package.sources is None else CONFIGURING_WITH_PINS
+        self._configure(self._folder, self._variables, download_variables(context, package, calls))
+        if package.sources is None and (names := sources.downloaded(self._folder)):
+            context.reporter.note(
+                f"{package.name} downloads {', '.join(names)} at each clean start: "
+                "`gpuyard lock --sources` pins that"
+            )
+
+    @contextmanager
+    def downloading(self, known: Iterable[SourcePin]) -> Iterator[sources.Found]:
+        """Configure in a temporary directory, and let CMake download all but what is `known`."""
+        context = self._context
+        with temporary_directory(parent=str(context.folder)) as scratch:
+            folder, trace = scratch / "build", scratch / "trace.json"
+            variables = commands.cache_variables(context, self._package)
+            variables = sources.with_pins(variables, context, known, folder)
+            flags = ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={trace}"]
+            self._configure(
+                folder, variables | {"GPUYARD_SOURCES": "locking"}, network_variables(), flags
+            )
+            yield sources.found_in(folder, trace, file_api.read_description(folder).build_files)
+
+    def _configure(
+        self,
+        folder: Path,
+        variables: Mapping[str, commands.Value],
+        network: Mapping[str, str],
+        flags: Sequence[str] = (),
+    ) -> None:
+        context = self._context
         file_api.ask_for_description(folder)
         own = self._package.options_for(context.cell, None)
         may_reuse = context.use_cache and not any(map(_COMPILER_OPTION.match, own))
         detected = reuse_detection(context, folder, self._package) if may_reuse else {}
-        argv = commands.configure(self._package.source, folder, self._variables, detected)
-        env = download_variables(context, self._package, CONFIGURING)
-        env[TOOLCHAIN_FILE] = str(self._variables[TOOLCHAIN_FILE])
+        argv = commands.configure(self._package.source, folder, variables, detected)
+        env = {**network, TOOLCHAIN_FILE: str(variables[TOOLCHAIN_FILE])}
         with requiring_room(folder):
-            self._run("configuring", argv, env | custom_command_environment(context))
+            self._run("configuring", [*argv, *flags], env | custom_command_environment(context))
 
     def build(self, targets: Sequence[str] = (), *, default: bool = True) -> bool:
         context, name = self._context, self._package.name

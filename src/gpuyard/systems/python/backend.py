@@ -14,8 +14,9 @@ from gpuyard.execution.hidden import hidden_warning, named_variables
 from gpuyard.execution.sandbox import Access
 from gpuyard.files import remove, write_atomically
 from gpuyard.model.packages import Package
-from gpuyard.systems.cmake import commands
+from gpuyard.systems.cmake import commands, sources
 from gpuyard.systems.cmake.sub_builds import compiler_script, sub_build_environment
+from gpuyard.systems.cmake.system import CMake
 from gpuyard.systems.project_text import CONFIGURING, download_variables, project_text
 from gpuyard.systems.python.environment import Environment
 from gpuyard.systems.records import reads_below
@@ -114,6 +115,9 @@ def _for_cmake(
 ) -> dict[str, str]:
     """scikit-build-core reads these, and so do most setup.py files that run CMake."""
     variables = commands.project_variables(context, package, Path(python.executable))
+    if (package.source / CMake.PROJECT_FILE).is_file():  # `lock --sources` configures only these
+        sources.provide(context.store, package.sources, folder)
+        variables = sources.with_pins(variables, context, package.sources, folder)
     searched = {name: variables.pop(name) for name in _SEARCH_PATHS}
     lists = {name: ":".join(it) for name, it in searched.items() if isinstance(it, tuple)}
     initial = commands.write_initial_cache(folder / "gpuyard", variables)
