@@ -1,6 +1,7 @@
 """Builds with --sandbox, on the real bubblewrap."""
 
 import json
+import os
 import select
 import signal
 import socket
@@ -11,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support.recipes import origins
+from support.recipes import LOGIN, conan_server, header_recipe, origins
 from support.shelf import shelf
 
 from gpuyard.execution.sandbox import bubblewrap_request
@@ -119,6 +120,25 @@ def test_a_recipe_is_built_again_inside(repo, cli, survey):
     repo.write({"gpuyard.toml": f"{config}[build]\nsandbox = true"})
     assert origins(cli("build", "cpu", "--json")) == {"surveyor": "built"}
     assert abilities(report) == ALLOWED
+
+
+def test_conan_reaches_its_remote_only_before_and_after_it_builds(repo, cli, bubblewrap, tmp_path):
+    (record := tmp_path / "built").touch()  # a recipe that sees this file writes to it
+    unique = f'version = "1.0"  # {time.time()}'
+    (far,), (whole,) = (header_recipe(name, unique).values() for name in ("far", "whole"))
+    repo.write({"upstream/conanfile.py": far, "conanfile.py": whole})
+    env = LOGIN | {"TMPDIR": str(tmp_path)}
+    with conan_server(tmp_path / "server") as url:
+        for words in (f"remote add team {url}", "export upstream -nr", "upload far/1.0 -r team"):
+            argv = [sys.executable, "-m", "conans.conan", *words.split()]
+            author = os.environ | LOGIN | {"CONAN_HOME": str(tmp_path / "author")}
+            subprocess.run(argv, cwd=repo.root, env=author, check=True)
+        remote = f'[conan]\nremote = "{url}"\ndefault_remote = false\n'
+        repo.write({"gpuyard.toml": f'{PINNED}needs = ["far/1.0"]\n{remote}'})
+        cli("publish", "cpu", "--sandbox", "--no-cache", env=env)
+    sent = (tmp_path / "server/data").rglob("conan_package.tgz")
+    assert {file.relative_to(tmp_path).parts[2] for file in sent} == {"far", "whole"}
+    assert "far/1.0" in (repo.root / "conan.lock").read_text() and not record.read_text()
 
 
 def test_a_wheels_back_end_runs_inside(repo, cli, survey):

@@ -64,8 +64,10 @@ class ConanRun:
     def _resolve_references(self) -> None:
         if not (references := self.request.references):
             return
+        # The repository's own recipe names itself, and no remote need have it.
+        own = {*self._own, self.exports.references.get(OWN_RECIPE, "").partition("/")[0]}
         self.exports.references |= references.wanted
-        pinning = Pinning(self.conan, references, self._own, self.home)
+        pinning = Pinning(self.conan, references, own, self.home)
         self._lock_options = pinning.options
 
         def graph(*options: str) -> list[Any]:
