@@ -6,11 +6,16 @@ from collections.abc import Container, Iterator, Mapping
 from mmap import mmap
 from typing import NamedTuple
 
-_SHT_SYMTAB, _SHT_DYNAMIC, _SHT_VERNEED, _SHT_VERSYM = 2, 6, 0x6FFFFFFE, 0x6FFFFFFF
+_SHT_SYMTAB, _SHT_DYNAMIC, _SHT_DYNSYM = 2, 6, 11
+_SHT_VERNEED, _SHT_VERSYM = 0x6FFFFFFE, 0x6FFFFFFF
 _DT_NEEDED, _DT_SONAME = 1, 14
 _STB_LOCAL, _STB_GLOBAL = 0, 1
 _SYMBOL = struct.Struct("<IBBHQQ")
 _NOT_DEFAULT, _UNVERSIONED = 0x8000, 1
+_STT_FUNC, _EM_X86_64 = 2, 62
+_PT_LOAD, _PT_NOTE, _PT_GNU_EH_FRAME, _READ_AND_RUN = 1, 4, 0x6474E550, 5
+_SEGMENT = struct.Struct("<IIQQQQQQ")
+_PAGE = 4096
 
 
 class _Section(NamedTuple):
@@ -39,6 +44,36 @@ def withdraw(library: memoryview, indices: Container[int]) -> None:
         versions = library[table.offset : table.offset + table.size].cast("H")
         for index in range(len(versions)):
             versions[index] |= _NOT_DEFAULT * (index in indices)
+
+
+def with_fatal_functions(library: bytes, message: bytes) -> bytes:
+    """Make every function of an x86-64 library print `message`, and exit with 127."""
+    assert struct.unpack_from("<18xH", library)[0] == _EM_X86_64
+    image = bytearray(library) + bytes(-len(library) % _PAGE)
+    code = b"".join(
+        [
+            bytes.fromhex("488d351d000000"),  # lea rsi, [the end of this code]
+            b"\xba" + struct.pack("<I", len(message)),  # mov edx, length
+            bytes.fromhex("bf02000000 b801000000 0f05"),  # write(2, rsi, edx)
+            bytes.fromhex("bf7f000000 b8e7000000 0f05"),  # exit_group(127)
+            message,
+        ]
+    )
+    # The code is a new last segment, whose header replaces one that the loader can do without.
+    table, count = struct.unpack_from("<32xQ16xH", image)
+    segments = [_SEGMENT.unpack_from(image, table + at * _SEGMENT.size) for at in range(count)]
+    segments.remove(next(it for it in segments if it[0] in (_PT_GNU_EH_FRAME, _PT_NOTE)))
+    end = max(address + size for _, _, _, address, _, _, size, _ in segments)
+    start, size = end + -end % _PAGE, len(code)
+    segments.append((_PT_LOAD, _READ_AND_RUN, len(image), start, start, size, size, _PAGE))
+    for at, segment in enumerate(segments):
+        _SEGMENT.pack_into(image, table + at * _SEGMENT.size, *segment)
+    for symbols in (it for it in _sections(memoryview(library)) if it.kind == _SHT_DYNSYM):
+        for offset in range(symbols.offset, symbols.offset + symbols.size, _SYMBOL.size):
+            name, info, other, defined_in, _, _ = _SYMBOL.unpack_from(image, offset)
+            if defined_in and info & 15 == _STT_FUNC:
+                _SYMBOL.pack_into(image, offset, name, info, other, defined_in, start, size)
+    return bytes(image + code)
 
 
 def drop_glibc_versions(library: mmap, newest: tuple[int, int]) -> None:

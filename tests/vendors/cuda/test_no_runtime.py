@@ -99,6 +99,10 @@ def test_what_is_built_with_stubs_runs_with_the_libraries_and_never_without(
     assert "libcurand.so.10: cannot open" in run(program).stderr
     assert "skipped 1: --no-runtime left out libcurand.so.10" in cli("test", *cell, env=env).stderr
     bundle = cli("bundle", *cell, env=env).json["path"]
+    cmake = PROJECT["CMakeLists.txt"] + "add_custom_target(generate ALL COMMAND m)"
+    repo.write({"CMakeLists.txt": cmake})
+    called = cli("build", *cell, "--build-type=Debug", env=env, code=5)
+    assert "libcurand.so.10 is only a link stub" in called.stderr
     assert "lacks libcurand.so.10" in run(sys.executable, bundle).stderr
 
     (whole, *_) = cli("fetch-sdks", "--only=cuda-13.2", "--json", env=env).json["sdks"]

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from gpuyard.elf.edit import with_fatal_functions
 from gpuyard.elf.reader import read_linkage
 from gpuyard.files import remove
 from gpuyard.store.request import Layout
@@ -79,10 +80,20 @@ def _finish_with_stubs(prefix: Path) -> None:
         linkage = read_linkage(stub)
         soname = linkage.soname if linkage else ""
         if soname and soname not in DRIVER_SONAMES and not (libraries / soname).exists():
+            _make_fatal(stub, soname)
             remove(libraries / stub.name)  # a symlink to the absent library
             _link(libraries / stub.name, stub)
             _link(stub.with_name(soname), stub)
 
 
+def _make_fatal(stub: Path, soname: str) -> None:
+    """Make a call end the program. NVIDIA's stubs return, and the caller goes on with no result."""
+    message = f"this {soname} is only a link stub; to call it, build without --no-runtime\n"
+    content = with_fatal_functions(stub.read_bytes(), message.encode())
+    stub.unlink()  # it is a hard link that other prefixes share
+    stub.write_bytes(content)
+    stub.chmod(0o755)
+
+
 LAYOUT = Layout("cuda-2", _finish)
-STUBS_LAYOUT = Layout("cuda-2-stubs", _finish_with_stubs)
+STUBS_LAYOUT = Layout("cuda-3-stubs", _finish_with_stubs)
