@@ -73,6 +73,7 @@ def build(repo, cli, tmp_path):
 def test_binaries_need_only_the_glibc_that_was_asked_for(build, keys, glibc):
     result = build(keys)
     assert result.stderr.count("using the pinned gcc/14") == (not keys)
+    assert ("each have their own streams" in result.stderr) == (glibc == (2, 17))
     prefix = Path(result.json["prefix"])
     assert subprocess.check_output([prefix / "bin/app"]) == b"caught"
     for binary in ("bin/app", "lib/libthrower.so"):
@@ -96,6 +97,30 @@ def test_new_cxx_runs_on_the_oldest_libstdcxx_and_shares_its_state(build, repo, 
     [oldest] = cli("fetch-sdks", "--only", "oldest", "--json").json["sdks"]
     for env in ({}, {"LD_LIBRARY_PATH": f"{oldest['path']}/lib"}):
         assert subprocess.check_output([program], env=env) == b"before main\n"
+
+
+def test_the_build_names_the_state_that_a_program_and_its_library_do_not_share(build, repo):
+    header = "#include <memory_resource>\nusing namespace std::pmr;\n"
+    library = "void *seen() { return get_default_resource(); }"
+    program = """void *seen();
+        int main() {
+          set_default_resource(null_memory_resource());
+          return seen() != get_default_resource();
+        }"""
+    repo.write({"seen.cpp": header + library, "sets.cpp": header + program})
+    cmake = """
+    add_library(seen SHARED seen.cpp)
+    add_executable(sets sets.cpp)
+    target_link_libraries(sets seen -s)
+    install(TARGETS seen sets)
+    """
+    result = build('glibc = "2.28"', cmake=cmake)
+    assert subprocess.run([Path(result.json["prefix"], "bin/sets")]).returncode == 1
+    (warning,) = re.findall("warning: (.*)", result.stderr)
+    assert warning.startswith("bin/sets, lib/libseen.so each have their own default std::pmr")
+    result = build(warning.rpartition(" set ")[2], cmake=cmake)
+    assert "warning" not in result.stderr
+    subprocess.check_call([Path(result.json["prefix"], "bin/sets")])
 
 
 def test_the_prefix_holds_the_compilers_runtimes_while_it_needs_them(build, repo):

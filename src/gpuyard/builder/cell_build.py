@@ -27,6 +27,7 @@ from gpuyard.files import listing, remove
 from gpuyard.model.config import FILE_NAME
 from gpuyard.model.workspace import Workspace
 from gpuyard.systems.cmake.commands import VENDORED_FIRST
+from gpuyard.toolchain.libstdcxx import split_state
 
 # A cell's name, and a package's name or THIRD_PARTY.
 Key = tuple[str, str]
@@ -188,7 +189,11 @@ class CellBuild:
         for artifact in artifacts:
             path = str(artifact.path).removeprefix(f"{self._context.workspace.root}/")
             yield from (f"{path} {warning}" for warning in artifact.warnings)
-        cell = self._context.cell
+        cell, host = self._context.cell, self._context.toolchain.host
+        if host.pinned:
+            for what, files, way_out in split_state(host.glibc, (it.path for it in artifacts)):
+                names = some(os.path.relpath(file, self._prefix.folder) for file in files)
+                yield f"{names} each have their own {what}; to share it, {way_out}"
         if not self._packages and not self._third_party:
             yield f"no package is built for {cell.backend.name}: add a [package.NAME] table"
         elif cell.archs and not any(item.archs or item.others for item in artifacts):
