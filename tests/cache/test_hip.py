@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -79,7 +80,7 @@ def test_the_hosts_pass_is_not_repeated_when_the_list_changes(user, tmp_path):
         flags = [*LIGHT, *targets(*names)]
         result = user.compile("k.hip", *flags, cell=str(len(names)), compiler=compiler)
         assert set(map(str, read_binary(result.object).archs)) == set(names)
-        return calls.read_text().count("--offload-host-only")
+        return len(re.findall("--offload-host-only.* -c ", calls.read_text()))
 
     assert host_passes("gfx1030") == 1
     assert host_passes("gfx1030", "gfx908") == 0
@@ -151,6 +152,20 @@ def test_an_error_in_device_code_is_shown_once_and_not_blamed_on_the_cache(user)
     result = user.compile("k.hip", *LIGHT, *targets("gfx1030", "gfx908"), code=1)
     assert result.messages.count("undeclared identifier 'nothing'") == 1
     assert not result.warnings
+
+
+def test_two_objects_of_one_source_get_their_own_unit_ids(user, tmp_path):
+    """From ROCm 6.4, the ID names a global symbol, so two that are equal do not link."""
+    clang, calls = user.toolchain.compilers["HIP"], tmp_path / "calls"
+    compiler = write_script(
+        tmp_path / "clang++", f"""echo "$*" >> '{calls}'; exec '{clang}' "$@" """
+    )
+    with user.cache() as cache:
+        line = user.command(cache, "k.hip", [*LIGHT, *targets("gfx1030")], compiler)
+        for output in ("one.o", "two.o"):
+            argv = [output if word == "a.o" else word for word in line]
+            subprocess.run(argv, cwd=user.folder(), env=os.environ | cache.env, check=True)
+    assert len(set(re.findall(r"-cuid=\w+", calls.read_text()))) == 2
 
 
 def test_relocatable_device_code_is_not_cached(user):

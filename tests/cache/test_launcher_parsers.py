@@ -37,6 +37,9 @@ def test_cmakes_lines_are_understood(line, device):
         "g++ @flags.rsp",
         "g++ -march=native",
         "g++ -E",
+        "g++ -DBUILT=__DATE__",
+        "g++ -Wa,-alh=listing",
+        "nvcc --threads many",
         "g++ -o twice",
         "g++ -Winvalid-pch -include pch.hxx",
         "nvcc -Xcompiler=-fPIC,--coverage",
@@ -73,6 +76,11 @@ def test_nvccs_long_spellings_are_understood():
     command, _ = understood(f"{line} -o a.o --compiler-options '-fPIC'", [])
     assert command.flags == ["-I", "a", "-I", "b", "-rdc=true", "-Xcompiler='-fPIC'"]
     assert (command.source, command.depfile, command.target) == ("a.cu", "a.o.d", "a.o")
+
+
+@pytest.mark.parametrize("flag", ["--threads 0", "--threads=4", "-t2", "-t 2", "-MMD"])
+def test_flags_that_change_no_object_are_not_in_the_key(flag):
+    assert understood(f"nvcc -O2 {flag}")[0].flags == ["-O2"]
 
 
 def test_hipccs_targets_from_the_environment_are_spelled_out(monkeypatch):

@@ -9,6 +9,7 @@ from support.caching import CUDA, User, section, write_script
 
 import gpuyard
 from gpuyard.cache.launcher import depfile
+from gpuyard.cache.launcher.paths import CHECKOUT
 
 pytestmark = pytest.mark.sdk
 
@@ -95,9 +96,8 @@ def test_device_and_host_code_are_nvccs_byte_for_byte(tmp_path, backend, flags, 
     assert (sliced.stats.uncacheable, sliced.warnings) == (0, [])
     with user.cache(enabled=False) as off:
         line = user.command(off, "private.cu", [*flags, "-DEXTERNAL"])
-    if "-lineinfo" not in flags:  # then the source's path is relative, also where nvcc hashes it
-        line[-1] = "../../../../private.cu"
-        line += [f"-X{tool}=--orig_src_path_name={line[-1]}" for tool in ("cudafe", "cicc")]
+    if "-lineinfo" not in flags:  # then nvcc hashes the source's alias, for private names
+        line += [f"-X{it}=--orig_src_path_name={CHECKOUT}/private.cu" for it in ("cudafe", "cicc")]
     subprocess.run(line, cwd=user.folder("plain"), check=True)
     for each in (name, ".text", ".rodata"):
         assert section(sliced.object, each) == section(user.folder("plain") / "a.o", each)
@@ -107,7 +107,8 @@ def test_device_and_host_code_are_nvccs_byte_for_byte(tmp_path, backend, flags, 
 def test_separate_caches_at_other_paths_give_the_same_object(tmp_path, backend):
     # nvcc itself would put the time and its process ID into this one.
     users = [User(tmp_path / name, FILES, backend) for name in ("one", "deeper/second")]
-    first, second = (user.compile("private.cu", *archs(80), "-rdc=true") for user in users)
+    flags = [*archs(80), "-rdc=true", "-DNDEBUG"]  # `assert` would name the source
+    first, second = (user.compile("private.cu", *flags) for user in users)
     assert (first.slices, second.slices, first.warnings) == ((0, 1), (0, 1), [])
     assert first.object.read_bytes() == second.object.read_bytes()
 

@@ -11,7 +11,7 @@ from gpuyard.cache.launcher import depfile
 pytestmark = pytest.mark.sdk
 
 FILES = {
-    "a.cpp": '#include "f.h"\nconst char *name = __FILE__;\nint f() { return FACTOR; }\n',
+    "a.cpp": '#include "f.h"\nint f() { return FACTOR; }\n',
     "include/f.h": "#ifndef FACTOR\n#define FACTOR 2\n#endif\n",
 }
 HIT, MISS = (1, 0), (0, 1)
@@ -69,15 +69,37 @@ def test_a_path_in_a_macro_reaches_the_object_and_the_key(user):
 
 @pytest.mark.parametrize("change", ['ln "$header" "$header.link"', 'echo // >> "$header"'])
 def test_a_header_that_changes_meanwhile_costs_only_the_entry(user, tmp_path, change):
-    """A fetch in another process does that, by linking to the store's files."""
     header, runs = user.root / "include/f.h", tmp_path / "runs"
     once = f'[ -e "{runs}" ] || {{ sleep 0.3; header="{header}"; {change}; }}'
-    compiler = write_script(tmp_path / "g++", f'g++ "$@" || exit\n{once}\necho >> "{runs}"')
+    script = f'g++ "$@" || exit\ncase "$*" in *-MD*) {once}; echo >> "{runs}"; esac'
+    compiler = write_script(tmp_path / "g++", script)
     first = user.compile("a.cpp", compiler=compiler)
     assert (first.counts, runs.read_text()) == (MISS, "\n")
     assert first.object.read_bytes().startswith(b"\x7fELF")
     assert str(header) in depfile.read(first.depfile)
     assert user.compile("a.cpp", compiler=compiler).counts == MISS
+
+
+def test_a_link_to_a_header_of_the_store_does_not_cost_the_entry(user, tmp_path):
+    """Another process that assembles a prefix makes such links, which change the file's ctime."""
+    header, runs = user.home / "prefixes/sdk/sdk.h", tmp_path / "runs"
+    write_script(header, "").write_text("int sdk;\n")
+    link = f'sleep 0.3; ln "{header}" "{tmp_path}/link"'
+    compiler = write_script(
+        tmp_path / "g++", f'g++ "$@" || exit\ncase "$*" in *-MD*) {link}; echo >> "{runs}"; esac'
+    )
+    counts = [user.compile("a.cpp", "-include", header, compiler=compiler).counts for _ in range(2)]
+    assert (counts, runs.read_text()) == ([MISS, HIT], "\n")
+
+
+def test_shipped_code_names_no_checkout_and_so_is_shared(user, tmp_path):
+    other = User(tmp_path / "deeper" / "second", FILES)
+    for who in (user, other):
+        who.write({"a.cpp": "const char *name = __FILE__;\n"})
+        who.toolchain = replace(who.toolchain, cell=replace(who.toolchain.cell, relocatable=True))
+    assert b"\0../../../../a.cpp\0" in user.compile("a.cpp").object.read_bytes()
+    shutil.copytree(user.home / "compiler-cache", other.home / "compiler-cache")
+    assert other.compile("a.cpp").counts == HIT
 
 
 def test_a_changed_compiler_misses(user, tmp_path):
@@ -90,7 +112,9 @@ def test_a_changed_compiler_misses(user, tmp_path):
 
 def test_debug_info_names_this_checkouts_sources(user, tmp_path):
     user.compile("a.cpp", "-g")
-    assert user.compile("a.cpp", "-g", cell="other").counts == HIT
+    assert user.compile("a.cpp", "-g").counts == HIT
+    elsewhere = user.compile("a.cpp", "-g", cell="other")
+    assert os.fsencode(user.folder("other")) in elsewhere.object.read_bytes()
     other = User(tmp_path / "second", FILES)
     shutil.copytree(user.home / "compiler-cache", other.home / "compiler-cache")
     assert os.fsencode(other.root / "a.cpp") in other.compile("a.cpp", "-g").object.read_bytes()
@@ -145,8 +169,10 @@ def test_both_sides_of_a_hiding_header_are_kept_and_one_that_hides_nothing_costs
 
 def test_what_the_cache_cannot_see_is_not_cached_and_the_report_says_why(user):
     user.write({"a.cpp": 'asm(".incbin \\"/bin/sh\\"");\n', "b.cpp": "auto t = __TIME__;\n"})
-    assert "1 not cacheable (.incbin)" in str(user.compile("a.cpp").stats)
+    assert "1 not cacheable (.incbin" in str(user.compile("a.cpp").stats)
     assert [user.compile("b.cpp").counts for _ in range(2)] == [MISS, MISS]
+    user.write({"a.cpp": "auto t = WHEN;\n"})
+    assert "(the time or the date in a flag)" in str(user.compile("a.cpp", "-DWHEN=__TIME__").stats)
 
 
 def test_a_cached_warning_names_this_users_files_and_quotes_the_source_unchanged(user, tmp_path):
@@ -190,7 +216,7 @@ def test_outside_a_build_the_launcher_only_passes_on(user):
     with user.cache() as cache:
         line = user.command(cache, "a.cpp", [])
     subprocess.run(line, cwd=user.folder(), check=True)
-    assert os.fsencode(user.root / "a.cpp") in (user.folder() / "a.o").read_bytes()
+    assert (user.folder() / "a.o").exists() and not any((user.home / "compiler-cache").iterdir())
 
 
 def test_a_ccache_that_crashes_costs_a_warning_that_names_the_switch(user):

@@ -30,7 +30,7 @@ LAUNCHER = (os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).par
 # In a shard, for a command that must compile everything.
 WHOLE_BUILD = {f"{PREFIX}SHARD": ""}
 # Part of every key. Raise it when the launcher makes other output from the same command.
-_KEY_FORMAT = 2
+_KEY_FORMAT = 4
 # In milliseconds. A helper program on PATH would outlive the build.
 _REMOTE_OPTIONS = "helper=_builtin_ @connect-timeout=2000 @operation-timeout=4000"
 _PORTS = {"http": 80, "redis": 6379}
@@ -164,6 +164,7 @@ class CompilerCache:
             "HOME": self._store.home,
             "CHECKOUT": self._workspace.root,
             "CELL": self._cell_folder.resolve(),
+            "SHIPPED": "1" if self._toolchain.cell.relocatable else "",
             "VENDOR": self._toolchain.cell.backend.vendor,
             "TOOLCHAIN": self._toolchain_digest(compose(self._toolchain).identity),
             "STORAGE": self._storage / CCACHE,

@@ -24,6 +24,7 @@ class Build:
         self.home = settings["HOME"]
         self.checkout = settings["CHECKOUT"]
         self.cell = settings["CELL"]
+        self.is_shipped = bool(settings.get("SHIPPED"))  # for an archive or a wheel
         self.vendor = settings["VENDOR"]
         self.toolchain = settings["TOOLCHAIN"]
         self.storage = settings["STORAGE"]

@@ -2,8 +2,8 @@
 
 ccache runs in depend mode, where the key is the command line, the source and the files that the
 depfile lists. It never runs a compiler. On a miss it runs `ON_MISS`, which wakes the launcher
-through a pipe, and waits to be told the compiler's messages. Before them go two notes,
-which `search` needs to tell whether the entry still holds.
+through a pipe, and waits to be told the compiler's messages. Before them go three notes that tell
+whether the entry still holds: two of `search`, and the folders that the result names.
 """
 
 import os
@@ -20,7 +20,7 @@ from gpuyard.cache.launcher.command import (
     start,
     wait,
 )
-from gpuyard.cache.launcher.paths import PREFIXES, Paths
+from gpuyard.cache.launcher.paths import CELL, PREFIXES, Paths
 from gpuyard.cache.launcher.search import Search
 
 TYPE_CHECKING = False
@@ -35,7 +35,16 @@ ON_MISS = f'echo >&3 && read -r _ && exec /bin/cat "${_MESSAGES}" >&2\n'
 _PATIENCE = 5
 # ccache then stores nothing, but what was made is good. A new hard link to a header is enough.
 _INPUT_CHANGED = b"Result: modified_input_file"
+_TRIES_TO_STORE = 4
+_CLOCK_TICK = 0.01  # seconds by which a file's time may lag
 _DAMAGE = (b"Error reading manifest", b"Failed to look up result key", b"Failed to get result from")
+
+
+class _NotStoredError(Exception):
+    """The result is good, but ccache saw an input change."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
 
 
 def cached(
@@ -43,19 +52,30 @@ def cached(
     command: Command,
     make: "Callable[[], Result]",
     *,
+    salt: str = "",
     any_folders: bool = False,
     macros: dict[str, str] | None = None,
 ) -> Result:
     """`make` must write the command's output and depfile. The depfile ends up portable.
 
+    `salt` is whatever else the result depends on.
     With `any_folders`, an include folder counts only if it holds a header that the source reads.
     `macros` are defined by `make` alone, and count only if the source or a header names them.
     """
-    paths = Paths(build, command)
+    paths = Paths(build)
     key = paths.to_look_up(command)
     search = Search(key.flags, macros or {})
-    if any_folders:
-        key = Command(key.compiler, split_folders(key.flags)[1], key.files)
+    others = split_folders(key.flags)[1]
+    # ccache leaves some flags out of its key, such as the prefix maps, but never a macro.
+    counted = [*others, salt, *paths.left_by_maps(command.flags)]
+    counted += sorted(map(paths.portable_flag, paths.macro_maps()))
+    flags = [*(others if any_folders else key.flags), *(f"-D_{word}" for word in counted)]
+    key = Command(key.compiler, flags, key.files)
+
+    def state(headers: list[str], probes: bytes, folders: set[str]) -> bytes:
+        real = [paths.real_folders[alias] for alias in sorted(folders)]
+        real += [paths.cwd] * (CELL in folders)
+        return search.outcome(headers, probes) + os.fsencode("\n".join(["", *real]))
 
     def make_and_note() -> Result:
         made = make()
@@ -63,9 +83,9 @@ def cached(
             return made
         headers = [paths.portable(name) for name in depfile.read(command.depfile)]
         depfile.write(command.depfile, command.target, headers)
-        probes = search.probes(headers)
-        notes = [probes, search.outcome(headers, probes), paths.portable_messages(made.messages)]
-        return Result(0, b"\0".join(notes))
+        probes, folders = search.probes(headers), " ".join(sorted(made.folders)).encode()
+        notes = [probes, folders, state(headers, probes, made.folders)]
+        return Result(0, b"\0".join([*notes, paths.portable_messages(made.messages)]))
 
     compiler = paths.portable(command.compiler)
     # A prefix in the store is named after its content.
@@ -75,12 +95,15 @@ def cached(
         result = ask(build, key, make_and_note, check, variant)
         if result.code:
             return result
-        if result.messages.count(b"\0") < 2:
+        if result.messages.count(b"\0") < 3:
             raise LauncherError("an entry lacks its notes")
-        probes, then, result.messages = result.messages.split(b"\0", 2)
-        if not result.hit or then == (now := search.outcome(depfile.read(key.depfile), probes)):
+        probes, folders, then, result.messages = result.messages.split(b"\0", 3)
+        result.folders = set(folders.decode().split())
+        if not result.hit:
             return result
-        # No header changed, but the compiler would now find others: that is another entry.
+        if then == (now := state(depfile.read(key.depfile), probes, result.folders)):
+            return result
+        # No header changed, but the compiler would find others, or write other paths.
         from hashlib import sha256  # slow to import, and seldom needed
 
         variant = sha256(variant.encode() + now).hexdigest()
@@ -89,7 +112,42 @@ def cached(
 def ask(
     build: Build, key: Command, make: "Callable[[], Result]", compiler_check: str, variant: str
 ) -> Result:
-    """Run ccache once. An exception in `make` passes through, and nothing is stored."""
+    """Get a result from ccache. An exception in `make` passes through, and nothing is stored.
+
+    Another build that assembles a prefix links the store's headers, and ccache takes that for a
+    change. If nothing else has happened to the inputs, the result is offered again.
+    """
+    began = time.time() - _CLOCK_TICK
+    made = None
+
+    def make_once() -> Result:
+        if made is None:
+            return make()
+        return made if _only_linked(depfile.read(key.depfile), began) else Result(1)
+
+    for _ in range(_TRIES_TO_STORE):
+        try:
+            result = _ask_once(build, key, make_once, compiler_check, variant)
+        except _NotStoredError as error:
+            made = error.result
+        else:
+            return made if made and not result.hit else result
+    assert made
+    return made
+
+
+def _only_linked(inputs: list[str], since: float) -> bool:
+    """Check that no input was written or replaced. A prefix's files are never replaced."""
+    try:
+        stats = [(name.startswith(PREFIXES), os.stat(name)) for name in inputs]
+    except OSError:
+        return False
+    return all((stat.st_mtime if stored else stat.st_ctime) < since for stored, stat in stats)
+
+
+def _ask_once(
+    build: Build, key: Command, make: "Callable[[], Result]", compiler_check: str, variant: str
+) -> Result:
     log, output, messages = Capture(), Capture(), Capture()
     env = _settings(build) | {
         "CCACHE_LOGFILE": log.path,
@@ -118,7 +176,9 @@ def ask(
         os.close(messages.descriptor)
     logged = log.take()
     _report_trouble(build, logged, "CCACHE_REMOTE_STORAGE" in env, time.monotonic() - began)
-    if found.code and not (made and (made.code or _INPUT_CHANGED in logged)):
+    if made and not made.code and _INPUT_CHANGED in logged:
+        raise _NotStoredError(made)
+    if found.code and not (made and made.code):
         reason = os.fsdecode(found.messages.rpartition(b"\0")[2])
         raise LauncherError(reason or f"ccache: exit code {found.code}")
     return made or found

@@ -10,11 +10,18 @@ _UNTRACKED = (
     "-include-pch", "-fmodule", "-fdeps-", "-fdump-", "--serialize-diagnostics",
     "--coverage", "-fprofile", "-fauto-profile", "-ftest-coverage", "-gsplit-dwarf",
     "-save-temps", "--save-temps", "-ftime-trace", "-fsave-optimization-record",
-    "-fstack-usage", "-fcallgraph-info",
+    "-fstack-usage", "-fcallgraph-info", "-fopt-info", "-aux-info", "-fdiagnostics-add-output",
+    "-frecord-command-line", "-grecord-command-line", "-fproc-stat-report", "-gen-cdb",
+)
+# With these, the object names its sources, perhaps in compressed form.
+_RECORD_PATHS = (
+    "-g", "-G", "--debug", "--device-debug", "-lineinfo", "--generate-line-info", "-fsanitize",
 )
 # fmt: on
 _NO_OBJECT = ("-E", "-S", "-M", "-MM", "-###", "--", "-fsyntax-only")
-_DEBUG = ("-g", "-G", "--debug", "--device-debug", "-lineinfo", "--generate-line-info")
+_NOT_DEBUG = ("-g0", "-gencode", "-gcc", "-gno-", "-gen-opt-lto")
+# ccache looks for these in files, and not in flags.
+_CLOCK_MACROS = ("__TIME__", "__DATE__", "__TIMESTAMP__")
 _FILE_FLAGS = ("-c", "-o", "-MF", "-MT")
 _OTHER_FILE_FLAGS = ("-o", "--output", "-MF", "-MT", "--write-", "--include-dir", "-iwithprefix")
 _SOURCES = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
@@ -46,11 +53,10 @@ class Command:
         return Command(self.compiler, flags, files)
 
     @property
-    def has_debug_info(self) -> bool:
-        return any(
-            flag.startswith(_DEBUG) and not flag.startswith(("-g0", "-gencode", "-gcc"))
-            for flag in self.flags
-        )
+    def records_paths(self) -> bool:
+        """Check for debug information and sanitizers, also in what is passed on to a tool."""
+        words = (word for flag in self.flags for word in parts(flag))
+        return any(w.startswith(_RECORD_PATHS) and not w.startswith(_NOT_DEBUG) for w in words)
 
 
 def parse(argv: list[str], scratch: str) -> Command:
@@ -72,12 +78,17 @@ def parse(argv: list[str], scratch: str) -> Command:
         elif sources and word.startswith("-x"):
             raise UncacheableError("-x follows the source")
         else:
-            flags.append(word)
+            # A changed system header must miss too, so the depfile lists them all.
+            flags.append("-MD" if word == "-MMD" else word)
         before = word
     for flag in flags:
         untracked = any(part.startswith(_UNTRACKED) or part == "native" for part in parts(flag))
         if untracked or flag in _NO_OBJECT or flag.startswith(_OTHER_FILE_FLAGS):
             raise UncacheableError(flag)
+        if any(macro in flag for macro in _CLOCK_MACROS):
+            raise UncacheableError("the time or the date in a flag")
+        if flag.startswith("-Wa,") and any(p.startswith(("-a", "-I", "-MD")) for p in parts(flag)):
+            raise UncacheableError(flag)  # the assembler's listing, and its own include folders
     if "-c" not in files or len(sources) != 1:
         raise UncacheableError("not -c with one source")
     files["-c"] = sources[0]
@@ -133,7 +144,7 @@ def parts(flag: str) -> list[str]:
     """List a flag and the items that it carries, as in -Xcompiler=-fPIC,--coverage."""
     if flag.startswith(("-D", "-I")):
         return []
-    return [flag, *flag.translate(str.maketrans('=,[]"', "     ")).split()]
+    return [flag, *flag.translate(str.maketrans("=,[]\"'", "      ")).split()]
 
 
 def reject_variables(*names: str) -> None:
@@ -144,12 +155,13 @@ def reject_variables(*names: str) -> None:
 
 
 class Result:
-    """An exit code, and both output streams."""
+    """An exit code, both output streams, and the aliases of the folders that the output names."""
 
     def __init__(self, code: int, messages: bytes = b"", *, hit: bool = False) -> None:
         self.code = code
         self.messages = messages
         self.hit = hit
+        self.folders: set[str] = set()
 
 
 class Capture:

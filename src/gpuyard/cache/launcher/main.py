@@ -15,7 +15,7 @@ from gpuyard.cache.launcher.build import (
 )
 from gpuyard.cache.launcher.ccache import cached
 from gpuyard.cache.launcher.command import Command, Result, UncacheableError, parse, run
-from gpuyard.cache.launcher.paths import Paths, open_home_alias
+from gpuyard.cache.launcher.paths import Paths
 
 _HOST_LANGUAGES = ("c", "c++", "cc", "cpp", "cxx", "cp")
 _OTHER_CACHES = ("ccache", "sccache")
@@ -65,16 +65,19 @@ def _compile(build: Build, argv: list[str]) -> Result:
     command, sliced = understand(build.vendor, argv, build.folder)
     if not (sliced or build.owns(command.source)):
         raise OnlyPartError
-    paths = Paths(build, command)
+    paths = Paths(build)
 
     def make() -> Result:
         if sliced and (slices := vendors.parts(build.vendor).slices):
             return slices.compile_sliced(build, command)
-        return run([*paths.to_compile(command).argv(), *paths.macro_maps()])
+        from gpuyard.cache.launcher.whole import compile_whole  # a hit need not load it
+
+        return compile_whole(paths, command, [*command.argv(), *paths.macro_maps()])
 
     try:
-        open_home_alias(build)
-        result = cached(build, command, make)
+        paths.open_aliases()
+        # Device compilers give each object names of its own, even two of the same source.
+        result = cached(build, command, make, salt=paths.object_name(command) if sliced else "")
         if not result.code:
             depfile.respell(command.depfile, command.target, paths.real)
         elif not _blames_the_source(result.messages):

@@ -1,109 +1,130 @@
-"""Spell paths so that they are the same in every build folder, checkout and store."""
+"""Give the checkout, the cell's folder and the store names that are the same for everyone.
+
+Keys, depfiles and messages are stored with these aliases. The compiler gets the real paths, so a
+result may hold one; its entry is then for that folder alone.
+"""
 
 import os
 
 from gpuyard.cache.launcher.build import Build
 from gpuyard.cache.launcher.command import Command
 
-# ccache is shown GPUYARD_HOME through an open descriptor, whose path is the same for everyone.
-HOME_DESCRIPTOR = 61
-HOME_ALIAS = f"/proc/self/fd/{HOME_DESCRIPTOR}"
-PREFIXES = f"{HOME_ALIAS}/prefixes/"
+# Each folder is open under a fixed descriptor, so that ccache can read files by the alias.
+ALIAS_START = "/proc/self/fd/6"
+STORE, CHECKOUT, CELL = FOLDERS = tuple(f"{ALIAS_START}{digit}" for digit in "123")
+PREFIXES = f"{STORE}/prefixes/"
 
-_INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
-_PATH_IN_MESSAGE = r"""(?mx)
-    ^\ *\d*\ \|\ .*                                   # a quoted source line
-  | (?P<lead> ^ | \x1b\[[\d;]*[mK] | \b(?:from|at|of)\ "? )
-    (?P<name> (?:\.\./)+ | \./ | [^\s/:("\x1b][^\s:("\x1b]* (?=:\d|\(\d|:\ In\ |:\x1b|") )
-"""
+_CONAN_BUILDS = "/p/b/"
+# A compiler may copy a string in pieces of this many bytes.
+_PIECE = 8
 
 
 class Paths:
-    """Paths near the build folder become relative, and those in the store get an alias.
+    """The three folders, as one compiler's process sees them. An alias also names its folder."""
 
-    The compiler is given the relative paths too, so `__FILE__` does not name a checkout.
-    """
+    def __init__(self, build: Build) -> None:
+        self.cwd = os.getcwd()
+        cell = build.cell
+        self._mapped: tuple[str, ...] = FOLDERS if build.is_shipped else ()
+        homes, mark, rest = self.cwd.partition(_CONAN_BUILDS)
+        if mark and homes.startswith(f"{build.home}/"):  # a recipe, in a folder with a random name
+            cell, self._mapped = homes + mark + rest.partition("/")[0], (STORE, CELL)
+        self.real_folders = {STORE: build.home, CHECKOUT: build.checkout, CELL: cell}
+        # One may lie within another.
+        self._inner_first = sorted(self.real_folders.items(), key=lambda item: -len(item[1]))
 
-    def __init__(self, build: Build, command: Command) -> None:
-        self._cwd = os.getcwd()
-        self._home = build.home + "/"
-        # A debugger must find this checkout's sources, so their paths stay whole, and in the key.
-        roots = [build.cell] if command.has_debug_info else [build.checkout, build.cell]
-        if self._cwd.startswith(self._home):  # Conan builds there
-            roots.insert(0, self._home + self._cwd.removeprefix(self._home).partition("/")[0])
-        self._root = next((r + "/" for r in roots if f"{self._cwd}/".startswith(r + "/")), "")
-
-    def relative(self, path: str) -> str:
-        if not self._root or not f"{path}/".startswith(self._root):
-            return path
-        if path.startswith(self._home) and not self._root.startswith(self._home):
-            return path  # The store lies inside the checkout.
-        if "/.." in path and os.path.realpath(path) != os.path.realpath(os.path.normpath(path)):
-            return path  # The `..` follows a link.
-        return os.path.relpath(path, self._cwd)
+    def open_aliases(self) -> None:
+        for alias, folder in self._inner_first:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            os.dup2(descriptor, int(os.path.basename(alias)))
 
     def portable(self, path: str) -> str:
-        path = self.relative(path)
-        if path.startswith(self._home):
-            return f"{HOME_ALIAS}/{path.removeprefix(self._home)}"
+        for alias, folder in self._inner_first:
+            if f"{path}/".startswith(f"{folder}/"):
+                return alias + path.removeprefix(folder)
         return path
 
     def real(self, path: str) -> str:
-        if path.startswith(HOME_ALIAS + "/"):
-            return self._home + path.removeprefix(HOME_ALIAS + "/")
-        folder = self._cwd
-        while path.startswith("../"):
-            folder, path = folder.rpartition("/")[0], path[3:]
-        return path if folder == self._cwd else f"{folder}/{path}"
+        for alias, folder in self._inner_first:
+            if f"{path}/".startswith(f"{alias}/"):
+                return folder + path.removeprefix(alias)
+        return path
 
-    def portable_messages(self, text: bytes) -> bytes:
-        return text.replace(os.fsencode(self._home), f"{HOME_ALIAS}/".encode())
+    def portable_flag(self, flag: str) -> str:
+        """Respell the paths in a flag, as in -I/a or -Xcompiler=-I/a,--sysroot=/b."""
 
-    def real_messages(self, text: bytes) -> bytes:
-        """Give diagnostics paths that an editor can open. Quoted source lines stay as they are."""
-        if not text:
-            return text
-        import re  # slow to import, and most compiles print nothing
+        def respell(word: str) -> str:
+            lead, slash, rest = word.partition("/")
+            return lead + self.portable(slash + rest)
 
-        def whole(match: re.Match[str]) -> str:
-            lead, name = match["lead"], match["name"]
-            if lead is None or not (name.endswith("/") or os.path.isfile(name)):
-                return match[0]
-            return lead + os.path.join(self._cwd, self.real(name.removeprefix("./")))
-
-        real = os.fsdecode(text).replace(f"{HOME_ALIAS}/", self._home)
-        return os.fsencode(re.sub(_PATH_IN_MESSAGE, whole, real))
-
-    def macro_maps(self) -> list[str]:
-        """Keep the store and the checkout out of `__FILE__`, however the compiler spells them."""
-        names = {self._home: "GPUYARD_HOME/"}
-        if self._root:
-            names[self._root] = os.path.relpath(self._root, self._cwd) + "/"
-        # The last that fits wins.
-        folders = sorted(names, key=len)
-        return [f"-fmacro-prefix-map={old}={names[old]}" for old in folders if "=" not in old]
-
-    def to_compile(self, command: Command) -> Command:
-        return self._respelled(command, for_key=False)
+        items = respell(flag).split(",")  # as a whole first: a folder's name may hold a comma
+        return ",".join("=".join(map(respell, item.split("="))) for item in items)
 
     def to_look_up(self, command: Command) -> Command:
-        return self._respelled(command, for_key=True)
-
-    def _respelled(self, command: Command, *, for_key: bool) -> Command:
-        respell = self.portable if for_key else self.relative
-        flags = []
-        for before, flag in zip(["", *command.flags], command.flags, strict=False):
-            lead, slash, rest = flag.partition("/")
-            if slash and (lead in _INCLUDE_FLAGS or (not lead and before in _INCLUDE_FLAGS)):
-                flag = lead + respell(slash + rest)
-            # Such as --sysroot=; but the path in a macro is data.
-            elif for_key and "-D" not in lead + before[:2]:
-                flag = flag.replace(self._home, f"{HOME_ALIAS}/")
-            flags.append(flag)
-        files = command.files | {"-c": respell(command.source)}
+        """Return the command with aliases. The path in a macro is data, and stays."""
+        flags = [
+            flag if "-D" in (flag[:2], before) else self.portable_flag(flag)
+            for before, flag in zip(["", *command.flags], command.flags, strict=False)
+        ]
+        files = command.files | {"-c": self.portable(command.source)}
         return Command(command.compiler, flags, files)
 
+    def object_name(self, command: Command) -> str:
+        """Name the object, so that no other in the cell has its name."""
+        return self.portable(os.path.join(self.cwd, command.output))
 
-def open_home_alias(build: Build) -> None:
-    descriptor = os.open(build.home, os.O_RDONLY | os.O_DIRECTORY)
-    os.dup2(descriptor, HOME_DESCRIPTOR)
+    def portable_messages(self, text: bytes) -> bytes:
+        for alias, folder in self._inner_first:
+            text = text.replace(os.fsencode(f"{folder}/"), f"{alias}/".encode())
+        return text
+
+    def real_messages(self, text: bytes) -> bytes:
+        for alias, folder in self._inner_first:
+            text = text.replace(f"{alias}/".encode(), os.fsencode(f"{folder}/"))
+        return text
+
+    def macro_maps(self) -> list[str]:
+        """Return the flags that keep the folders out of `__FILE__`, if the code is shipped."""
+
+        def name(alias: str, folder: str) -> str:
+            if alias == STORE:
+                return "GPUYARD_HOME"
+            # So the file can still be opened from the build folder.
+            is_within = f"{self.cwd}/".startswith(f"{folder}/")
+            return os.path.relpath(folder, self.cwd) if is_within else "."
+
+        return [
+            f"-fmacro-prefix-map={folder}/={name(alias, folder)}/"
+            for alias, folder in reversed(self._inner_first)  # the last that fits wins
+            if alias in self._mapped and "=" not in folder
+        ]
+
+    def left_by_maps(self, flags: list[str]) -> list[str]:
+        """Return what a project's own prefix maps leave of the checkout's path and the store's."""
+        olds = [m.partition("=")[0] for flag in flags for m in flag.split("-prefix-map=")[1:]]
+        folders = [f"{self.real_folders[alias]}/" for alias in (STORE, CHECKOUT)]
+        return [it.removeprefix(old) for old in olds for it in folders if it.startswith(old)]
+
+    def named_in_text(self, text: bytes) -> set[str]:
+        """Find the folders in preprocessed text, from which code may compute anything."""
+        found = self._take_out(text)[0]
+        # A project's own -fmacro-prefix-map may leave the end of the cell's path.
+        if os.fsencode(f"/{os.path.basename(self.real_folders[CELL])}/") in text:
+            found.add(CELL)
+        return found
+
+    def named_in_code(self, code: bytes) -> set[str]:
+        """Find the folders in compiled code, whole or in pieces."""
+        found, rest = self._take_out(code)
+        starts = {alias: os.fsencode(folder)[:_PIECE] for alias, folder in self._inner_first}
+        return found | {alias for alias, start in starts.items() if start in rest}
+
+    def _take_out(self, data: bytes) -> tuple[set[str], bytes]:
+        found = set()
+        for alias, folder in self._inner_first:
+            # In a string literal, these two are escaped.
+            name = os.fsencode(f"{folder}/".partition('"')[0].partition("\\")[0])
+            if name in data:
+                found.add(alias)
+                data = data.replace(name, b"\0")
+        return found, data

@@ -10,6 +10,10 @@ import time
 from gpuyard.cache.launcher.command import FOLDER_FLAGS, UncacheableError, split_folders
 from gpuyard.cache.launcher.paths import PREFIXES
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 _PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _SYSTEM_FOLDERS = ("/usr/local/include", "/usr/include")
 # Nobody adds a header beside these.
@@ -94,14 +98,23 @@ class Search:
         ]
 
 
+def asks_for_file_name(headers: "Iterable[str]") -> bool:
+    """Check whether a project's file takes a source's path from the compiler, without a macro."""
+    texts = (_scan(header, {})[1] for header in headers if not header.startswith(_SETTLED))
+    return any(
+        b"__builtin_FILE" in text or (b"source_location" in text and b"file_name" in text)
+        for text in texts
+    )
+
+
 def _scan(header: str, macros: dict[str, str]) -> tuple[set[bytes], bytes]:
     """Return what a file probes for, and its text unless it is a library's."""
     if scan := _scans.get(key := (header, *macros)):
         return scan
     with open(header, "rb") as file:
         text = file.read()
-    if b".incbin" in text:
-        raise UncacheableError(".incbin")
+    if b".incbin" in text or b'.include \\"' in text or b"__has_embed" in text:
+        raise UncacheableError(".incbin, .include or __has_embed")
     # Libraries wrap it in macros such as _CCCL_HAS_INCLUDE.
     asked = text.split(b"has_include")[1:] + text.split(b"HAS_INCLUDE")[1:]
     asked = [rest[:300].removeprefix(b"_next").lstrip(b"_ ") for rest in asked]

@@ -57,15 +57,20 @@ def require_space(folder: Path) -> None:
 
 
 def portable_text(paths: Paths, preprocessed: bytes) -> bytes:
-    """Take the checkout and the store out of the preprocessor's line markers."""
+    """Take the checkout and the store out of the preprocessor's line markers.
+
+    A line of a raw string may look like one, so the caller must look for aliases in its result.
+    """
 
     def unescaped(match: re.Match[bytes]) -> bytes:
         return bytes([int(match[1], 8)]) if len(match[1]) == 3 else match[1]
 
     @cache
     def portable(name: bytes) -> bytes:
-        path = paths.portable(os.fsdecode(_ESCAPE.sub(unescaped, name)))
-        return os.fsencode(path.replace("\\", "\\\\").replace('"', '\\"'))
+        path = os.fsdecode(_ESCAPE.sub(unescaped, name))
+        if (alias := paths.portable(path)) == path:
+            return name
+        return os.fsencode(alias.replace("\\", "\\\\").replace('"', '\\"'))
 
     pieces = _LINE_MARKER.split(b"\n" + preprocessed)
     pieces[2::3] = map(portable, pieces[2::3])

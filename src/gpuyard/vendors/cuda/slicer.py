@@ -22,10 +22,11 @@ _SPELLINGS = {
     "--compile": ["-c"], "--output-file": ["-o"],
     "-dc": ["-rdc=true", "-c"], "--device-c": ["-rdc=true", "-c"],
     "--generate-dependencies-with-compile": ["-MD"],
+    "--generate-nonsystem-dependencies-with-compile": ["-MMD"],
     "--dependency-output": ["-MF"], "--dependency-target-name": ["-MT"],
     "--include-path": ["-I"], "--system-include": ["-isystem"], "--pre-include": ["-include"],
     "--compiler-options": ["-Xcompiler"], "--ptxas-options": ["-Xptxas"],
-    "--define-macro": ["-D"], "-optf": ["--options-file"],
+    "--define-macro": ["-D"], "-optf": ["--options-file"], "-t": ["--threads"],
 }
 # fmt: on
 _TAKE_A_LIST = ("-I", "-isystem", "-include", "--options-file")
@@ -63,6 +64,8 @@ def _usual_flags(flags: list[str], *, may_nest: bool) -> list[str]:
         name, equals, value = word.partition("=")
         if word.startswith("-I") and name != "-I":
             name, equals, value = "-I", "=", word[2:]
+        elif word[:2] == "-t" and word[2:].isdecimal():
+            name, equals, value = "-t", "=", word[2:]
         *implied, name = _SPELLINGS.get(name, [name])
         if name in _TAKE_A_LIST:
             for item in (value if equals else next(words, "")).split(","):
@@ -75,6 +78,9 @@ def _usual_flags(flags: list[str], *, may_nest: bool) -> list[str]:
                     usual += _usual_flags(inner, may_nest=False)
                 else:
                     usual += [name, item]
+        elif name == "--threads":  # it changes no object, and the slices run side by side anyway
+            if not (value if equals else next(words, "")).isdecimal():
+                raise UncacheableError(word)
         elif name in ("-o", "-MF", "-MT", "-D") or name.startswith("-X"):
             value = value if equals else next(words, "")
             usual += [f"{name}={value}"] if name.startswith("-X") else [name, value]

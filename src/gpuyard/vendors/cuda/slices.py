@@ -6,6 +6,9 @@
 
 A step's key is its command line and the content of its inputs. The host compiler is given an empty
 fat binary, so it need not wait for ptxas, and its key does not change with the architectures.
+
+Line markers get the aliases of `Paths`, so that checkouts share the steps. Should an alias reach
+the code, the source is compiled again with the real paths.
 """
 
 import os
@@ -22,8 +25,10 @@ from gpuyard.cache.launcher.ccache import cached
 from gpuyard.cache.launcher.command import Command, Result, run, split_folders
 from gpuyard.cache.launcher.embed import with_fatbin
 from gpuyard.cache.launcher.parallel import Job, side_by_side
-from gpuyard.cache.launcher.paths import Paths
+from gpuyard.cache.launcher.paths import ALIAS_START, FOLDERS, STORE, Paths
+from gpuyard.cache.launcher.search import asks_for_file_name
 from gpuyard.cache.launcher.steps import digest, portable_text, require_space, stored
+from gpuyard.cache.launcher.whole import compile_whole
 from gpuyard.vendors.cuda.dryrun import (
     FATBIN,
     HOST_SOURCE,
@@ -39,6 +44,11 @@ _FIRST_WITH_SEED = (12, 9)
 # The module ID goes into the names of all that is private to a source. It is made of the source's
 # path and its first external name; or if there is none, of the time and the process ID.
 _RANDOM_ID = re.compile(r"(?<=_)[0-9a-f]{8}_\d+$")
+_RELATIVE_MARKER = re.compile(rb'\n# \d+ "[^/<]')
+
+
+class _AliasInCodeError(Exception):
+    """The code can tell that it was compiled under another name."""
 
 
 class _StepError(Exception):
@@ -47,8 +57,13 @@ class _StepError(Exception):
 
 
 def compile_sliced(build: Build, command: Command) -> Result:
-    paths = Paths(build, command)
-    command = paths.to_compile(command)
+    try:
+        return _compile(build, command, real_paths=command.records_paths)
+    except _AliasInCodeError:
+        return _compile(build, command, real_paths=True)
+
+
+def _compile(build: Build, command: Command, *, real_paths: bool) -> Result:
     with tempfile.TemporaryDirectory(dir=build.folder) as folder:
         dry_run = run([*command.argv(depfile=False), "--dryrun"], os.environ | {"TMPDIR": folder})
         if dry_run.code:
@@ -56,21 +71,21 @@ def compile_sliced(build: Build, command: Command) -> Result:
         output = os.fsdecode(dry_run.messages)
         plan = read_plan(output, command, Path(folder))
         if not plan:
-            return run(command.argv())
-        result = _Unit(build, paths, command, plan, Path(folder)).compile()
-    warnings = os.fsencode(re.sub(r"(?m)^#\$ .*\n", "", output))
-    return Result(result.code, warnings + result.messages)
+            return compile_whole(Paths(build), command, command.argv())
+        result = _Unit(build, command, plan, Path(folder), real_paths).compile()
+    result.messages = os.fsencode(re.sub(r"(?m)^#\$ .*\n", "", output)) + result.messages
+    return result
 
 
 class _Unit:
     """The compilation of one source."""
 
     def __init__(
-        self, build: Build, paths: Paths, command: Command, plan: Plan, folder: Path
+        self, build: Build, command: Command, plan: Plan, folder: Path, real_paths: bool
     ) -> None:
-        self._build, self._paths, self._command = build, paths, command
-        self._plan, self._folder = plan, folder
-        self._seed = digest(paths.portable(command.source), command.target)[:8]
+        self._build, self._command, self._plan, self._folder = build, command, plan, folder
+        self._paths, self._real_paths = Paths(build), real_paths
+        self._seed = digest(self._paths.object_name(command))[:8]
         self._has_seed = plan.release >= _FIRST_WITH_SEED
         self._given_id = ""
         self._translated_with: str | None = None  # the `_given_id` that suits the host's source
@@ -89,6 +104,7 @@ class _Unit:
             if not self._has_seed or len({p.read_text() for p in self._folder.glob("*.id")}) > 1:
                 self._settle_module_id()
                 self._compile_parts()
+            folders = set() if self._build.shard else self._named_folders()
             for each in self._slices:
                 hit = all(self._result(step).hit for step in [each.cicc, *each.ptxas])
                 self._build.record("slice-hit" if hit else "slice-miss")
@@ -100,7 +116,33 @@ class _Unit:
         steps = [plan.preprocess, plan.cudafe]
         steps += [step for s in plan.slices for step in (s.preprocess, s.cicc, *s.ptxas)]
         steps += [plan.fatbinary, plan.compile]
-        return Result(0, b"".join(self._result(step).messages for step in steps))
+        result = Result(0, b"".join(self._result(step).messages for step in steps))
+        result.folders = folders
+        return result
+
+    def _named_folders(self) -> set[str]:
+        """Return the folders that the object depends on."""
+        if self._real_paths:
+            return set(FOLDERS)
+        code = (self._folder / "host.o").read_bytes()
+        for each in self._slices:
+            code += _device_data(each.cicc)
+        observed = ALIAS_START.encode() in code or asks_for_file_name(self._headers())
+        if observed and not self._paths.macro_maps():  # what is shipped may name no real folder
+            raise _AliasInCodeError
+        texts = [self._plan.preprocess, *(each.preprocess for each in self._slices)]
+        in_text = {alias for step in texts for alias in self._result(step).folders}
+        return self._paths.named_in_code(code) | (in_text - {STORE})
+
+    def _headers(self) -> list[str]:
+        lists = [depfile.read(f"{text}.d") for text in sorted(self._texts)]
+        return [self._paths.portable(name) for names in lists for name in names]
+
+    def _spelled(self, step: list[str]) -> list[str]:
+        """Give a tool the source's name as the line markers have it."""
+        source = self._command.source
+        name = source if self._real_paths else self._paths.portable(source)
+        return [word.replace(source, name) for word in step]
 
     def _settle_module_id(self) -> None:
         """Have cudafe++ choose it for all, as nvcc does."""
@@ -162,11 +204,11 @@ class _Unit:
 
     def _front_end(self, step: list[str], preprocess: list[str], outputs: list[str]) -> None:
         """Run cicc or cudafe++."""
-        argv, files = list(step), [*map(Path, outputs), Path(value(step, "--module_id_file_name"))]
-        if not self._command.has_debug_info:
-            argv[argv.index("--orig_src_path_name") + 1] = self._paths.portable(
-                self._command.source
-            )
+        argv = self._spelled(step)
+        files = [*map(Path, outputs), Path(value(step, "--module_id_file_name"))]
+        if not self._real_paths:
+            at = argv.index("--orig_src_path_name") + 1
+            argv[at] = self._paths.portable(argv[at])
         if self._has_seed and "--frandom-seed" not in argv:
             argv[1:1] = ["--frandom-seed", str(int(self._seed, 16) >> 1)]
         if self._given_id:
@@ -195,16 +237,14 @@ class _Unit:
         macros = {_ARCH_LIST: " ".join(word for word in step if word.startswith(defined))}
         flags = [word for word in step[1:-3] if word != "-E" and not word.startswith(defined)]
         files = {"-c": step[-3], "-o": f"{text}.digest", "-MF": f"{text}.d", "-MT": "part"}
-        # With debug information the text names the store, so the digest holds only for this one.
-        if self._command.has_debug_info:
-            flags += ["-g", f"-DSTORE={self._build.home}"]
+        command, salt = Command(step[0], flags, files), "real paths" * self._real_paths
 
         def make() -> Result:
             result, made = self._preprocess(step)
             Path(files["-o"]).write_text(made)
             return result
 
-        self._keep(step, cached(self._build, Command(step[0], flags, files), make, macros=macros))
+        self._keep(step, cached(self._build, command, make, salt=salt, macros=macros))
         return self._texts.setdefault(text, Path(files["-o"]).read_text())
 
     def _preprocess(self, step: list[str]) -> tuple[Result, str]:
@@ -215,13 +255,16 @@ class _Unit:
             return result, ""
         require_space(self._folder)
         content = text.read_bytes()
-        if self._command.has_debug_info:
+        if self._real_paths:
             # GCC names the build folder in the second line, and nothing depends on it.
             content = re.sub(rb'\n# \d+ "[^\n]*//"(?=\n)', b"", content, count=1)
+            result.folders = set(FOLDERS)
         else:
             content = portable_text(self._paths, content)
+            result.folders = self._paths.named_in_text(content)
         text.write_bytes(content)
-        return result, digest(content)
+        is_relative = self._real_paths and _RELATIVE_MARKER.search(content)
+        return result, digest(content, self._paths.cwd if is_relative else "")
 
     def _compile_host(self) -> None:
         plan, folder = self._plan, self._folder
@@ -247,16 +290,14 @@ class _Unit:
     def _join(self) -> None:
         plan, folder, command = self._plan, self._folder, self._command
         assumed = (folder / FATBIN).read_bytes()
-        self._keep(plan.fatbinary, self._run(plan.fatbinary))
+        self._keep(plan.fatbinary, self._run(self._spelled(plan.fatbinary)))
         require_space(folder)
         empty, section, data = _split_fatbin((folder / FATBIN).read_bytes())
         joined = with_fatbin(folder / "host.o", section, data)
         if empty != assumed or not joined:
             raise LauncherError("the fat binary does not fit the host's object")
         Path(command.output).write_bytes(joined)
-        lists = [depfile.read(f"{text}.d") for text in sorted(self._texts)]
-        headers = [self._paths.portable(name) for names in lists for name in names]
-        depfile.write(command.depfile, command.target, headers)
+        depfile.write(command.depfile, command.target, self._headers())
 
     def _step(
         self,
@@ -267,6 +308,8 @@ class _Unit:
         make: Callable[[], Result] | None = None,
     ) -> None:
         words = [word.replace(str(self._folder), "") for word in key]
+        if self._real_paths and (step is self._plan.compile or "-g" in step):
+            inputs = [*inputs, self._paths.cwd]  # debug information names it
         named = digest(*(self._paths.portable_messages(os.fsencode(w)) for w in words), *inputs)
         self._keep(step, stored(self._build, named, outputs, make or partial(self._run, step)))
 
@@ -290,6 +333,15 @@ def _outcome(job: Callable[[], object]) -> Result:
     except _StepError as error:
         return error.result
     return Result(0)
+
+
+def _device_data(cicc: list[str]) -> bytes:
+    """Return a slice's PTX, and the bytes of its strings, which it writes in decimal."""
+    ptx = Path(value(cicc, "-o")).read_bytes()
+    arrays = re.findall(rb"\.[bus]8 [^\n=]*= \{([\d, ]+)\}", ptx)
+    words = re.findall(rb"\b\d{18,19}\b", ptx)  # eight letters, moved as one number
+    strings = [bytes(int(number) % 256 for number in each.split(b",")) for each in arrays]
+    return b"".join([ptx, *strings, *(int(word).to_bytes(8, "little") for word in words)])
 
 
 def _split_fatbin(source: bytes) -> tuple[bytes, str, bytes]:

@@ -14,6 +14,7 @@ from gpuyard.cache.launcher.command import Command, Result, run, split_folders
 from gpuyard.cache.launcher.embed import with_fatbin
 from gpuyard.cache.launcher.parallel import side_by_side
 from gpuyard.cache.launcher.paths import Paths
+from gpuyard.cache.launcher.whole import compile_whole
 from gpuyard.vendors.rocm.slicer import TARGET_FLAGS
 
 _DEVICE_ONLY = ["--offload-device-only", "--no-gpu-bundle-output"]
@@ -21,19 +22,17 @@ _HOST_ONLY = ["--offload-host-only", "-Xclang", "-fcuda-include-gpubinary", "-Xc
 
 
 def compile_sliced(build: Build, command: Command) -> Result:
-    paths = Paths(build, command)
     with tempfile.TemporaryDirectory(dir=build.folder) as folder:
-        return _compile(build, paths.to_compile(command), paths.to_look_up(command), Path(folder))
+        return _compile(build, Paths(build), command, Path(folder))
 
 
-def _compile(build: Build, command: Command, portable: Command, folder: Path) -> Result:
-    maps = Paths(build, command).macro_maps()
+def _compile(build: Build, paths: Paths, command: Command, folder: Path) -> Result:
     plan = run([*command.argv(depfile=False), "-###"])
     if b'"-fcuda-is-device"' not in plan.messages:  # hipcc also compiles plain C
-        return run([*command.argv(), *maps])
+        return compile_whole(paths, command, [*command.argv(), *paths.macro_maps()])
     bundler, targets = _bundler_step(plan)
     # Each pass leaves some flags to the other.
-    flags = [*_without_targets(command.flags), "-Qunused-arguments", *_unit_id(portable)]
+    flags = [*_without_targets(command.flags), "-Qunused-arguments", *_unit_id(paths, command)]
     slices = [
         command.part([*flags, *_DEVICE_ONLY, f"--offload-arch={target}"], f"{folder}/{number}.o")
         for number, target in enumerate(targets)
@@ -41,7 +40,7 @@ def _compile(build: Build, command: Command, portable: Command, folder: Path) ->
     host = command.part([*flags, *_HOST_ONLY], f"{folder}/host.o")
 
     def compile_part(part: Command) -> Result:
-        result = cached(build, part, partial(_compile_part, part, maps), any_folders=True)
+        result = cached(build, part, partial(_compile_part, paths, part), any_folders=True)
         build.record(f"{'host' if part is host else 'slice'}-{'hit' if result.hit else 'miss'}")
         return result
 
@@ -65,7 +64,13 @@ def _compile(build: Build, command: Command, portable: Command, folder: Path) ->
     # clang's own depfile would lack the headers that only device code includes.
     names = [name for part in [host, *slices] for name in depfile.read(part.depfile)]
     depfile.write(command.depfile, command.target, names)
-    return Result(0, b"".join(dict.fromkeys(result.messages for result in results)))
+    said = b"".join(dict.fromkeys(result.messages for result in results))
+    # The passes are told to keep quiet about unused flags, which the whole command would name.
+    lines = plan.messages.splitlines(keepends=True)
+    unused = [line for line in lines if b"warning: " in line and line not in said]
+    whole = Result(0, b"".join([*unused, said]))
+    whole.folders = {alias for result in results for alias in result.folders}
+    return whole
 
 
 def _bundler_step(plan: Result) -> tuple[list[str], list[str]]:
@@ -80,11 +85,13 @@ def _bundler_step(plan: Result) -> tuple[list[str], list[str]]:
     return bundler, [entry.partition("amdhsa--")[2] for entry in entries]
 
 
-def _unit_id(portable: Command) -> list[str]:
+def _unit_id(paths: Paths, command: Command) -> list[str]:
     """clang would derive it from the whole command line, and so from the list of targets."""
-    if any(flag.startswith(("-cuid=", "-fuse-cuid=")) for flag in portable.flags):
+    if any(flag.startswith(("-cuid=", "-fuse-cuid=")) for flag in command.flags):
         return []
-    words = [portable.source, portable.target, *_without_targets(split_folders(portable.flags)[1])]
+    portable = paths.to_look_up(command)
+    flags = _without_targets(split_folders(portable.flags)[1])
+    words = [portable.source, paths.object_name(command), *flags]
     return [f"-cuid={hashlib.sha256(os.fsencode(chr(0).join(words))).hexdigest()[:16]}"]
 
 
@@ -92,8 +99,8 @@ def _without_targets(flags: list[str]) -> list[str]:
     return [flag for flag in flags if not flag.startswith(TARGET_FLAGS)]
 
 
-def _compile_part(part: Command, maps: list[str]) -> Result:
+def _compile_part(paths: Paths, part: Command) -> Result:
     """Ask the front end itself for a depfile: newer drivers keep -MD from device passes."""
     asked = ["-dependency-file", part.depfile, "-MT", part.target, "-sys-header-deps"]
     passed = [word for flag in asked for word in ("-Xclang", flag)]
-    return run([*part.argv(depfile=False), *maps, *passed])
+    return compile_whole(paths, part, [*part.argv(depfile=False), *paths.macro_maps(), *passed])
