@@ -71,7 +71,9 @@ class Paths:
 
     def object_name(self, command: Command) -> str:
         """Name the object, so that no other in the cell has its name."""
-        return self.portable(os.path.join(self.cwd, command.output))
+        name = self.portable(os.path.join(self.cwd, command.output))
+        # A package's wheel is never linked with its CMake build, so they can share device code.
+        return name.replace(f"{CELL}/wheels/", f"{CELL}/packages/")
 
     def portable_messages(self, text: bytes) -> bytes:
         for alias, folder in self._inner_first:
