@@ -121,7 +121,7 @@ def test_nvidia_libraries_come_from_its_wheels(core, cli, tmp_path):
 
     assert f"-cp{OTHER_PYTHON.replace('.', '')}-" in wheels(second)[0].name
     assert "device slices: 2 hits, 0 misses" in second.stderr
-    assert requirements(wheel) == ["nvidia-curand>=10,<11"]
+    assert requirements(wheel) == ["nvidia-curand>=10.4,<11"]
     site = installed([wheel], tmp_path / "site")
     assert not list(site.rglob("libcurand*"))
     assert list(map(str, read_binary(next(site.glob("ext.*.so"))).archs)) == ["sm_80", "sm_90"]

@@ -109,8 +109,11 @@ def compare_archs(
         extra = tuple(arch for arch in archs if arch not in cell.archs)
         others = [*binary.intermediate, *(f"{name} (as data)" for name in binary.embedded)]
         others += ["unknown"] if binary.unreadable else []
-        warnings = () if exempt else tuple(_warnings(cell, binary, extra, loose))
-        artifacts.append(Artifact(owner, path, archs, missing, extra, tuple(others), warnings))
+        gaps = () if exempt else tuple(_gaps(cell, binary, loose))
+        warnings = () if exempt else (*_remarks(binary, extra), *gaps)
+        artifacts.append(
+            Artifact(owner, path, archs, missing, extra, tuple(others), warnings, gaps)
+        )
     return artifacts
 
 
@@ -124,15 +127,17 @@ def partial_files(patterns: Iterable[str], *folders: Path) -> list[Path]:
     ]
 
 
-def _warnings(
-    cell: Cell, binary: HeldArchs, extra: Sequence[Arch], loose: Sequence[str]
-) -> Iterator[str]:
+def _remarks(binary: HeldArchs, extra: Sequence[Arch]) -> Iterator[str]:
     """Yield sentences that lack their subject, the file."""
     for what in binary.unreadable:
         yield f"has {what}, so its architectures are unknown"
     if extra:
         way_out = f"; {_FORCE}" if binary.required else ""
         yield f"also holds {_listed(extra)}{way_out}"
+
+
+def _gaps(cell: Cell, binary: HeldArchs, loose: Sequence[str]) -> Iterator[str]:
+    """Yield such sentences about the code that the file lacks."""
     if binary.required and not binary.bare:
         total = sum(count for _, count in binary.fat_binaries)
         for names, count in binary.fat_binaries:

@@ -69,6 +69,8 @@ class Artifact:
     others: tuple[str, ...] = ()
     # Each continues a sentence that begins with the path.
     warnings: tuple[str, ...] = ()
+    # Those of the warnings that are about code that it lacks. They stop a release.
+    gaps: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import errno
 import mmap
 import re
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,10 +18,13 @@ MAGIC = b"\x7fELF"
 
 _BYTE_ORDERS = {1: "<", 2: ">"}
 _WORDS = {1: "I", 2: "Q"}
+_PROGRAM_HEADERS = {"I": "28xI10xHH", "Q": "32xQ14xHH"}  # their offset, size and number
 _MACHINES = {3: "i686", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64"}
 _ET_REL = 1
 _SHT_NULL, _SHT_SYMTAB, _SHT_DYNAMIC, _SHT_NOBITS, _SHT_DYNSYM = 0, 2, 6, 8, 11
-_SHT_VERNEED = 0x6FFFFFFE
+_SHT_VERNEED, _SHT_VERSYM = 0x6FFFFFFE, 0x6FFFFFFF
+_PT_GNU_STACK, _PF_X = 0x6474E551, 1
+_STB_LOCAL, _STB_WEAK = 0, 2
 _SHN_XINDEX = 0xFFFF
 _DT_NULL, _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 14, 15, 29
 _MAX_DYNAMIC_ENTRIES = 4096
@@ -46,6 +50,13 @@ class Symbol(NamedTuple):
     name: str
     size: int
     other: int
+
+
+class DynamicSymbols(NamedTuple):
+    exported: set[str]
+    # Those that it cannot load without; and those of them that ask for no symbol version.
+    imported: set[str]
+    unversioned: set[str]
 
 
 class _Section(NamedTuple):
@@ -82,6 +93,11 @@ def read_linkage(path: Path) -> Linkage | None:
         return None
     with open_view(path) as view:
         return Elf(view).linkage() if view.startswith(MAGIC) else None
+
+
+def read_dynamic_symbols(path: Path) -> DynamicSymbols:
+    with open_view(path) as view:
+        return Elf(view).dynamic_symbols()
 
 
 class Elf:
@@ -140,6 +156,34 @@ class Elf:
         check_count(entries.size // stride, "symbols")
         rows = (entries.unpack(layout, offset) for offset in range(0, entries.size, stride))
         return [Symbol(strings.text(at), *(rest[::-1] if wide else rest)) for at, *rest in rows]
+
+    def dynamic_symbols(self) -> DynamicSymbols:
+        symbols = DynamicSymbols(set(), set(), set())
+        if not (found := self._table_of(_SHT_DYNSYM)):
+            return symbols
+        entries, strings = found
+        layout = self._layout("IBxH16x" if self._word == "Q" else "I8xBxH")
+        stride = struct.calcsize(layout)
+        versions = self._table_of(_SHT_VERSYM)
+        rows = struct.iter_unpack(layout, entries.head(entries.size // stride * stride))
+        for index, (name_at, info, section) in enumerate(rows):
+            if section and info >> 4 != _STB_LOCAL:
+                symbols.exported.add(strings.text(name_at))
+            elif info >> 4 not in (_STB_LOCAL, _STB_WEAK):
+                symbols.imported.add(name := strings.text(name_at))
+                if not versions or versions[0].unpack(self._layout("H"), 2 * index)[0] < 2:
+                    symbols.unversioned.add(name)
+        return symbols
+
+    def wants_executable_stack(self) -> bool:
+        """Check the program header for the stack. Without one, x86's loader assumes it does."""
+        table, stride, count = self._view.unpack(self._layout(_PROGRAM_HEADERS[self._word]))
+        layout = self._layout("II" if self._word == "Q" else "I20xI")
+        for index in range(count):
+            kind, flags = self._view.unpack(layout, table + index * stride)
+            if kind == _PT_GNU_STACK:
+                return bool(flags & _PF_X)
+        return _MACHINES.get(self.machine) in ("i686", "x86_64")
 
     def linkage(self) -> Linkage:
         machine = _MACHINES.get(self.machine, f"ELF machine {self.machine}")

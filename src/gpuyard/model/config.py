@@ -39,6 +39,12 @@ class ArchTable(Table, frozen=True):
     options: Options = {}
 
 
+class PackageWheel(Table, frozen=True):
+    """Settings of a package's wheel."""
+
+    exclude: tuple[str, ...] = ()
+
+
 class PackageExtras(Table, frozen=True):
     """What a package also takes for one vendor or backend."""
 
@@ -52,6 +58,8 @@ class PackageExtras(Table, frozen=True):
     partial: tuple[str, ...] = ()
     force_archs: bool | None = None
     env: dict[str, str | int] = {}
+    allow_paths: tuple[str, ...] = ()
+    wheel: PackageWheel = PackageWheel()
 
 
 class PackageTable(PackageExtras, frozen=True):

@@ -39,6 +39,8 @@ class Package:
     defines: Options = field(default_factory=dict)  # from the command line
     sources: tuple[SourcePin, ...] | None = None  # None: the repository pins no downloads
     env: Mapping[str, str] = field(default_factory=dict)
+    allow_paths: tuple[str, ...] = ()  # globs
+    wheel_exclude: tuple[str, ...] = ()  # globs
 
     def options_for(self, cell: Cell, toolkit: str | Path | None) -> Options:
         """Add what depends on the cell, and on the path of its toolkit."""
@@ -120,6 +122,8 @@ def merge_package(
         archs_option=next((one.archs_option for one in reversed(layers) if one.archs_option), ""),
         root_option=next((one.root_option for one in reversed(layers) if one.root_option), ""),
         partial=_unique(pattern for layer in layers for pattern in layer.partial),
+        allow_paths=_unique(pattern for layer in layers for pattern in layer.allow_paths),
+        wheel_exclude=_unique(pattern for layer in layers for pattern in layer.wheel.exclude),
         force_archs=next(
             (one.force_archs for one in reversed(layers) if one.force_archs is not None), False
         ),

@@ -4,7 +4,8 @@ import os
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,16 +16,20 @@ from gpuyard import process
 from gpuyard.builder.cells import holding_built_cells
 from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import BuiltCell
+from gpuyard.builder.staleness import some
 from gpuyard.elf.reader import read_linkage
 from gpuyard.errors import AuditError, BuildError
 from gpuyard.execution.disk import naming_a_full_disk
 from gpuyard.files import output_file, write_atomically
 from gpuyard.model.versions import format_version, parse_version
+from gpuyard.model.workspace import Workspace
 from gpuyard.sbom.document import Shipment, cyclonedx_json, linked_recipes
 from gpuyard.shipping import libraries, relocation
 from gpuyard.shipping.epoch import source_date_epoch
 from gpuyard.shipping.leaks import machine_folders, refuse_leaks
 from gpuyard.shipping.licenses import copy_package_licenses, copy_sdk_licenses, copy_source_licenses
+from gpuyard.shipping.machine import machine_libraries
+from gpuyard.shipping.release import check_release, installed_candidate
 from gpuyard.store.manifest import walk
 from gpuyard.store.store import Store
 from gpuyard.toolchain.loading import SdkLibraries
@@ -44,6 +49,7 @@ def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool)
     output = (output or workspace.root / "dist" / f"{top}.tar.gz").absolute()
     if output.is_dir():
         output /= f"{top}.tar.gz"
+    started = time.time()
     with (
         holding_built_cells(replace(request, cells=[cell])) as (built,),
         naming_a_full_disk(built.folder),
@@ -54,9 +60,13 @@ def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool)
         named = [name for name in request.packages if name not in workspace.config.package]
         recipes = [*(recipe.name for recipe in roots), *named]
         owned = installed_files(built, linked_recipes(workspace, cell, recipes, store))
+        check_packages(workspace, built, started)
         copy_files(built.prefix, [name for names in owned.values() for name in names], tree)
-        _add_libraries(built, tree, store, with_libs=with_libs)
+        packed, left_out = _add_libraries(built, tree, store, with_libs=with_libs)
         relocate_tree(built, tree)
+        if names := sorted({*machine_libraries(built, tree, packed), *left_out}):
+            way_out = f"; --with-libs packs {some(left_out)}" if left_out else ""
+            store.reporter.note(f"the machine must have {', '.join(names)}{way_out}")
         copy_package_licenses(packages, workspace.root, tree / _LICENSES, store.reporter)
         copy_source_licenses((it.build_folder for it in built.packages), tree / _LICENSES)
         folders = machine_folders(workspace.root, store.home, packages)
@@ -95,8 +105,13 @@ def copy_files(prefix: Path, names: Sequence[str], tree: Path) -> None:
             (tree / name).chmod((tree / name).stat().st_mode | 0o200)
 
 
-def _add_libraries(built: BuiltCell, tree: Path, store: Store, *, with_libs: bool) -> None:
-    """The pinned compiler's runtime always goes in, since a machine's own may be older."""
+def _add_libraries(
+    built: BuiltCell, tree: Path, store: Store, *, with_libs: bool
+) -> tuple[Collection[str], set[str]]:
+    """Return the names of the SDKs' libraries that went in, and of those that stayed out.
+
+    The pinned compiler's runtime always goes in, since a machine's own may be older.
+    """
     toolchain, binaries = built.toolchain, libraries.host_binaries(tree)
     own = {Path(name).name for name, _ in walk(tree)}
     names = [Path(name).name for linkage in binaries.values() for name in linkage.needed]
@@ -117,12 +132,7 @@ def _add_libraries(built: BuiltCell, tree: Path, store: Store, *, with_libs: boo
             if (data := path.resolve().with_name(name[3:].partition(".")[0])).is_dir():
                 shutil.copytree(data, tree / "lib" / data.name, dirs_exist_ok=True)
     copy_sdk_licenses(packed.values(), store, tree / _LICENSES)
-    if left_out := sorted((set(names) & loaded.keys()) - packed.keys()):
-        store.reporter.note(f"the machine must have {', '.join(left_out)}; --with-libs packs them")
-    linkages = filter(None, map(read_linkage, packed.values()))
-    further = {name for linkage in linkages for name in linkage.needed} - packed.keys() - own
-    if lacking := sorted(name for name in further if not sdks.is_system(name)):
-        store.reporter.note(f"the packed libraries need the machine's {', '.join(lacking)}")
+    return packed.keys(), (set(names) & loaded.keys()) - packed.keys()
 
 
 def _refuse_newer_glibc(built: BuiltCell, packed: Mapping[str, Path]) -> None:
@@ -138,40 +148,19 @@ def _refuse_newer_glibc(built: BuiltCell, packed: Mapping[str, Path]) -> None:
             )
 
 
+def check_packages(workspace: Workspace, built: BuiltCell, started: float) -> None:
+    """Run the release checks on all that the cell's packages have installed."""
+    candidates = (
+        installed_candidate(workspace, built.cell, it.package, it.state) for it in built.packages
+    )
+    check_release(workspace, built.cell, candidates, started)
+
+
 def relocate_tree(built: BuiltCell, tree: Path) -> None:
     """Make the copies in `tree` find each other, and nothing of this machine."""
-    relocation.relocate_text_and_links(tree, built.prefix)
-    places = {Path(name).name: (tree / name).parent for name, _ in walk(tree) if ".so" in name}
-    absent: dict[str, Path] = {}
-    for binary, linkage in libraries.host_binaries(tree).items():
-        runpath = relocation.relative_runpath(binary, linkage, built.prefix, tree)
-        for name in relocation.unpin_needed(binary, linkage):
-            searched = relocation.searched_folders(binary, runpath)
-            if name not in places:
-                absent[name] = binary.relative_to(tree)
-            elif not any((folder / name).exists() for folder in searched):
-                runpath.append(relocation.origin_path(binary, places[name]))
-        relocation.set_runpath(binary, linkage, runpath)
-    _refuse_uninstalled(built, absent)
-
-
-def _refuse_uninstalled(built: BuiltCell, absent: Mapping[str, Path]) -> None:
-    """A library that is not in the archive must be the machine's, and not one that was built."""
-    sdks = SdkLibraries(built.toolchain)
-    for name, binary in absent.items():
-        if sdks.is_system(name) or sdks.find(name):
-            continue
-        read = (Path(path) for each in built.packages for path in each.state.snapshot.tracked)
-        folders = [built.folder, *(each.package.source for each in built.packages)]
-        found = [
-            path for path in read if path.name == name and any(map(path.is_relative_to, folders))
-        ]
-        found += built.folder.glob(f"packages/**/{name}")
-        if found:
-            raise AuditError(
-                f"{binary} needs {name}, which is not installed: it is only at {found[0]}",
-                "add an install() rule for it, or its package to `needs`",
-            )
+    pinned = built.toolchain.host.pinned
+    relocation.relocate_text_and_links(tree, built.prefix, pinned.prefix if pinned else None)
+    relocation.link_within(tree, built.prefix)
 
 
 def _write(tree: Path, top: str, output: Path, mtime: int) -> None:

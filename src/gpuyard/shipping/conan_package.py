@@ -13,6 +13,7 @@ from gpuyard.shipping.archive import copy_files, installed_files, relocate_tree
 from gpuyard.shipping.leaks import machine_folders, refuse_leaks
 from gpuyard.shipping.libraries import host_binaries
 from gpuyard.shipping.licenses import copy_package_licenses, copy_source_licenses
+from gpuyard.shipping.machine import machine_libraries
 from gpuyard.store.store import Store
 
 
@@ -29,6 +30,7 @@ def stage_packages(workspace: Workspace, built: BuiltCell, tree: Path, store: St
     libraries = [name for name in owners if ".so" in Path(name).name]
     copy_files(built.prefix, [*own, *libraries], tree)  # or they would count as not installed
     relocate_tree(built, tree)
+    machine_libraries(built, tree, {Path(name).name for name in libraries})
     for name in libraries:
         (tree / name).unlink()
     packages = [each.package for each in built.packages]

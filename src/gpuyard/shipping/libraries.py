@@ -1,5 +1,6 @@
 """Find the binaries that are to be shipped, and the SDKs whose libraries they use."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
@@ -11,7 +12,7 @@ from gpuyard.model.packages import Package
 from gpuyard.model.versions import Version
 from gpuyard.store.manifest import walk
 from gpuyard.toolchain.loading import SdkLibraries
-from gpuyard.toolchain.protocol import Toolchain
+from gpuyard.toolchain.protocol import Toolchain, vendor_of
 
 
 class WheelsPart(Protocol):
@@ -23,8 +24,25 @@ class WheelsPart(Protocol):
 def host_binaries(folder: Path) -> dict[Path, Linkage]:
     """List the programs and shared libraries below a directory."""
     files = (Path(entry) for _, entry in walk(folder) if entry.is_file(follow_symlinks=False))
-    linkages = ((file, read_linkage(file)) for file in files)
-    return {file: it for file, it in linkages if it and (it.needed or it.soname or it.runpath)}
+    return {file: linkage for file in files if (linkage := host_linkage(file))}
+
+
+def host_linkage(file: Path) -> Linkage | None:
+    """Return None unless the dynamic loader takes the file. Device code is ELF too."""
+    linkage = read_linkage(file)
+    if not linkage or linkage.machine.startswith("ELF machine"):
+        return None
+    is_dynamic = linkage.needed or linkage.soname or linkage.runpath
+    return linkage if is_dynamic or is_library_name(file.name) else None
+
+
+def is_library_name(name: str) -> bool:
+    return bool(re.search(r"\.so(\.\d+)*$", name))
+
+
+def without_hash(name: str) -> str:
+    """Return the name that a library had before auditwheel copied it."""
+    return re.sub(r"^([^.]+)-[0-9a-f]{8}\.", r"\1.", name)
 
 
 def wheels_part(toolchain: Toolchain) -> WheelsPart | None:
@@ -43,13 +61,16 @@ def sdk_of(library: Path, toolchain: Toolchain) -> str:
 def opened_libraries(
     binaries: Iterable[Path], packages: Iterable[Package], toolchain: Toolchain
 ) -> Iterator[str]:
-    """Yield the sonames of those in `libs` that a binary names in its text, to dlopen them."""
+    """Yield the sonames of those in `libs` that a binary, or a library that it names, opens."""
     names = {lib.partition("/")[0] for package in packages for lib in package.libs}
     libraries = (known_libraries().get(name) for name in sorted(names))
     files = [f"lib{it.file}.so" for it in libraries if it and it.file and not it.static]
+    opens = vendor_of(toolchain.cell.backend).opens
     for binary in binaries if files else ():
         content = binary.read_bytes()
-        for name in [name for name in files if name.encode() in content]:
+        named = [user for user in opens if f"{user}.so".encode() in content]
+        indirect = {f"{name}.so" for user in named for name in opens[user]}
+        for name in [name for name in files if name in indirect or name.encode() in content]:
             files.remove(name)
             if soname := SdkLibraries(toolchain).soname(name):
                 yield soname

@@ -1,6 +1,7 @@
 """Collect the licence files of what is shipped."""
 
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path, PurePosixPath
@@ -48,6 +49,14 @@ def copy_source_licenses(build_folders: Iterable[Path], folder: Path) -> None:
                 while copy.exists() and copy.read_bytes() != text:
                     copy = copy.with_name(f"{copy.name}.other")
                 write_atomically(copy, text)
+
+
+def copy_recipe_licenses(recipes: Iterable[str], prefix: Path, folder: Path) -> None:
+    for name in recipes:
+        if (installed := prefix / "share/licenses" / name).is_dir():
+            shutil.copytree(
+                installed, folder / name, copy_function=shutil.copyfile, dirs_exist_ok=True
+            )
 
 
 def copy_sdk_licenses(libraries: Iterable[Path], store: Store, folder: Path) -> None:

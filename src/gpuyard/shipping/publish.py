@@ -1,5 +1,6 @@
 """Upload Conan packages, so that others download what they would have compiled."""
 
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from gpuyard.conan.messages import OWN_RECIPE, BinaryPackage, Prebuilt
 from gpuyard.errors import ConfigError
 from gpuyard.model.cells import Cell
 from gpuyard.model.conan import REMOTE_VARIABLE, remote_url
+from gpuyard.shipping.archive import check_packages
 from gpuyard.shipping.conan_package import stage_packages
 
 
@@ -57,9 +59,10 @@ def _build_for_packing(request: BuildRequest, stack: ExitStack) -> dict[Cell, Pr
     """Build and audit the packages as `dist` does, and the recipes as `build` looks for them."""
     workspace, store = request.workspace, request.store
     relocatable = [replace(cell, relocatable=True) for cell in request.cells]
-    prebuilt = {}
+    prebuilt, started = {}, time.time()
     for built in stack.enter_context(holding_built_cells(replace(request, cells=relocatable))):
         cell = replace(built.cell, relocatable=False)
+        check_packages(workspace, built, started)
         tree = stack.enter_context(process.temporary_directory(parent=str(built.folder)))
         prebuilt[cell] = stage_packages(workspace, built, tree, store)
         if recipes := [recipe.name for recipe in workspace.recipes(cell.backend)]:

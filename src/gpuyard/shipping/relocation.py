@@ -1,20 +1,22 @@
 """Make the files of a tree find each other from wherever the tree is put."""
 
+import hashlib
 import os
 import re
 import shutil
 import sysconfig
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpuyard import process
 from gpuyard.elf.reader import Linkage
 from gpuyard.errors import BuildError
+from gpuyard.shipping.libraries import host_binaries
 from gpuyard.store.manifest import walk
 
 _ORIGIN = re.compile(r"\$(ORIGIN\b|\{ORIGIN\})")
-# By suffix: how a file of that kind names its own directory.
-_OWN_DIRECTORY = {".cmake": b"${CMAKE_CURRENT_LIST_DIR}", ".pc": b"${pcfiledir}"}
+_DEFINES_COMMAND = re.compile(rb"(?i)\b(function|macro)\s*\(")
 
 
 def programs_folder() -> str:
@@ -60,24 +62,65 @@ def set_runpath(binary: Path, linkage: Linkage, entries: Sequence[str]) -> None:
         patchelf("--set-rpath", ":".join(unique or ["$ORIGIN"]), binary)
 
 
-def unpin_needed(binary: Path, linkage: Linkage) -> list[str]:
-    """Return the libraries' names. One that has no soname was recorded by its path."""
-    for path in (name for name in linkage.needed if "/" in name):
-        patchelf("--replace-needed", path, Path(path).name, binary)
-    return [Path(name).name for name in linkage.needed]
+def link_within(tree: Path, prefix: Path) -> None:
+    """Have each binary find the tree's libraries, and search no directory of this machine."""
+    names = [name for name, _ in walk(tree) if ".so" in name]
+    places = {(_scheme(name), Path(name).name): (tree / name).parent for name in names}
+    for binary, linkage in host_binaries(tree).items():
+        runpath = relative_runpath(binary, linkage, prefix, tree)
+        for needed in linkage.needed:
+            if (name := Path(needed).name) != needed:  # it has no soname
+                patchelf("--replace-needed", needed, name, binary)
+            place = places.get((_scheme(str(binary.relative_to(tree))), name))
+            if place and not any((it / name).exists() for it in searched_folders(binary, runpath)):
+                runpath.append(origin_path(binary, place))
+        set_runpath(binary, linkage, runpath)
 
 
-def relocate_text_and_links(tree: Path, prefix: Path) -> None:
-    """Replace the prefix's path in CMake configs, pkg-config files and symlinks."""
-    mention = re.compile(re.escape(os.fsencode(prefix)) + rb"(?![\w.-])")
+def _scheme(name: str) -> str:
+    """Name the part of a wheel that an installer puts in a place of its own, such as `scripts`."""
+    return found[0] if (found := re.match(r"[^/]+\.data/[^/]+/", name)) else ""
+
+
+def relocate_text_and_links(tree: Path, prefix: Path, compiler: Path | None) -> None:
+    """Replace the prefix's path in CMake configs, pkg-config files and symlinks.
+
+    A library in `compiler`, the pinned one's prefix, gets its plain name: users have their own.
+    """
     for name, entry in walk(tree):
         path = tree / name
         if entry.is_symlink() and (target := path.readlink()).is_relative_to(prefix):
             path.unlink()
             path.symlink_to(os.path.relpath(tree / target.relative_to(prefix), path.parent))
-        elif entry.is_file(follow_symlinks=False) and path.suffix in _OWN_DIRECTORY:
-            top = b"%s/%s" % (
-                _OWN_DIRECTORY[path.suffix],
-                os.fsencode(os.path.relpath(tree, path.parent)),
-            )
-            path.write_bytes(mention.sub(top, path.read_bytes()))
+        elif entry.is_file(follow_symlinks=False) and path.suffix in (".cmake", ".pc"):
+            text, up = path.read_bytes(), os.fsencode(os.path.relpath(tree, path.parent))
+            if compiler:
+                text = _with_plain_names(text, compiler, b"-l" * (path.suffix == ".pc"))
+            mention = re.escape(os.fsencode(prefix)) + rb"(?![\w.-])"
+            if path.suffix == ".pc":
+                path.write_bytes(re.sub(mention, b"${pcfiledir}/" + up, text))
+            else:
+                path.write_bytes(_relocated_cmake(text, mention, up))
+
+
+def _relocated_cmake(text: bytes, mention: bytes, up: bytes) -> bytes:
+    top, definition = b"${CMAKE_CURRENT_LIST_DIR}/" + up, b""
+    if _DEFINES_COMMAND.search(text) and re.search(mention, text):
+        # A function or a macro sees its caller's list directory, so the file keeps its own.
+        digest = hashlib.sha256(re.sub(mention, up, text)).hexdigest()[:12]
+        variable = f"_IMPORT_PREFIX_{digest}".encode()
+        top, definition = b"${%s}" % variable, b'set(%s "%s" CACHE INTERNAL "")\n' % (variable, top)
+    # Nothing is expanded in a bracket argument. A path there stays, for the check of leaks.
+    pattern = rb"(?s)(?<![^\s(])(\[(=*)\[.*?\]\2\])|" + mention
+    body = re.sub(pattern, lambda found: found[1] or top, text.removeprefix(BOM_UTF8))
+    return definition + body
+
+
+def _with_plain_names(text: bytes, compiler: Path, flag: bytes) -> bytes:
+    library = re.compile(
+        re.escape(os.fsencode(compiler)) + rb"/[\w./+-]*?/lib([\w+-]+)\.(so|a)[.\d]*"
+    )
+    lines = text.splitlines(keepends=True)
+    return b"".join(
+        line if b"LOCATION" in line else library.sub(flag + rb"\1", line) for line in lines
+    )

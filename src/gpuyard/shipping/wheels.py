@@ -12,7 +12,7 @@ from gpuyard.builder.selection import check_names, is_python_project
 from gpuyard.errors import ConfigError
 from gpuyard.files import output_file
 from gpuyard.model.cells import Cell
-from gpuyard.model.packages import Package
+from gpuyard.model.packages import Package, with_dependencies
 from gpuyard.model.workspace import Workspace
 from gpuyard.shipping import epoch
 from gpuyard.shipping.finishing import finish_wheel
@@ -41,6 +41,7 @@ def make_wheels(request: BuildRequest, versions: Sequence[str], output: Path | N
     }
     needs = [name for package in packages for name in (*package.needs, *package.recipes)]
     made: dict[Path, None] = {}
+    finished: dict[tuple[str, str], Path] = {}
     with open_cells(replace(request, cells=[cell])) as (context,):
         if needs:
             build_open_cells(replace(request, packages=needs), [context])
@@ -48,11 +49,15 @@ def make_wheels(request: BuildRequest, versions: Sequence[str], output: Path | N
             for python in pythons:
                 torch = torches.get((package.name, python.executable))
                 built = build_wheel(context, package, python, torch)
-                externals = Externals(context.toolchain, torch, catalog, store)
-                wheel = finish_wheel(context, package, python, built, externals)
+                needed = with_dependencies(workspace.packages(cell.backend), package.needs)
+                siblings = [finished[it.name, python.executable] for it in needed if it in packages]
+                externals = Externals(context.toolchain, torch, catalog, store, siblings)
+                wheel = finish_wheel(context, package, built, externals)
                 with wheel.open("rb") as source, output_file(output / wheel.name) as file:
                     shutil.copyfileobj(source, file)
                 made[output / wheel.name] = None
+                for each in pythons[pythons.index(python) :]:
+                    finished[package.name, each.executable] = output / wheel.name
                 if wheel.name.split("-")[-3] == "py3":  # it serves every Python
                     break
         if stats := context.cache.stats():
@@ -67,11 +72,9 @@ def _chosen(workspace: Workspace, cell: Cell, names: Sequence[str]) -> list[Pack
     for name in names:
         if name not in packages or not is_python_project(packages[name].source):
             raise ConfigError(f'"{name}" has no pyproject.toml that builds a wheel', way_out)
-    chosen = [
-        package
-        for name, package in packages.items()
-        if (name in names if names else is_python_project(package.source))
-    ]
+    # A wheel links and requires those of the packages that it needs.
+    wanted = with_dependencies(list(packages.values()), names or packages)
+    chosen = [package for package in wanted if is_python_project(package.source)]
     if not chosen:
         raise ConfigError(f"no package of {cell.backend.name} has a pyproject.toml", way_out)
     return chosen

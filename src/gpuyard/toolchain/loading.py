@@ -32,6 +32,11 @@ def find_in(folders: Iterable[Path], name: str) -> Path | None:
     return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
 
+def is_runtime(name: str) -> bool:
+    """Check whether a library is a part of the C or C++ runtime, which every machine has."""
+    return name.startswith(_SYSTEM)
+
+
 class SdkLibraries:
     """The shared libraries of a toolchain. Each path ends in the name that the loader asks for."""
 
@@ -55,7 +60,7 @@ class SdkLibraries:
 
     def is_system(self, name: str) -> bool:
         """Check whether a library always comes from the machine."""
-        return name.startswith(_SYSTEM) or name in self.drivers
+        return is_runtime(name) or name in self.drivers
 
     def find(self, name: str) -> Path | None:
         """Return a library's file; for one that is linked as a stub, it may not be there yet."""
@@ -83,8 +88,8 @@ class SdkLibraries:
                 yield from (self.find(name) or find_in(apart, name) for name in linkage.needed)
             if file.parent in self.folders:
                 stem = file.name.partition(".so")[0]
-                if stem in opens and (soname := self.soname(f"{opens[stem]}.so")):
-                    yield self.find(soname)
+                sonames = (self.soname(f"{name}.so") for name in opens.get(stem, ()))
+                yield from map(self.find, filter(None, sonames))
                 # Such as libnvrtc-builtins, which libnvrtc opens itself.
                 parts = file.parent.glob(f"{stem}[-_]*.so.*")
                 yield from (

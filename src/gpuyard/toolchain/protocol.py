@@ -106,8 +106,8 @@ class Vendor(ABC):
     compiler_variable: str = ""
     # Sonames that belong to the machine's driver, and so are never taken from an SDK.
     driver_libraries: tuple[str, ...] = ()
-    # By a library's name: the one that it opens as it runs, without linking it.
-    opens: Mapping[str, str] = field(default_factory=dict)
+    # By a library's name: those that it opens as it runs, without linking them.
+    opens: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Link stubs, as `stubs.py` describes them: whether builds take them without --no-runtime too;
     # the real libraries' folder in the prefix of `runtime`; and whether RUNPATH names that folder.
     always_stubs: bool = False

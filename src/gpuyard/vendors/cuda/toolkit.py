@@ -143,6 +143,7 @@ class Cuda(Vendor):
 VENDOR = Cuda(
     compiler_variable="CUDA_NVCC_EXECUTABLE",  # FindCUDA reads it from the environment
     driver_libraries=DRIVER_SONAMES,
+    opens={"libcufft": ("libnvJitLink", "libnvrtc")},  # for callbacks
     runtime_folder="lib64",
 )
 

@@ -130,10 +130,10 @@ class Rocm(Vendor):
 VENDOR = Rocm(
     cxx_drivers=("hipcc",),
     opens={
-        "libamdhip64": "libamd_comgr",
-        "libhiprtc": "libamd_comgr",
-        "libhipblas": "librocsolver",
-        "libhipsolver": "librocsparse",
+        "libamdhip64": ("libamd_comgr",),
+        "libhiprtc": ("libamd_comgr",),
+        "libhipblas": ("librocsolver",),
+        "libhipsolver": ("librocsparse",),
     },
     always_stubs=True,
     runtime_on_runpath=False,
