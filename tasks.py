@@ -30,6 +30,12 @@ def update_catalog(c: Context, only: list[str], check: bool = False) -> None:
 
 
 @task
+def update_interfaces(c: Context) -> None:
+    """Compare the releases of NVIDIA's wheels again. Run it when the catalog gains a toolkit."""
+    python(c, "tools/update_interfaces.py")
+
+
+@task
 def update_docs(c: Context) -> None:
     """Write the config's schema and the manual's reference tables from the code."""
     python(c, "tools/update_docs.py")
@@ -47,5 +53,5 @@ def update_requirements(c: Context, upgrade: bool = False) -> None:
     )
 
 
-for chore in (update_catalog, update_docs, update_requirements):
+for chore in (update_catalog, update_docs, update_interfaces, update_requirements):
     namespace.add_task(chore)

@@ -77,10 +77,12 @@ def test_an_install_script_works_on_the_prefix_and_nowhere_else(repo, cli, tmp_p
         ]])
     """
     repo.write({"gpuyard.toml": "", "CMakeLists.txt": lists, "x": "x"})
-    for command in ("build", "build", "dist"):
-        assert "etc/x is outside the prefix" in cli(command, "cpu").stderr
+    for command, code in (("build", 0), ("build", 0), ("dist", 6)):
+        assert "etc/x is outside the prefix" in cli(command, "cpu", code=code).stderr
         assert shared(repo) == {"x": "x+", "y": "y"}
     assert not (tmp_path / "etc").exists()
+    repo.write({"CMakeLists.txt": lists.replace(f"{tmp_path}/etc", "etc")})
+    cli("dist", "cpu")
     with tarfile.open(next(repo.root.glob("dist/*.tar.gz"))) as archive:
         assert archive.getmember("cpu-release/var/log").isdir()
 
