@@ -29,6 +29,7 @@ from gpuyard.toolchain.stubs import link_stubs
 
 _TORCH = "torch"
 _STABLE_ABI = re.compile(r"(aoti_)?torch_")  # torch's C interface
+_STD = re.compile(r"_Z(T[A-Z]|GV)?N?K?(S[tabsiod]|9__gnu_cxx)")  # mangled names in std::
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,8 @@ class Externals:
         by_wheel: dict[str, list[Supplier]] = defaultdict(list)
         for supplier in dict.fromkeys(suppliers):
             by_wheel[supplier.name].append(supplier)
-        # Torch's symbols have no versions. Those that do are the C++ runtime's, which it repeats.
-        unversioned = {name for each in symbols for name in each.unversioned}
+        # Torch also exports parts of the C++ runtime. Its own symbols have no versions.
+        unversioned = {it for each in symbols for it in each.unversioned if not _STD.match(it)}
         wanted = self._torch_versions(unversioned, declared, is_linked=_TORCH in by_wheel)
         specifiers = {_TORCH: wanted} if wanted is not None else {}
         for name, (first, *others) in by_wheel.items():
