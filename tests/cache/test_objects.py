@@ -4,7 +4,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from support.caching import User, write_script
+from support.caching import CUDA, ROCM, User, write_script
 
 from gpuyard.cache.launcher import depfile
 
@@ -100,6 +100,19 @@ def test_shipped_code_names_no_checkout_and_so_is_shared(user, tmp_path):
     assert b"\0../../../../a.cpp\0" in user.compile("a.cpp").object.read_bytes()
     shutil.copytree(user.home / "compiler-cache", other.home / "compiler-cache")
     assert other.compile("a.cpp").counts == HIT
+
+
+@pytest.mark.parametrize("backend", ["cpu", CUDA, ROCM])
+def test_shipped_code_has_the_same_file_names_without_the_cache(tmp_path, backend):
+    source = "a.cpp" if backend == "cpu" else "a.cu"
+    user = User(tmp_path / "it's (1)", {source: "const char *name = __FILE__;\n"}, backend)
+    user.toolchain = replace(user.toolchain, cell=replace(user.toolchain.cell, relocatable=True))
+    flags = ["-xhip", "--offload-arch=gfx1030"] * (backend == ROCM)
+    for more, enabled in ([], False), (["-DWHEN=__TIME__"], True):
+        compiled = user.compile(source, *flags, *more, enabled=enabled)
+        code = compiled.object.read_bytes()
+        assert f"../../../../{source}\0".encode() in code and bytes(user.root) not in code
+        assert not enabled or compiled.stats.uncacheable
 
 
 def test_a_changed_compiler_misses(user, tmp_path):

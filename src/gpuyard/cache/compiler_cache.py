@@ -61,24 +61,35 @@ class CacheStats:
 
 
 class CompilerCache:
-    """The cache for the cell that is built in `folder`. Does nothing unless `enabled`."""
+    """The cache for the cell that is built in `folder`. Stores nothing unless `enabled`."""
 
     def __init__(
         self, workspace: Workspace, toolchain: Toolchain, folder: Path, store: Store, enabled: bool
     ) -> None:
+        # The launcher also keeps paths out of what ships and of recipes, with or without the cache.
+        is_launched = enabled or toolchain.cell.relocatable
         # By CMake language; the same from run to run.
-        self.launchers = dict.fromkeys(toolchain.compilers if enabled else (), LAUNCHER)
-        self.cmake_variables: dict[str, tuple[str, ...]] = {
-            f"CMAKE_{language}_COMPILER_LAUNCHER": LAUNCHER for language in self.launchers
+        self.launchers = dict.fromkeys(toolchain.compilers if is_launched else (), LAUNCHER)
+        self.recipe_variables: dict[str, tuple[str, ...]] = {
+            f"CMAKE_{language}_COMPILER_LAUNCHER": LAUNCHER for language in toolchain.compilers
         }
+        self.cmake_variables = self.recipe_variables if is_launched else {}
         # For every CMake, Ninja and Conan process. Read it after `start`.
         self.env = {f"{PREFIX}FOLDER": ""}
+        self._can_map = not (toolchain.host.family == "gcc" and toolchain.host.version < (8,))
+        if self._can_map:
+            self.env |= {
+                f"{PREFIX}HOME": str(store.home),
+                f"{PREFIX}CHECKOUT": str(workspace.root),
+                f"{PREFIX}CELL": str(folder.resolve()),
+                f"{PREFIX}SHIPPED": "1" if toolchain.cell.relocatable else "",
+                f"{PREFIX}VENDOR": toolchain.cell.backend.vendor,
+            }
         # After `start`: where a sandbox may write, and the server that its tunnel leads to.
         self.folders: list[Path] = []
         self.server: tuple[str, int] | None = None
         self._workspace = workspace
         self._toolchain = toolchain
-        self._cell_folder = folder
         self._store = store
         self._remote = chosen_remote(workspace.config.cache) if enabled else None
         self._storage = store.home / "compiler-cache"
@@ -140,7 +151,7 @@ class CompilerCache:
 
     def _start(self, ccache: Path) -> dict[str, str | Path]:
         host = self._toolchain.host
-        if host.family == "gcc" and host.version < (8,):  # it has no -fmacro-prefix-map
+        if not self._can_map:  # it has no -fmacro-prefix-map
             raise ToolchainError(
                 f"the cache needs a host_compiler of GCC 8 or newer, and {host.cxx} is {host}",
                 'set host_compiler = "gcc/14", or pass --no-cache',
@@ -161,11 +172,6 @@ class CompilerCache:
         return {
             "FOLDER": folder,
             "SHARD": str(self._workspace.shard or ""),
-            "HOME": self._store.home,
-            "CHECKOUT": self._workspace.root,
-            "CELL": self._cell_folder.resolve(),
-            "SHIPPED": "1" if self._toolchain.cell.relocatable else "",
-            "VENDOR": self._toolchain.cell.backend.vendor,
             "TOOLCHAIN": self._toolchain_digest(compose(self._toolchain).identity),
             "STORAGE": self._storage / CCACHE,
             "CCACHE": ccache,

@@ -196,7 +196,7 @@ def _request(
 
 def _cache_profile(context: CellContext, folder: Path, *, with_detection: bool = False) -> Path:
     """Write a second profile, of which nothing enters a package ID."""
-    variables = dict(context.cache.cmake_variables)
+    variables = dict(context.cache.recipe_variables)
     if context.only_share:
         script = folder / "ninja"
         keep_going = shlex.join([str(ninja_program()), *KEEP_GOING])

@@ -18,14 +18,21 @@ class OnlyPartError(Exception):
     """This shard has done its part of an object, which therefore must not be stored."""
 
 
-class Build:
+class Places:
+    """Where a build takes place, which a launcher is told even if the cache is off."""
+
     def __init__(self, settings: dict[str, str]) -> None:
-        self.folder = settings["FOLDER"]  # private to this build, and removed after it
         self.home = settings["HOME"]
         self.checkout = settings["CHECKOUT"]
         self.cell = settings["CELL"]
         self.is_shipped = bool(settings.get("SHIPPED"))  # for an archive or a wheel
         self.vendor = settings["VENDOR"]
+
+
+class Build(Places):
+    def __init__(self, settings: dict[str, str]) -> None:
+        super().__init__(settings)
+        self.folder = settings["FOLDER"]  # private to this build, and removed after it
         self.toolchain = settings["TOOLCHAIN"]
         self.storage = settings["STORAGE"]
         self.ccache = settings["CCACHE"]
@@ -67,7 +74,9 @@ class Build:
             return  # A full disk costs a figure in the report, and must not cost the object.
 
 
-def current_build() -> Build | None:
-    """Return None outside a build, as when Ninja is run by hand."""
+def current_build() -> Places | None:
+    """Return a `Build` if the cache is on, and None if Ninja is run by hand."""
     ours = {k.removeprefix(PREFIX): v for k, v in os.environ.items() if k.startswith(PREFIX)}
-    return Build(ours) if os.path.exists(ours.get("FOLDER", "")) else None
+    if os.path.exists(ours.get("FOLDER", "")):
+        return Build(ours)
+    return Places(ours) if "CELL" in ours else None

@@ -11,6 +11,7 @@ from gpuyard.cache.launcher.build import (
     Build,
     LauncherError,
     OnlyPartError,
+    Places,
     current_build,
 )
 from gpuyard.cache.launcher.ccache import cached
@@ -23,7 +24,7 @@ _OTHER_CACHES = ("ccache", "sccache")
 
 def main(argv: list[str]) -> int:
     try:
-        if build := current_build():
+        if isinstance(build := current_build(), Build):
             if os.path.basename(argv[0]) in _OTHER_CACHES:  # a project added its own to ours
                 argv = argv[1:]
             try:
@@ -37,7 +38,7 @@ def main(argv: list[str]) -> int:
             else:
                 sys.stderr.buffer.write(result.messages)
                 return result.code
-        os.execvp(argv[0], argv)
+        os.execvp(argv[0], _uncached(build, argv) if build else argv)
     except KeyboardInterrupt:
         return 130
     except OSError as error:
@@ -83,13 +84,19 @@ def _compile(build: Build, argv: list[str]) -> Result:
         elif not _blames_the_source(result.messages):
             raise LauncherError(os.fsdecode(result.messages) or f"exit code {result.code}")
     except (LauncherError, OSError) as error:
-        result = run(argv)
+        result = run(_uncached(build, argv))
         if not result.code:
             build.record("uncacheable", "the launcher failed")
             build.record("failed", f"{command.source}: {str(error).strip()[-300:]}")
         return result
     build.record("object-hit" if result.hit else "object-miss")
     return Result(result.code, paths.real_messages(result.messages))
+
+
+def _uncached(places: Places, argv: list[str]) -> list[str]:
+    """Return the command that gives shipped code the same `__FILE__` as the cache does."""
+    maps, slicer = Paths(places).macro_maps(), vendors.parts(places.vendor).slicer
+    return [*argv, *(slicer.for_preprocessor(argv[0], maps) if slicer else maps)]
 
 
 def _blames_the_source(messages: bytes) -> bool:

@@ -6,7 +6,7 @@ result may hold one; its entry is then for that folder alone.
 
 import os
 
-from gpuyard.cache.launcher.build import Build
+from gpuyard.cache.launcher.build import Places
 from gpuyard.cache.launcher.command import Command
 
 # Each folder is open under a fixed descriptor, so that ccache can read files by the alias.
@@ -22,7 +22,7 @@ _PIECE = 8
 class Paths:
     """The three folders, as one compiler's process sees them. An alias also names its folder."""
 
-    def __init__(self, build: Build) -> None:
+    def __init__(self, build: Places) -> None:
         self.cwd = os.getcwd()
         cell = build.cell
         self._mapped: tuple[str, ...] = FOLDERS if build.is_shipped else ()

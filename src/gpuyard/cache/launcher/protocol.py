@@ -12,6 +12,9 @@ class SlicerPart(Protocol):
     def normalize(self, argv: list[str], /) -> list[str]:
         """Rewrite a command of the vendor's compiler in the usual spelling."""
 
+    def for_preprocessor(self, compiler: str, flags: list[str], /) -> list[str]:
+        """Spell flags of GCC's preprocessor so that this compiler takes them."""
+
     def claims(self, command: Command, /) -> bool:
         """Return whether the command compiles device code."""
 

@@ -41,6 +41,16 @@ def normalize(argv: list[str]) -> list[str]:
     return [argv[0], *_usual_flags(argv[1:], may_nest=True)]
 
 
+def for_preprocessor(compiler: str, flags: list[str]) -> list[str]:
+    if compiler.rpartition("/")[2] != "nvcc":
+        return flags
+    # nvcc takes off one level of backslashes, and the shell that it runs another.
+    escaped = (
+        "".join(c if c.isalnum() or c in "/=.-_" else f"\\\\\\{c}" for c in it) for it in flags
+    )
+    return [f"-Xcompiler={flag}" for flag in escaped]
+
+
 def claims(command: Command) -> bool:
     return command.compiler.rpartition("/")[2] == "nvcc"
 

@@ -32,6 +32,10 @@ def normalize(argv: list[str]) -> list[str]:
     return [argv[0], *(f"--offload-arch={target}" for target in targets.split(",")), *words]
 
 
+def for_preprocessor(compiler: str, flags: list[str]) -> list[str]:
+    return flags
+
+
 def claims(command: Command) -> bool:
     return (
         any(flag in ("hip", "-xhip") or flag.startswith(TARGET_FLAGS) for flag in command.flags)
