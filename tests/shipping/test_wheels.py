@@ -85,7 +85,6 @@ def requirements(wheel):
 
 def test_setuptools_makes_a_wheel_that_holds_our_own_libraries(core, cli, tmp_path):
     core.write({"gpuyard.toml": CPU + EXTENSION, **SETUPTOOLS})
-    assert "ext has no CMakeLists.txt" in cli("build", "cpu").stderr
     (wheel,) = wheels(cli("wheel", "cpu", "--json"))
     first = wheel.read_bytes()
     assert wheels(cli("wheel", "cpu", "--offline", "--json"))[0].read_bytes() == first

@@ -44,8 +44,6 @@ def build_open_cells(request: BuildRequest, contexts: Sequence[CellContext]) -> 
     """Build, audit and report the warnings."""
     workspace, store = request.workspace, request.store
     selections = select(replace(request, cells=[context.cell for context in contexts]))
-    for name in dict.fromkeys(name for it in selections.values() for name in it.wheels_only):
-        store.reporter.note(f"{name} has no CMakeLists.txt: `gpuyard wheel` builds it")
     runner = contexts[0].runner
     with closing(watcher_for(workspace, selections.values())) as watcher:
         builds = [CellBuild(it, selections[it.cell], request, watcher) for it in contexts]

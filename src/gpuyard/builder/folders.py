@@ -24,6 +24,7 @@ _CELL_NAME = re.compile(f"({'|'.join(vendors.NAMES)})-.+")
 _WRITTEN = (
     *("prefix", "logs", "state", "third_party"),
     *("packages", "packages/*", "aside", "aside/*", "aside/*/build", "wheels", "wheels/*"),
+    *("editable", "editable/*"),
 )
 _ELSEWHERE = "to build on another disk, make `build` itself a link"
 

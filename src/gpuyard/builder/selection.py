@@ -1,9 +1,7 @@
 """Which packages and recipes a build covers in each cell."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from gpuyard.builder.request import BuildRequest
 from gpuyard.errors import ConfigError
@@ -15,7 +13,7 @@ from gpuyard.model.workspace import Workspace
 from gpuyard.systems.protocol import BuildSystem
 from gpuyard.systems.table import system_of
 
-_PYTHON_TABLES = re.compile(rb"\[\s*(build-system|project)\s*\]")
+_PROJECT_FILES = {"cmake": "CMakeLists.txt", "python": "pyproject.toml or setup.py"}
 
 
 @dataclass(frozen=True)
@@ -24,8 +22,6 @@ class Selection:
     recipes: list[Recipe]
     # Every package of the backend, selected or not, in dependency order.
     all_names: tuple[str, ...]
-    # Python projects without a CMakeLists.txt, which a build leaves out.
-    wheels_only: tuple[str, ...]
 
 
 def select(request: BuildRequest) -> dict[Cell, Selection]:
@@ -43,7 +39,7 @@ def select(request: BuildRequest) -> dict[Cell, Selection]:
 
 def build_system(package: Package) -> type[BuildSystem]:
     """Return the build system of a package that `select` has chosen."""
-    system = system_of(package.source)
+    system = system_of(package)
     assert system
     return system
 
@@ -65,30 +61,17 @@ def _recipes(workspace: Workspace, backends: Collection[Backend]) -> list[str]:
     return [*workspace.recipe_folders, *references]
 
 
-def is_python_project(source: Path) -> bool:
-    """A pyproject.toml that only configures tools does not count."""
-    file = source / "pyproject.toml"
-    text = file.read_bytes() if file.is_file() else b""
-    return (source / "setup.py").is_file() or bool(_PYTHON_TABLES.search(text))
-
-
 def _select(
     workspace: Workspace, backend: Backend, names: Sequence[str], defines: Options
 ) -> Selection:
     everything = workspace.packages(backend)
     packages = with_dependencies(everything, names) if names else everything
-    needed = {*names, *(name for package in everything for name in package.needs)}
-    wheels_only = []
     for package in packages:
-        if not system_of(package.source):
-            if is_python_project(package.source) and package.name not in needed:
-                wheels_only.append(package.name)
-                continue
+        if not system_of(package):
+            files = _PROJECT_FILES.get(package.system, ", ".join(_PROJECT_FILES.values()))
             raise ConfigError(
-                f'{FILE_NAME}: package "{package.name}": no CMakeLists.txt in {package.source}',
-                "only `gpuyard wheel` builds a Python project, and no package can need it"
-                if is_python_project(package.source)
-                else f"set `path` to the project's folder, relative to {FILE_NAME}",
+                f'{FILE_NAME}: package "{package.name}": no {files} in {package.source}',
+                f"set `path` to the project's folder, relative to {FILE_NAME}",
             )
         for folder in package.vendored:
             if not folder.is_dir():
@@ -104,7 +87,5 @@ def _select(
         if name in _recipes(workspace, [backend])
         and name not in {*needed, *workspace.config.package}
     ]
-    packages = [package for package in packages if package.name not in wheels_only]
     packages = [replace(package, defines=defines) for package in packages] if defines else packages
-    all_names = tuple(package.name for package in everything if package.name not in wheels_only)
-    return Selection(packages, recipes, all_names, tuple(wheels_only))
+    return Selection(packages, recipes, tuple(package.name for package in everything))

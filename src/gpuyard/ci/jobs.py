@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpuyard import vendors
-from gpuyard.builder.selection import is_python_project
 from gpuyard.ci.config import CI_HOME, SETTINGS_FILE, CiSettings
 from gpuyard.downloads import named_downloads
 from gpuyard.errors import ConfigError
@@ -16,6 +15,7 @@ from gpuyard.model.archs import parse_arch
 from gpuyard.model.cells import Backend, Cell, parse_platform
 from gpuyard.model.checks import errors_at, require
 from gpuyard.model.config import FILE_NAME, BackendTable
+from gpuyard.model.pyproject import is_python_project
 from gpuyard.model.recipes import LOCKFILE
 from gpuyard.model.variants import COVERAGE_FOLDER
 from gpuyard.model.workspace import Workspace

@@ -13,6 +13,7 @@ from gpuyard.flags import Arguments
 from gpuyard.testing.command import resolve_command
 from gpuyard.testing.planning import fetch_runtime
 from gpuyard.toolchain.files import write_files
+from gpuyard.toolchain.python import SITE
 from gpuyard.toolchain.shell import shell_exports
 
 
@@ -25,6 +26,8 @@ def run(args: Arguments) -> None:
     fetch_runtime(workspace, built.cell.backend, store)
     changes = with_record(shell_exports(write_files(workspace, built.toolchain, store.home)))
     env = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
+    if (site := built.prefix / SITE).is_dir():
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), env.get("PYTHONPATH")]))
     argv = resolve_command(args.command, built, env, workspace.catalog, store)
     try:
         process.become(argv, env)

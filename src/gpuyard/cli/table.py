@@ -124,6 +124,13 @@ _TABLE = (
         "builds.md#work-in-a-cells-environment",
     ),
     Command(
+        "develop",
+        "Build the Python packages, and install them in the active environment, editable.",
+        (BACKEND, *CELL, *BUILD, PACKAGE),
+        "cuda-13.2 --archs native",
+        "python.md#edit-and-run",
+    ),
+    Command(
         "bundle",
         "Pack binaries and tests into one file that runs on a GPU machine with Python alone.",
         (

@@ -23,6 +23,7 @@ from gpuyard.errors import ConfigError
 from gpuyard.files import write_atomically
 from gpuyard.model.cells import Cell
 from gpuyard.model.packages import HOOKS, Package
+from gpuyard.model.pyproject import is_python_project
 from gpuyard.model.workspace import Workspace
 
 FORMAT = 1
@@ -47,9 +48,10 @@ def write_presets(workspace: Workspace) -> Presets:
             ]
     if not by_folder:
         raise ConfigError("no package is built for any backend", "`gpuyard init` proposes both")
-    for folder in by_folder:
-        if not (folder / "CMakeLists.txt").is_file():
+    for folder in [it for it in by_folder if not (it / "CMakeLists.txt").is_file()]:
+        if not is_python_project(folder):
             raise ConfigError(f"{folder} has no CMakeLists.txt", "correct the package's `path`")
+        del by_folder[folder]
     presets = Presets()
     for folder, builds in by_folder.items():
         paths = [folder / name for name in _FILES]

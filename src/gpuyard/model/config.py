@@ -1,6 +1,6 @@
 """The tables of gpuyard.toml. Their docstrings describe them in its JSON Schema."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -43,6 +43,7 @@ class PackageWheel(Table, frozen=True):
     """Settings of a package's wheel."""
 
     exclude: tuple[str, ...] = ()
+    config_settings: dict[str, str | tuple[str, ...]] = {}
 
 
 class PackageExtras(Table, frozen=True):
@@ -63,9 +64,10 @@ class PackageExtras(Table, frozen=True):
 
 
 class PackageTable(PackageExtras, frozen=True):
-    """A CMake project with install() rules."""
+    """A CMake project with install() rules, or a Python project."""
 
     path: str = ""
+    system: Literal["cmake", "python"] | None = None
     vendors: tuple[str, ...] | None = None
     backend: dict[str, PackageExtras] = {}
 

@@ -20,7 +20,7 @@ HOOKS = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
 
 @dataclass(frozen=True)
 class Package:
-    """A CMake project, with the settings for one backend merged in."""
+    """A project, with the settings for one backend merged in."""
 
     name: str
     source: Path
@@ -41,6 +41,8 @@ class Package:
     env: Mapping[str, str] = field(default_factory=dict)
     allow_paths: tuple[str, ...] = ()  # globs
     wheel_exclude: tuple[str, ...] = ()  # globs
+    system: str = ""  # empty: its files decide
+    config_settings: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
 
     def options_for(self, cell: Cell, toolkit: str | Path | None) -> Options:
         """Add what depends on the cell, and on the path of its toolkit."""
@@ -119,6 +121,8 @@ def merge_package(
         references=tuple(need for need in written if "/" in need),
         options={key: value for layer in layers for key, value in layer.options.items()},
         env={key: str(value) for layer in layers for key, value in layer.env.items()},
+        system=table.system or "",
+        config_settings={k: v for one in layers for k, v in one.wheel.config_settings.items()},
         archs_option=next((one.archs_option for one in reversed(layers) if one.archs_option), ""),
         root_option=next((one.root_option for one in reversed(layers) if one.root_option), ""),
         partial=_unique(pattern for layer in layers for pattern in layer.partial),

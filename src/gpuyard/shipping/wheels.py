@@ -8,11 +8,12 @@ from pathlib import Path
 from gpuyard.builder.cells import build_open_cells
 from gpuyard.builder.opening import open_cells
 from gpuyard.builder.request import BuildRequest
-from gpuyard.builder.selection import check_names, is_python_project
+from gpuyard.builder.selection import check_names
 from gpuyard.errors import ConfigError
 from gpuyard.files import output_file
 from gpuyard.model.cells import Cell
 from gpuyard.model.packages import Package, with_dependencies
+from gpuyard.model.pyproject import is_python_project
 from gpuyard.model.workspace import Workspace
 from gpuyard.shipping import epoch
 from gpuyard.shipping.finishing import finish_wheel

@@ -45,10 +45,16 @@ class Description:
 class BuildSystem(Protocol):
     """The build of one package in one cell, in `context.package_folder(package)`."""
 
-    # The file that marks a directory as a project of this kind.
-    PROJECT_FILE: ClassVar[str]
     # The records that a clean start keeps with the objects.
     OBJECT_RECORDS: ClassVar[Sequence[str]]
+
+    @staticmethod
+    def can_build(source: Path) -> bool:
+        """Return whether a directory has this system's project file."""
+
+    @staticmethod
+    def claims(source: Path) -> bool:
+        """Return whether to build it, if the config names no system."""
 
     def __init__(self, context: CellContext, package: Package) -> None: ...
 

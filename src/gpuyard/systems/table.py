@@ -1,13 +1,16 @@
 """The table of build systems. A new one is a folder beside this file, and a row here."""
 
-from pathlib import Path
-
+from gpuyard.model.packages import Package
 from gpuyard.systems.cmake.system import CMake
 from gpuyard.systems.protocol import BuildSystem
+from gpuyard.systems.python.system import PythonProject
 
-SYSTEMS: dict[str, type[BuildSystem]] = {"cmake": CMake}
+SYSTEMS: dict[str, type[BuildSystem]] = {"python": PythonProject, "cmake": CMake}
 
 
-def system_of(source: Path) -> type[BuildSystem] | None:
-    """Return the first build system whose project file is in a directory."""
-    return next((it for it in SYSTEMS.values() if (source / it.PROJECT_FILE).is_file()), None)
+def system_of(package: Package) -> type[BuildSystem] | None:
+    """Return the build system that the config names, or else the first that claims the folder."""
+    if package.system:
+        system = SYSTEMS[package.system]
+        return system if system.can_build(package.source) else None
+    return next((it for it in SYSTEMS.values() if it.claims(package.source)), None)

@@ -1,6 +1,8 @@
 """Run the tests of several cells on this machine, as one run."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +12,14 @@ from gpuyard.events import Reporter
 from gpuyard.model.cells import Cell
 from gpuyard.model.workspace import Workspace
 from gpuyard.testing.coverage import CoverageRun
+from gpuyard.testing.interpreter import lending_runner
 from gpuyard.testing.planning import Planned
 from gpuyard.testing.runner.junit import write_junit
 from gpuyard.testing.runner.results import RunResult, combine
 from gpuyard.testing.runner.run import RunOptions, run_plan
 from gpuyard.testing.runner.sanitizer import has_sanitizer
 from gpuyard.toolchain.files import environment
+from gpuyard.toolchain.python import active_python
 from gpuyard.toolchain.stubs import is_real
 
 
@@ -46,11 +50,22 @@ def run_cells(
             sanitize=options.sanitize and has_sanitizer(cell.backend.vendor),
         )
         label = cell.build_type if by_build_type else cell.name
-        outcomes[label] = _run_cell(workspace, planned, own, reporter)
+        with _in_active_environment(own) as own:
+            outcomes[label] = _run_cell(workspace, planned, own, reporter)
     outcome = combine(outcomes)
     if options.junit:
         write_junit(outcome, options.junit)
     return outcome
+
+
+@contextmanager
+def _in_active_environment(options: RunOptions) -> Iterator[RunOptions]:
+    """Have pytest run where the user's packages are, such as the torch that was built against."""
+    if (python := active_python()) == Path(sys.executable):
+        yield options
+        return
+    with lending_runner(python) as folder:
+        yield replace(options, python=str(python), runner_path=[folder])
 
 
 def _run_cell(

@@ -1,6 +1,7 @@
 """Build cells, fetch what only their tests need, and plan them."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from gpuyard.extras import require_extra
 from gpuyard.model.cells import Backend
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import with_dependencies
+from gpuyard.model.pyproject import project_name
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import prefix_name
 from gpuyard.store.store import Store
@@ -30,6 +32,7 @@ from gpuyard.toolchain.flags import sanitizer_options
 from gpuyard.toolchain.loading import SdkLibraries
 from gpuyard.toolchain.needs import backend_requests, runtime_request, sanitizer_request
 from gpuyard.toolchain.programs import cmake_program
+from gpuyard.toolchain.python import SITE
 from gpuyard.toolchain.stubs import with_stubs
 
 
@@ -143,6 +146,10 @@ def plan_tests(
         sanitizer_options=sanitizer_options(built.toolchain),
         measures_coverage=built.cell.variant.measures_coverage,
     )
+    if modules := [file for file in installed if file.is_relative_to(built.prefix / SITE)]:
+        plan["site"] = str(built.prefix / SITE)
+        for tag in filter(None, (re.search(r"\.cpython-(\w+)-.*\.so$", it.name) for it in modules)):
+            plan["python_version"] = tag[1]
     return Planned(built, plan, frozenset(files | planner.binaries))
 
 
@@ -172,7 +179,7 @@ class _Planner:
         everything = [other.package for other in self._built.packages]
         others = {root / "build", *(other.source.resolve() for other in everything)}
         used = with_dependencies(everything, [package.name])
-        return self.suite(
+        suite = self.suite(
             package.name,
             map(Path, built.installed),
             *self._list(built.build_folder),
@@ -180,6 +187,7 @@ class _Planner:
             libs=[lib.partition("/")[0] for other in used for lib in other.libs],
             test_libs=[lib.partition("/")[0] for lib in package.test_libs],
         )
+        return {**suite, "distribution": project_name(package.source)}
 
     def suite(
         self,

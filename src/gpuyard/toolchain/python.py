@@ -11,6 +11,8 @@ import msgspec
 from gpuyard import process
 from gpuyard.errors import ToolchainError
 
+# Where a prefix holds what Python projects install.
+SITE = "lib/python"
 # It reads torch's version file, since importing torch takes seconds.
 _PROBE = """
 import importlib.util, json, os, runpy, site, sys, sysconfig
@@ -55,13 +57,18 @@ class Python(msgspec.Struct, frozen=True):
         return self.version + "t" * self.free_threaded
 
 
-def active_python() -> Path:
-    """Return the Python of the active virtual or conda environment, or else gpuyard's own."""
+def active_environment() -> str:
+    """Return the folder of the active virtual or conda environment; empty if there is none."""
     # Many shells activate conda's base environment unasked.
     conda = os.environ.get("CONDA_DEFAULT_ENV") != "base" and os.environ.get("CONDA_PREFIX")
-    prefix = os.environ.get("VIRTUAL_ENV") or conda or sys.prefix
-    python = Path(prefix, "bin", "python")
-    return python if prefix != sys.prefix and python.is_file() else Path(sys.executable)
+    prefix = os.environ.get("VIRTUAL_ENV") or conda or ""
+    return prefix if prefix and Path(prefix, "bin", "python").is_file() else ""
+
+
+def active_python() -> Path:
+    """Return the Python of the active environment, or else gpuyard's own."""
+    prefix = active_environment()
+    return Path(prefix, "bin", "python") if prefix not in ("", sys.prefix) else Path(sys.executable)
 
 
 @cache

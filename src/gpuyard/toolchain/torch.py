@@ -1,7 +1,8 @@
 """Recognise a PyTorch extension, and check that the user's torch fits the cell."""
 
+import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Protocol
@@ -11,15 +12,17 @@ from gpuyard.errors import ToolchainError
 from gpuyard.model.archs import Arch, OwnArch_contra
 from gpuyard.model.cells import Backend, Cell
 from gpuyard.model.packages import Package
+from gpuyard.model.pyproject import build_requirements
 from gpuyard.model.versions import parse_version
 from gpuyard.toolchain.python import Python, Torch
 
-_BUILD_FILES = ("setup.py", "CMakeLists.txt", "*/CMakeLists.txt", "cmake/*.cmake")
-_USES_TORCH = re.compile(
-    rb"^[^#\n]*(torch\.utils(\.|\s+import\s+)cpp_extension|(?i:find_package)\s*\(\s*Torch\s)"
-    rb"|^[^#\n]*(?i:find_package)\s*\(\s*Torch\)",
-    re.MULTILINE,
+_CMAKE_FILES = ("CMakeLists.txt", "*/CMakeLists.txt", "cmake/*.cmake")
+_FINDS_TORCH = re.compile(rb"^[^#\n]*(?i:find_package)\s*\(\s*Torch[\s)]", re.MULTILINE)
+# An import that is indented may be optional, unless it is of the module that builds extensions.
+_IMPORTS_TORCH = re.compile(
+    rb"^(import|from)\s+torch\b|^[^#\n]*torch\.utils(\.|\s+import\s+)cpp_extension", re.MULTILINE
 )
+_IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t(]+([\w., ]+)", re.MULTILINE)
 
 
 class TorchPart(Protocol[OwnArch_contra]):
@@ -36,6 +39,8 @@ class TorchPart(Protocol[OwnArch_contra]):
     @property
     def ARCHS_VARIABLE(self) -> str: ...
     def archs_value(self, archs: Sequence[OwnArch_contra], /) -> str: ...
+    def capability(self, arch: OwnArch_contra, /) -> tuple[int, int]:
+        """Return what torch.cuda.get_device_capability() does on such a GPU."""
 
 
 def torch_parts() -> dict[str, TorchPart[Arch]]:
@@ -44,10 +49,31 @@ def torch_parts() -> dict[str, TorchPart[Arch]]:
 
 
 @cache
-def uses_torch(source: Path) -> bool:
-    files = (file for pattern in _BUILD_FILES for file in source.glob(pattern) if file.is_file())
+def cmake_uses_torch(source: Path) -> bool:
+    files = (file for pattern in _CMAKE_FILES for file in source.glob(pattern) if file.is_file())
     texts = (file.read_bytes() for file in files)
-    return any(b"orch" in text and _USES_TORCH.search(text) for text in texts)
+    return any(b"Torch" in text and _FINDS_TORCH.search(text) for text in texts)
+
+
+@cache
+def uses_torch(source: Path) -> bool:
+    """Return whether a project's CMake files or its Python back end need torch."""
+    is_required = any(re.match(r"torch(?![\w.-])", it, re.I) for it in build_requirements(source))
+    imports = (_IMPORTS_TORCH.search(text) for text in _setup_modules(source))
+    return is_required or any(imports) or cmake_uses_torch(source)
+
+
+def _setup_modules(source: Path) -> Iterator[bytes]:
+    """Yield the text of setup.py, and of the project's own modules that it imports."""
+    files = [source / "setup.py"]
+    for file in filter(Path.is_file, files):
+        yield (text := file.read_bytes().removeprefix(codecs.BOM_UTF8))
+        for module, names in (map(bytes.decode, it) for it in _IMPORT.findall(text)):
+            top = file.parent if module.startswith(".") else source
+            for name in ["", *re.findall(r"[\w.]+", names)]:
+                path = top.joinpath(*f"{module}.{name}".split("."))
+                found = [Path(f"{path}.py"), path / "__init__.py"] if path != source else []
+                files += [it for it in found if it not in files]
 
 
 def implied_libs(package: Package, backend: Backend) -> Sequence[str]:
@@ -59,6 +85,12 @@ def archs_variables(cell: Cell) -> dict[str, str]:
     """Torch ignores CMake's architectures, and reads its own from the environment."""
     part = vendors.parts(cell.backend.vendor).torch
     return {part.ARCHS_VARIABLE: part.archs_value(cell.archs)} if part and cell.archs else {}
+
+
+def device_capability(cell: Cell) -> tuple[int, int] | None:
+    """Return torch's description of the cell's oldest GPU; None if it is not for GPUs."""
+    part = vendors.parts(cell.backend.vendor).torch
+    return min(map(part.capability, cell.archs)) if part and cell.archs else None
 
 
 def fitting_torch(package: Package, backend: Backend, python: Python) -> Torch:

@@ -5,27 +5,34 @@ from pathlib import Path
 
 from gpuyard.execution.context import CellContext
 from gpuyard.model.packages import HOOKS, Package
+from gpuyard.model.pyproject import SCIKIT_BUILD, build_backend
 from gpuyard.process import Argv
 from gpuyard.systems.cmake.sub_builds import TOOLCHAIN_FILE, package_toolchain
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 from gpuyard.toolchain.python import active_python, describe
 from gpuyard.toolchain.templating import render
-from gpuyard.toolchain.torch import fitting_torch, uses_torch
+from gpuyard.toolchain.torch import cmake_uses_torch, fitting_torch
 
 Value = str | bool | int | Path | tuple[str, ...]
 
 TEMPLATES = Path(__file__).with_name("templates")
 VENDORED_FIRST = TEMPLATES / "vendored-first.cmake"
+INITIAL_CACHE = "gpuyard-initial-cache.cmake"
 _PYTHON_MODULES = ("Python", "Python3", "PYTHON")
 
 
 def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:
     python = active_python()
+    variables = project_variables(context, package, python)
+    if build_backend(package.source) == SCIKIT_BUILD:  # it finds what pip installed, as nanobind
+        searched = variables["CMAKE_PREFIX_PATH"]
+        assert isinstance(searched, tuple)
+        variables["CMAKE_PREFIX_PATH"] = (*searched, *describe(python).site_packages)
     return {
         "CMAKE_EXPORT_COMPILE_COMMANDS": True,
         # Left to search, CMake may take any Python on PATH.
         **{f"{name}_EXECUTABLE": python for name in _PYTHON_MODULES},
-        **project_variables(context, package, python),
+        **variables,
         "CMAKE_BUILD_TYPE": context.cell.build_type,
         "CMAKE_INSTALL_PREFIX": context.prefix,
     }
@@ -56,7 +63,7 @@ def _python_variables(context: CellContext, package: Package, python: Path) -> d
     variables: dict[str, Value] = {}
     if headers := context.python_headers(python):
         variables |= {f"{name}_INCLUDE_DIR": headers for name in _PYTHON_MODULES}
-    if uses_torch(package.source):
+    if cmake_uses_torch(package.source):
         torch = fitting_torch(package, context.cell.backend, describe(python))
         variables["Torch_DIR"] = Path(torch.folder, "share", "cmake", "Torch")
     return variables
@@ -84,7 +91,7 @@ def write_initial_cache(
     entries: dict[str, tuple[str, Value]] = dict(typed or {})
     for name, value in variables.items():
         entries[name] = ("BOOL" if isinstance(value, bool) else "STRING", value)
-    initial = build / "gpuyard-initial-cache.cmake"
+    initial = build / INITIAL_CACHE
     build.mkdir(parents=True, exist_ok=True)
     template = TEMPLATES / "initial-cache.cmake.j2"
     initial.write_text(render(template, entries=entries), "utf-8")

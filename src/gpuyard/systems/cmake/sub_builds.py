@@ -51,7 +51,7 @@ def sub_build_environment(context: CellContext, package: Package) -> dict[str, s
         command = shlex.join([str(compiler), *toolchain.device_flags])
         script = f'#!/bin/sh\nexec {launcher} {command} "$@"\n'
         path = context.environment(package).variables["PATH"]
-        env["PATH"] = f"{_wrap(compiler, script, context.folder)}:{path}"
+        env["PATH"] = f"{wrap_compiler(compiler, script, context.folder)}:{path}"
     return env
 
 
@@ -62,7 +62,7 @@ def custom_command_environment(context: CellContext) -> dict[str, str]:
     if not (variable and (launcher := context.cache.launchers.get(language))):
         return {}
     compiler = context.toolchain.compilers[language]
-    folder = _wrap(compiler, compiler_script(compiler, launcher), context.folder)
+    folder = wrap_compiler(compiler, compiler_script(compiler, launcher), context.folder)
     return {variable: str(folder / compiler.name)}
 
 
@@ -75,7 +75,7 @@ def compiler_script(compiler: Path, launcher: Sequence[str], flags: Sequence[str
     )
 
 
-def _wrap(compiler: Path, script: str, cell_folder: Path) -> Path:
+def wrap_compiler(compiler: Path, script: str, cell_folder: Path) -> Path:
     """Return a directory in which the compiler's name runs `script`."""
     root = cell_folder / f"wrapper-{_digest(script)}"
     wrapper = root / compiler.parent.name / compiler.name

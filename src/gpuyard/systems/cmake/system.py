@@ -40,8 +40,15 @@ _MOST_WARNING_LINES = 100
 
 
 class CMake:
-    PROJECT_FILE: ClassVar[str] = "CMakeLists.txt"
     OBJECT_RECORDS: ClassVar[Sequence[str]] = (ninja.LOG, ninja.DEPS_LOG)
+
+    @staticmethod
+    def can_build(source: Path) -> bool:
+        return (source / "CMakeLists.txt").is_file()
+
+    @staticmethod
+    def claims(source: Path) -> bool:
+        return CMake.can_build(source)
 
     def __init__(self, context: CellContext, package: Package) -> None:
         self._context = context

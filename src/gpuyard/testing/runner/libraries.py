@@ -80,6 +80,7 @@ def locate(plan: Plan, given: Mapping[str, Path], reporter: Reporter) -> SearchP
             own,
         ),
         python=_folders(
+            filter(None, [plan.get("site")]),
             (path.parent for path in found if path.is_dir()),
             plan["python_path"],
             inherited("PYTHONPATH"),

@@ -48,6 +48,7 @@ class Suite(TypedDict):
     library_path: list[str]  # the folders of libraries that are built but not installed
     device_code: list[DeviceCode]
     libraries: list[VendorLibrary]
+    distribution: NotRequired[str]  # its name for pip: tests must not import an installed copy
 
 
 class Plan(TypedDict):
@@ -60,6 +61,8 @@ class Plan(TypedDict):
     sanitizer: str  # where the pinned sanitizer is, once it is fetched
     ctest: str  # the program
     suites: list[Suite]
+    site: NotRequired[str]  # the folder of the Python modules that were built
+    python_version: NotRequired[str]  # the only one that can load them, as in their names: 312
     # Of a variant: its sanitizers' runtimes by soname, and the defaults of their variables.
     runtimes: NotRequired[list[str]]
     sanitizer_options: NotRequired[dict[str, str]]

@@ -4,7 +4,6 @@ import json
 import os
 import select
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -22,6 +21,11 @@ from gpuyard.testing.runner.plan import Suite
 from gpuyard.testing.runner.results import CaseResult
 from gpuyard.testing.runner.settings import RunSettings, describe_exit, describe_timeout
 
+# As `python -P -m`, which Python 3.10 lacks.
+_START_WORKER = (
+    "import sys; sys.path[:1] = filter(None, sys.path[:1]); "
+    "from gpuyard.testing.runner.pytest_worker import main; sys.exit(main(*sys.argv[1:]))"
+)
 _POLL_SECONDS = 0.05
 _KEPT_OUTPUT_BYTES = 1 << 22
 
@@ -65,7 +69,7 @@ class _Worker:
         command = [
             *(settings.sanitizer.command if settings.sanitizer else ()),
             *preloading(settings.runtimes),
-            *(sys.executable, "-P", "-u", "-m", "gpuyard.testing.runner.pytest_worker"),
+            *(settings.python, "-u", "-c", _START_WORKER, settings.site, queue.distribution),
             *(*paths, ",".join(device.selection if device else ()), *queue.arguments),
         ]
         child = queue.children.start(command, cwd=queue.folder, env=env, stdout=self._log)
@@ -115,6 +119,7 @@ class _PytestQueue:
         self.settings = settings
         self.folder = suite["pytest_folder"]
         self.arguments = suite["pytest_arguments"]
+        self.distribution = suite.get("distribution", "")
         self.children = process.Group()
         self._suite = suite["name"]
         self._lock = threading.Lock()

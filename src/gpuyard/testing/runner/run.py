@@ -1,6 +1,5 @@
 """Run a plan: find the GPUs, spread the tests over them, and gather the results."""
 
-import importlib.util
 import os
 import re
 import sys
@@ -27,6 +26,10 @@ from gpuyard.testing.runner.sanitizer import vendor_sanitizer
 from gpuyard.testing.runner.settings import RunSettings
 
 PLATFORM = f"linux-{os.uname().machine}"
+_PROBE = (
+    "import importlib.util, sys; "
+    "print('%d%d' % sys.version_info[:2] + sys.abiflags, bool(importlib.util.find_spec('pytest')))"
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class RunOptions:
     env: Mapping[str, str] = field(default_factory=os.environ.copy)
     # Where the test processes find gpuyard, if it is not installed.
     runner_path: Sequence[str] = ()
+    python: str = sys.executable  # runs pytest
     skips: Mapping[str, str] = field(default_factory=dict)  # suites, each with the reason
     counters: Path | None = None  # where coverage counters are kept; by default they are dropped
 
@@ -87,7 +91,8 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
     plan = {**plan, "suites": [s for s in plan["suites"] if s["name"] not in options.skips]}
     emulated = plan["platform"] != PLATFORM
     if not emulated and any(suite["pytest_folder"] for suite in plan["suites"]):
-        _check_pytest()
+        folders = [*options.runner_path, *libraries.inherited("PYTHONPATH")]
+        _check_python(plan, options.python, {**options.env, "PYTHONPATH": os.pathsep.join(folders)})
     given = libraries.index_folders(options.libs)
     found, no_gpu = _find_gpus(plan)
     devices = _usable_devices(plan, found, reporter)
@@ -122,6 +127,8 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
                 jobs=options.jobs or len(devices) or 1,
                 verbose=options.verbose,
                 runtimes=plan.get("runtimes", ()),
+                python=options.python,
+                site=plan.get("site", ""),
             )
             results = [
                 r for suite in plan["suites"] for r in _run_suite(plan, suite, settings, reporter)
@@ -162,11 +169,18 @@ def _find_gpus(plan: Plan) -> tuple[list[Device], str]:
     return survey(plan["vendor"])
 
 
-def _check_pytest() -> None:
-    if not importlib.util.find_spec("pytest"):
+def _check_python(plan: Plan, python: str, env: Mapping[str, str]) -> None:
+    version, *has_pytest = process.run([python, "-c", _PROBE], env=env).stdout.split()[-2:] or [""]
+    if has_pytest != ["True"]:
         raise RunError(
-            f"there are pytest tests, and {sys.executable} has no pytest",
-            f"{sys.executable} -m pip install pytest",
+            f"there are pytest tests, and {python} has no pytest",
+            f"{python} -m pip install pytest",
+        )
+    if (built_for := plan.get("python_version", version)) != version:
+        name = f"{built_for[0]}.{built_for[1:]}"
+        raise RunError(
+            f"the modules were built for Python {name}, which {python} is not",
+            f"run this with Python {name}, or build with this machine's version active",
         )
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 import signal
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ class RunSettings:
     verbose: bool
     default_timeout: float = 300
     runtimes: Sequence[str] = ()  # as in the plan
+    python: str = sys.executable  # runs pytest
+    site: str = ""  # as in the plan
 
     @property
     def tests_per_gpu(self) -> int:

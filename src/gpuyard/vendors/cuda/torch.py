@@ -16,3 +16,7 @@ def archs_value(archs: Sequence[CudaArch]) -> str:
         f"{arch.number // 10}.{arch.number % 10}{arch.suffix}{'+PTX' if arch in has_ptx else ''}"
         for arch in dict.fromkeys(arch.machine_code for arch in archs)
     )
+
+
+def capability(arch: CudaArch) -> tuple[int, int]:
+    return divmod(arch.number, 10)

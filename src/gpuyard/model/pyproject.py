@@ -1,0 +1,41 @@
+"""Read what a Python project's own files say about its build."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+SCIKIT_BUILD = "scikit_build_core.build"
+MESON_PYTHON = "mesonpy"
+_TABLES = re.compile(rb"\[\s*(build-system|project)\s*\]")
+
+
+def is_python_project(source: Path) -> bool:
+    """A pyproject.toml that only configures tools does not count."""
+    file = source / "pyproject.toml"
+    text = file.read_bytes() if file.is_file() else b""
+    return (source / "setup.py").is_file() or bool(_TABLES.search(text))
+
+
+def build_backend(source: Path) -> str:
+    """Return the name of its PEP 517 back end; empty for setuptools by default."""
+    return str(_table(source, "build-system").get("build-backend", ""))
+
+
+def build_requirements(source: Path) -> list[str]:
+    requires = _table(source, "build-system").get("requires")
+    return list(map(str, requires)) if isinstance(requires, list) else []
+
+
+def project_name(source: Path) -> str:
+    """Return the distribution's name; empty if only setup.py knows it."""
+    return str(_table(source, "project").get("name", ""))
+
+
+def _table(source: Path, name: str) -> dict[str, Any]:
+    """Return nothing for a damaged file: the build says what is wrong with it."""
+    try:
+        table = tomllib.loads((source / "pyproject.toml").read_text("utf-8-sig")).get(name)
+    except (OSError, ValueError):
+        return {}
+    return table if isinstance(table, dict) else {}
