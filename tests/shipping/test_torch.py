@@ -47,6 +47,10 @@ def example(repo):
         ("setup.py", "from torch.utils.cpp_extension import CUDAExtension", True),
         ("setup.py", "from torch.utils import cpp_extension", True),
         ("setup.py", 'setup(install_requires=["torch"])', False),
+        ("setup.py", "import os\nimport torch", True),
+        ("setup.py", "try:\n    import torch\nexcept ImportError:\n    pass", False),
+        ("pyproject.toml", '[build-system]\nrequires = ["torch>=2"]', True),
+        ("pyproject.toml", '[build-system]\nrequires = ["torch-tools"]', False),
         ("CMakeLists.txt", "FIND_PACKAGE (Torch)", True),
         ("csrc/CMakeLists.txt", "find_package(Torch\r\n  REQUIRED)", True),
         ("CMakeLists.txt", "# find_package(Torch REQUIRED)", False),
@@ -55,6 +59,21 @@ def example(repo):
 )
 def test_an_extension_is_recognised_by_its_build_files(repo, name, text, expected):
     assert uses_torch(repo.write({name: text})) == expected
+
+
+def test_a_module_that_setup_py_imports_counts_and_no_other(repo):
+    helper = "def modules():\n    from torch.utils.cpp_extension import CppExtension"
+    files = {"tools/__init__.py": "from . import build", "tools/build.py": helper}
+    for name, setup in {"with": "from tools import build", "without": "import os"}.items():
+        repo.write({f"{name}/{path}": text for path, text in {**files, "setup.py": setup}.items()})
+    assert (uses_torch(repo.root / "with"), uses_torch(repo.root / "without")) == (True, False)
+
+
+def test_a_cmake_library_needs_no_torch_for_the_setup_py_beside_it(repo, cli):
+    lists = "cmake_minimum_required(VERSION 3.25)\nproject(core NONE)"
+    setup = "from torch.utils.cpp_extension import CppExtension"
+    repo.write({"gpuyard.toml": "[backend.cpu]", "CMakeLists.txt": lists, "setup.py": setup})
+    assert "packages: 1 built" in cli("build", "cpu", "--no-cache").stdout
 
 
 def test_architectures_are_spelled_as_torch_does():
@@ -111,5 +130,5 @@ def test_cmake_finds_the_users_torch(example, cli):
 
 def test_init_adopts_an_extension_that_has_only_a_setup_py(repo, cli):
     shutil.copytree(EXAMPLE, repo.root, dirs_exist_ok=True)
-    assert "next: gpuyard wheel cuda-" in cli("init").stdout
+    assert "next: nox -s build-cuda-" in cli("init").stdout
     assert "has no torch" in cli("wheel", "cuda", "--offline", code=4).stderr

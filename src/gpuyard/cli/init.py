@@ -21,10 +21,6 @@ def init(args: Arguments) -> None:
     for name, lines in start.additions.items():
         print(f"\n{name} exists and is unchanged. Add to its end:\n\n{lines}", end="")
     if "gpuyard.toml" in start.written and not start.additions:
-        has_cmake = any(
-            Path(it.path, "CMakeLists.txt").exists() for it in start.config.package.values()
-        )
-        command = "nox -s build-" if has_cmake else "gpuyard wheel "
-        print(f"next: {command}{next(iter(start.config.backend))}")
+        print(f"next: nox -s build-{next(iter(start.config.backend))}")
     for warning in start.warnings:
         TerminalReporter().warn(warning)

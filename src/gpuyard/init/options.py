@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from gpuyard import vendors
+from gpuyard.init.extensions import setup_text
 from gpuyard.init.listfile import Invocation
 from gpuyard.init.projects import Project
 from gpuyard.model.config import Config, Options, PackageTable
@@ -153,6 +154,8 @@ def sets_own_archs(project: Project, vendor: str) -> bool:
     names = NAMES[vendor]
     if not names.arch_variables:
         return False
+    if project.is_python and re.search(names.arch_flag, setup_text(project.folder)):
+        return True
     variable = re.compile(names.arch_variables)
     is_unset = re.compile(
         rf"NOT (DEFINED )?\W*({names.arch_variables})|({names.arch_variables})\W* STREQUAL"

@@ -1,13 +1,15 @@
-"""Find the CMake projects of a repository that no other one adds."""
+"""Find the CMake projects and Python extensions of a repository that no other one holds."""
 
 import os
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpuyard.init import extensions
 from gpuyard.init.listfile import Invocation, read_commands
 from gpuyard.model.libraries import libraries_parts
+from gpuyard.model.pyproject import project_name
 
 LISTS = "CMakeLists.txt"
 MAX_BYTES = 2**20  # of each file; includes and commands come early
@@ -34,10 +36,13 @@ class Project:
     includes: set[str] = field(default_factory=set)
     kernel_includes: set[str] = field(default_factory=set)  # of C++ sources that define a kernel
     file_names: set[str] = field(default_factory=set)
+    is_python: bool = False  # its back end is to build it
 
     @property
     def name(self) -> str:
         """Return the name in project(), or the value of a variable there, or the folder's name."""
+        if self.is_python:
+            return project_name(self.folder) or self.folder.name
         written = self.named("project")[0].first
         values = (c.arguments[1:2] for c in self.named("set") if f"${{{c.first}}}" == written)
         name = "".join(next(values, written))
@@ -71,13 +76,37 @@ def find_projects(root: Path) -> tuple[list[Project], list[Path]]:
             if other != folder
         )
     ]
-    displaced = [top for top in tops if top != root] if root in starts else []
-    projects = {top: Project(top, list(lists[top])) for top in ([root] if root in starts else tops)}
-    for top, project in projects.items():
-        for folder in _own_folders(added[top], files, starts):
+    pythons = _python_projects(root, files, starts, tops)
+    tops = [top for top in tops if not any(map(top.is_relative_to, pythons))] + pythons
+    is_one = root in starts or root in pythons
+    displaced = [top for top in tops if top != root] if is_one else []
+    projects = []
+    for top in [root] if is_one else tops:
+        has_cmake = top not in pythons or extensions.runs_cmake(top)
+        project = Project(top, list(lists.get(top, ())), is_python=top in pythons)
+        for folder in _own_folders(added.get(top, {top}), files, () if top in pythons else starts):
             for name in files[folder]:
                 _read_into(project, folder / name)
-    return list(projects.values()), displaced
+        project.commands = project.commands if has_cmake else []
+        projects.append(project)
+    return projects, displaced
+
+
+def _python_projects(
+    root: Path, files: Mapping[Path, list[str]], starts: Container[Path], tops: Sequence[Path]
+) -> list[Path]:
+    """List the extensions that lie in no other project, and that are not left to CMake."""
+    found: list[Path] = []
+    for folder, names in files.items():
+        if {"setup.py", "pyproject.toml"}.isdisjoint(names) or not extensions.is_extension(folder):
+            continue
+        is_aside = _lies_in(_VENDORED, folder, root) or _lies_in(_AUXILIARY, folder, root)
+        is_inside = any(top in folder.parents for top in (*found, *tops))
+        if not (is_aside or is_inside) and (
+            folder not in starts or extensions.is_for_python(folder)
+        ):
+            found.append(folder)
+    return found
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpuyard import vendors
 from gpuyard.errors import ConfigError
-from gpuyard.init import host_libraries, options, usage
+from gpuyard.init import extensions, host_libraries, options, usage
 from gpuyard.init.projects import Project
 from gpuyard.model.archs import archs_part, parse_arch
 from gpuyard.model.catalog import Catalog
@@ -18,8 +18,8 @@ from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
 from gpuyard.model.recipes import find_recipes
 from gpuyard.model.versions import parse_version
-from gpuyard.toolchain.python import active_python, describe
-from gpuyard.toolchain.torch import torch_parts
+from gpuyard.systems.python.system import PythonProject
+from gpuyard.toolchain.torch import uses_torch
 
 _GLIBC = "2.28"  # it pins the toolchain, and is that of torch's own wheels
 
@@ -44,36 +44,25 @@ def propose(root: Path, found: Sequence[Project]) -> tuple[Config, list[str]]:
     drafts: dict[str, _Draft] = {}
     for project in projects:
         drafts[_free_name(project, drafts)] = _Draft(project, usage.project_vendors(project))
+    with_torch = [it for it in drafts.values() if uses_torch(it.project.folder)]
+    torch = extensions.torch_backend() if with_torch else None
+    for draft in with_torch:
+        if torch and draft.project.is_python and usage.gpu_vendors(draft.project):
+            draft.vendors = [torch.vendor]  # for ROCm, torch translates the CUDA sources
     recipes = list(find_recipes(root))
     _connect(drafts)
     versions = _toolkit_versions(list(drafts.values()))
+    if torch and torch.vendor in versions:
+        versions[torch.vendor] = torch.version
     packages = {
         name: _table(draft, drafts, recipes, versions, root) for name, draft in drafts.items()
     }
     notes += [f"{name}: {note}" for name, d in drafts.items() for note in dict.fromkeys(d.notes)]
     unpinned = {vendor for it in drafts.values() if it.needs_machine for vendor in it.vendors}
     backends = _backends(list(packages.values()), versions, unpinned)
+    if torch and (name := f"{torch.vendor}-{torch.version}") in backends:
+        backends[name] = replace(backends[name], archs=torch.archs)
     return Config(backend=backends, package=packages), notes
-
-
-def propose_extension(root: Path) -> Config:
-    """Propose a config for a PyTorch extension with only a setup.py, to fit the user's torch."""
-    catalog, torch = Catalog(), describe(active_python()).torch
-    parts = torch_parts()
-    built_for = {
-        vendor: parse_version(torch.toolkits[part.TOOLKIT])[:1]
-        for vendor, part in parts.items()
-        if torch and part.TOOLKIT in torch.toolkits
-    }
-    vendor = next(iter(built_for or parts))
-    versions = [catalog.default_version(vendor), *reversed(catalog.versions(vendor))]
-    fitting = (it for it in versions if parse_version(it)[:1] == built_for.get(vendor))
-    backend = BackendTable(archs=archs_part(vendor).EXAMPLES, glibc=_GLIBC)
-    name = _plain_name(root.name)
-    return Config(
-        backend={f"{vendor}-{next(fitting, versions[0])}": backend},
-        package={name: PackageTable(path=".")},
-    )
 
 
 def _plain_name(written: str) -> str:
@@ -190,6 +179,7 @@ def _table(
     draft.notes += usage.warnings(project)
     return PackageTable(
         path=project.folder.relative_to(root).as_posix(),
+        system="python" if project.is_python and not PythonProject.claims(project.folder) else None,
         vendors=None if len(draft.vendors) == len(vendors.NAMES) else tuple(draft.vendors),
         libs=tuple(libs),
         needs=(*everywhere, *sorted(sought.intersection(recipes) - vendor_recipes - set(drafts))),

@@ -14,12 +14,11 @@ import tomlkit
 from gpuyard.ci.config import requirement, source_warning
 from gpuyard.errors import ConfigError
 from gpuyard.init.projects import find_projects
-from gpuyard.init.proposal import propose, propose_extension
+from gpuyard.init.proposal import propose
 from gpuyard.model.config import FILE_NAME, Config
 from gpuyard.model.packages import package_path
 from gpuyard.model.tomlfile import read_toml
 from gpuyard.toolchain.templating import render
-from gpuyard.toolchain.torch import uses_torch
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Each file, and the module whose import shows that it has gpuyard already.
@@ -39,15 +38,16 @@ class InitResult:
 def start_repository(root: Path) -> InitResult:
     """Write the files that a repository lacks, and say what to add to those that it has."""
     projects, displaced = find_projects(root)
-    if not projects and not uses_torch(root):
+    if not projects:
         raise ConfigError(
-            f"no CMakeLists.txt in or below {root} calls project()",
-            "run `gpuyard init` at the top of a repository of CMake projects",
+            f"no CMakeLists.txt in or below {root} calls project(), and no Python project there "
+            "compiles code",
+            "run `gpuyard init` at the top of a repository of CMake projects or Python extensions",
         )
     for project in projects:
         if not project.folder.relative_to(root).as_posix().isprintable():
             raise ConfigError(f"{project.folder!r} cannot be named in {FILE_NAME}", "rename it")
-    config, warnings = propose(root, projects) if projects else (propose_extension(root), [])
+    config, warnings = propose(root, projects)
     if displaced:
         listed = ", ".join(repr(str(folder.relative_to(root))) for folder in displaced[:5])
         warnings.append(

@@ -30,6 +30,7 @@ def gpu_vendors(project: Project) -> list[str]:
         if vendor in selected
         or switches(project, vendor)
         or any(_uses(command, names) for command in project.commands)
+        or (project.is_python and any(it.endswith(names.suffixes) for it in project.file_names))
     ] or [
         vendor for vendor, names in NAMES.items() if names.runtime_header in project.kernel_includes
     ]

@@ -14,7 +14,6 @@ from gpuyard.execution.context import CellContext
 from gpuyard.execution.hidden import hidden_warning, named_variables
 from gpuyard.execution.runner import ReadTimings
 from gpuyard.execution.sandbox import Access
-from gpuyard.systems.records import reads_below
 from gpuyard.files import remove, write_atomically
 from gpuyard.model.packages import Package
 from gpuyard.model.pyproject import MESON_PYTHON, SCIKIT_BUILD, build_backend
@@ -23,6 +22,7 @@ from gpuyard.systems.cmake import commands
 from gpuyard.systems.project_text import project_text
 from gpuyard.systems.python.environment import build_environment, unmet_torch
 from gpuyard.systems.python.variables import OWN, BackEndSetup
+from gpuyard.systems.records import reads_below
 from gpuyard.toolchain.python import Python, Torch
 
 if TYPE_CHECKING:
@@ -120,7 +120,12 @@ class BackEnd:
             return Path(builder.build("wheel", self.folder / OWN / "built", whole))
 
     def run(
-        self, step: str, argv: Argv, env: Mapping[str, str] = {}, timings: ReadTimings = None, writes: Sequence[Path] = ()
+        self,
+        step: str,
+        argv: Argv,
+        env: Mapping[str, str] = {},
+        timings: ReadTimings = None,
+        writes: Sequence[Path] = (),
     ) -> str:
         """Run a command as the back end would, and return its output."""
         context, package = self.context, self.package

@@ -146,10 +146,10 @@ class BackEndSetup:
                 links += [f"-L{folder}", f"-Wl,-rpath-link={folder}"]
             includes = [f"-I{it}/include" for it in [context.prefix] if (it / "include").is_dir()]
             includes += [f"-isystem{it}/include" for it in toolchain.prefixes]
-            variables["CPPFLAGS"] = f"{given.get('CPPFLAGS', '')} {shlex.join(includes)}"
+            variables["CPPFLAGS"] = f"{given.get('CPPFLAGS', '')} {_quoted(includes)}"
             pkg_config = (context.prefix / name / "pkgconfig" for name in ("lib", "share"))
             variables["PKG_CONFIG_PATH"] = _joined(*pkg_config, given.get("PKG_CONFIG_PATH"))
-        variables["LDFLAGS"] = f"{given.get('LDFLAGS', '')} {shlex.join(links)}".strip()
+        variables["LDFLAGS"] = f"{given.get('LDFLAGS', '')} {_quoted(links)}".strip()
         flags = toolchain.flags.by_language.get("CXX", ())
         is_debug = context.cell.build_type == "Debug"
         if flags or is_debug or context.cell.backend.is_cross:
@@ -215,6 +215,12 @@ class BackEndSetup:
             real=real,
             records="" if self.back_end == MESON_PYTHON else str(self.folder / RECORDS),
         )
+
+
+def _quoted(flags: Sequence[str]) -> str:
+    """Join flags in the one way that setuptools, Meson and CMake all split: with double quotes."""
+    escaped = (flag.replace("\\", "\\\\").replace('"', '\\"') for flag in flags)
+    return " ".join(it if shlex.quote(it) == it else f'"{it}"' for it in escaped)
 
 
 def _joined(*paths: object) -> str:

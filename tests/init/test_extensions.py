@@ -1,0 +1,73 @@
+import subprocess
+import sys
+
+import pytest
+
+from gpuyard.init.projects import find_projects
+from gpuyard.init.proposal import propose
+
+TORCH_SETUP = "from torch.utils.cpp_extension import CUDAExtension"
+SCIKIT = """
+    [build-system]
+    requires = ["scikit-build-core"]
+    build-backend = "scikit_build_core.build"
+    [project]
+    name = "My_Ops"
+"""
+
+
+def proposed(repo, files):
+    root = repo.write(files)
+    return propose(root, find_projects(root)[0])[0]
+
+
+@pytest.fixture
+def torch_for_cuda_13_0(tmp_path, monkeypatch):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    (torch := next(tmp_path.glob("env/lib/*/site-packages")) / "torch").mkdir()
+    (torch / "version.py").write_text("__version__ = '2.11.0'\ncuda = '13.0'")
+    listing = "class _C:\n    def _cuda_getArchFlags(): return 'sm_86 sm_120 compute_120'"
+    (torch / "__init__.py").write_text(listing)
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
+
+
+@pytest.mark.parametrize(
+    ("files", "system"),
+    [
+        ({"setup.py": TORCH_SETUP}, None),
+        ({"setup.py": TORCH_SETUP, "CMakeLists.txt": "project(a)\nfind_package(Torch)"}, "python"),
+        ({"pyproject.toml": SCIKIT, "CMakeLists.txt": "project(${SKBUILD_PROJECT_NAME} CUDA)\n"
+          "find_package(Torch REQUIRED)"}, None),
+    ],
+)  # fmt: skip
+def test_a_torch_extension_gets_torchs_toolkit_and_archs(repo, torch_for_cuda_13_0, files, system):
+    config = proposed(repo, {**files, "csrc/op.cu": ""})
+    ((name, backend),) = config.backend.items()
+    assert (name, backend.glibc) == ("cuda-13.0", "2.28")
+    assert backend.archs == ("sm_86", "sm_120", "compute_120")
+    assert [table.system for table in config.package.values()] == [system]
+
+
+def test_a_setup_py_with_its_own_archs_is_overruled(repo, torch_for_cuda_13_0):
+    setup = f'{TORCH_SETUP}\nflags = ["-gencode", "arch=compute_80,code=sm_80"]'
+    config = proposed(repo, {"op/setup.py": setup, "op/op.cu": "#include <cufft.h>"})
+    table = config.package["op"]
+    assert (table.path, table.libs, table.backend["cuda"].force_archs) == ("op", ("cufft",), True)
+
+
+def test_a_scikit_build_project_is_named_by_its_distribution(repo, torch_for_cuda_13_0):
+    lists = "project(${SKBUILD_PROJECT_NAME} CXX)"
+    config = proposed(repo, {"pyproject.toml": SCIKIT, "CMakeLists.txt": lists})
+    assert list(config.package) == ["my_ops"]
+    assert {name: table.glibc for name, table in config.backend.items()} == {"cpu": "2.28"}
+
+
+def test_a_meson_python_project_gets_the_vendor_of_its_sources(repo):
+    text = '[build-system]\nrequires = ["meson-python"]\nbuild-backend = "mesonpy"'
+    config = proposed(repo, {"pyproject.toml": text, "src/kernel.hip": ""})
+    assert [name.partition("-")[0] for name in config.backend] == ["rocm"]
+
+
+def test_a_pyproject_that_compiles_nothing_hides_no_project(repo):
+    files = {"pyproject.toml": '[project]\nname = "tools"', "core/CMakeLists.txt": "project(core)"}
+    assert list(proposed(repo, files).package) == ["core"]
