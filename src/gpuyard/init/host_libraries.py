@@ -13,7 +13,9 @@ from gpuyard.init.usage import is_of_a_vendor, required_commands
 
 _PACKAGES = Path(__file__).with_name("host_libraries.toml")
 # These come with the compiler, CMake or gpuyard's Python, or are programs.
-_ALWAYS_THERE = re.compile(r"threads|openmp|git|pkgconfig|python.*|perl|doxygen|sphinx|bison|flex")
+_ALWAYS_THERE = re.compile(
+    r"threads|openmp|git|pkgconfig|python.*|torch|perl|doxygen|sphinx|bison|flex"
+)
 # A pinned toolchain has these.
 _IN_SYSROOT = ("c", "m", "mvec", "dl", "rt", "pthread", "util", "resolv", "anl", "gomp", "atomic")
 _LIBRARY_FOLDERS = ("lib", "lib64", "lib/*-linux-gnu", "local/lib", "local/lib64")

@@ -16,6 +16,7 @@ from gpuyard.model.catalog import Catalog
 from gpuyard.model.config import BackendTable, Config, PackageExtras, PackageTable
 from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
+from gpuyard.model.pyproject import build_requirements
 from gpuyard.model.recipes import find_recipes
 from gpuyard.model.versions import parse_version
 from gpuyard.systems.python.system import PythonProject
@@ -148,6 +149,8 @@ def _table(
     # The built-in ones are not for every vendor, so they count only where a vendor links them.
     sought = {name for name in sought if (root / "third_party" / name).is_dir()}
     supplied = {*recipes, *(name for d in drafts.values() for name in _exported_names(d.project))}
+    # The back end finds its build requirements, such as nanobind.
+    supplied |= {re.split(r"[^\w.-]", it.lower())[0] for it in build_requirements(project.folder)}
     everywhere = [need for need in draft.needs if set(draft.vendors) <= set(drafts[need].vendors)]
     libs, vendor_recipes, extras = [], set(), {}
     example = options.examples().get(project.name.lower())

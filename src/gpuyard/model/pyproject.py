@@ -32,6 +32,12 @@ def project_name(source: Path) -> str:
     return str(_table(source, "project").get("name", ""))
 
 
+def project_version(source: Path) -> str:
+    """Return the numbers of the distribution's version; 0 if its back end computes it."""
+    numbers = re.match(r"\d+(\.\d+){,3}", str(_table(source, "project").get("version", "")))
+    return numbers[0] if numbers else "0"
+
+
 def _table(source: Path, name: str) -> dict[str, Any]:
     """Return nothing for a damaged file: the build says what is wrong with it."""
     try:

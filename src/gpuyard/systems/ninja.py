@@ -90,4 +90,6 @@ def _ask(folder: Path, *arguments: str) -> str:
 
 
 def _absolute(folder: Path, path: str) -> str:
+    if path.startswith("../"):  # as Meson names sources
+        return os.path.realpath(f"{folder}/{path}")
     return path if path.startswith("/") else f"{folder}/{path}"

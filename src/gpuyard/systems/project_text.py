@@ -30,7 +30,8 @@ def project_text(context: CellContext, package: Package) -> str:
     root = context.workspace.root
     above = [folder for folder in package.source.parents if folder.is_relative_to(root)]
     shared = (file for folder in above for pattern in _SHARED for file in folder.glob(pattern))
-    found = [*_build_files(package.source, root / "build"), *shared]
+    own = source_files(package.source, root / "build")
+    found = [*(file for file in own if _FILE.fullmatch(file.name)), *shared]
     files = (file for file in found if file.is_file() and os.access(file, os.R_OK))
     return _COMMENT.sub("", "\n".join(os.fsdecode(file.read_bytes()) for file in files))
 
@@ -45,11 +46,12 @@ def download_variables(
     return withheld if is_wanted and step.search(project_text(context, package)) else {}
 
 
-def _build_files(top: Path, skipped: Path) -> Iterator[Path]:
+def source_files(top: Path, skipped: Path) -> Iterator[Path]:
+    """Yield a tree's files, but not those of `skipped` or of hidden and generated folders."""
     for parent, folders, names in os.walk(top):
-        is_generated = parent != str(top) and any(it in (*names, *folders) for it in _GENERATED)
-        if is_generated or parent == str(skipped):
+        if parent != str(top) and any(it in (*names, *folders) for it in _GENERATED):
             folders.clear()
             continue
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names if _FILE.fullmatch(name))
+        # To open `skipped` would make its listing an input of the build.
+        folders[:] = [it for it in folders if it[0] != "." and Path(parent, it) != skipped]
+        yield from (Path(parent, name) for name in names)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpuyard.execution.context import CellContext
 from gpuyard.model.packages import HOOKS, Package
-from gpuyard.model.pyproject import SCIKIT_BUILD, build_backend
+from gpuyard.model.pyproject import SCIKIT_BUILD, build_backend, project_name, project_version
 from gpuyard.process import Argv
 from gpuyard.systems.cmake.sub_builds import TOOLCHAIN_FILE, package_toolchain
 from gpuyard.toolchain.programs import cmake_program, ninja_program
@@ -24,10 +24,12 @@ _PYTHON_MODULES = ("Python", "Python3", "PYTHON")
 def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:
     python = active_python()
     variables = project_variables(context, package, python)
-    if build_backend(package.source) == SCIKIT_BUILD:  # it finds what pip installed, as nanobind
+    if build_backend(package.source) == SCIKIT_BUILD:  # the project counts on these
         searched = variables["CMAKE_PREFIX_PATH"]
         assert isinstance(searched, tuple)
         variables["CMAKE_PREFIX_PATH"] = (*searched, *describe(python).site_packages)
+        own = {"NAME": project_name(package.source), "VERSION": project_version(package.source)}
+        variables = {f"SKBUILD_PROJECT_{key}": value for key, value in own.items()} | variables
     return {
         "CMAKE_EXPORT_COMPILE_COMMANDS": True,
         # Left to search, CMake may take any Python on PATH.

@@ -18,7 +18,6 @@ from gpuyard.files import remove, write_atomically
 from gpuyard.model.packages import Package
 from gpuyard.model.pyproject import MESON_PYTHON, SCIKIT_BUILD, build_backend
 from gpuyard.process import Argv
-from gpuyard.systems.cmake import commands
 from gpuyard.systems.project_text import project_text
 from gpuyard.systems.python.environment import build_environment, unmet_torch
 from gpuyard.systems.python.variables import OWN, BackEndSetup
@@ -86,7 +85,7 @@ class BackEnd:
             "Python": (self.python.executable, self.python.build),
             "torch": self.torch,
             "wheel.config_settings": self.package.config_settings,
-            **commands.project_variables(self.context, self.package, Path(self.python.executable)),
+            **self._setup.cmake_variables,
         }
 
     def given_variables(self) -> dict[str, str]:

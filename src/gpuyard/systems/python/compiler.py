@@ -54,7 +54,8 @@ def _compile(settings: Settings, language: str, arguments: list[str]) -> int:
         from gpuyard.systems.cmake.retarget import retarget
 
         argv = retarget(argv, list(map(parse_arch, settings["archs"])), settings["modes"])
-    if is_compile:
+    # Meson's trial compiles, which the cache cannot serve, are those that list no headers.
+    if is_compile and (settings["records"] or "-MD" in argv):
         argv = [*settings["launcher"], *map(_cacheable, argv)]
     if not (output and settings["records"]):
         os.execv(argv[0], argv)

@@ -3,10 +3,8 @@
 import filecmp
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-
-_NOT_SOURCES = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
 
 
 def find_origins(tree: Path, names: Iterable[str], candidates: Iterable[Path]) -> dict[str, Path]:
@@ -29,13 +27,3 @@ def find_origins(tree: Path, names: Iterable[str], candidates: Iterable[Path]) -
 
 def files_below(top: Path) -> list[Path]:
     return [Path(parent, name) for parent, _, names in os.walk(top) for name in names]
-
-
-def source_files(top: Path, skipped: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(top):
-        is_generated = parent != str(top) and any(it in (*names, *folders) for it in _NOT_SOURCES)
-        if is_generated or Path(parent) in (skipped, top / "build"):
-            folders.clear()
-            continue
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names)

@@ -22,11 +22,12 @@ from gpuyard.model import pyproject
 from gpuyard.model.packages import Package
 from gpuyard.systems import ninja
 from gpuyard.systems.cmake import commands, file_api
+from gpuyard.systems.project_text import source_files
 from gpuyard.systems.protocol import Description, Object
 from gpuyard.systems.python import replay
 from gpuyard.systems.python.backend import BackEnd
 from gpuyard.systems.python.environment import run_pip
-from gpuyard.systems.python.origins import files_below, find_origins, source_files
+from gpuyard.systems.python.origins import files_below, find_origins
 from gpuyard.systems.python.variables import OWN, RECORDS
 from gpuyard.toolchain.interpreters import default_python
 from gpuyard.toolchain.programs import ninja_program
@@ -52,7 +53,6 @@ class Contents(msgspec.Struct):
 
 
 class PythonProject:
-    DOWNLOADS: ClassVar[Sequence[str]] = ()
     OBJECT_RECORDS: ClassVar[Sequence[str]] = (ninja.LOG, ninja.DEPS_LOG)
 
     @staticmethod

@@ -13,8 +13,9 @@ from gpuyard.files import write_atomically
 from gpuyard.model.archs import archs_part
 from gpuyard.model.packages import Package
 from gpuyard.model.pyproject import MESON_PYTHON, SCIKIT_BUILD
-from gpuyard.systems.cmake import commands
+from gpuyard.systems.cmake import commands, sources
 from gpuyard.systems.cmake.sub_builds import sub_build_environment, wrap_compiler
+from gpuyard.systems.cmake.system import CMake
 from gpuyard.systems.project_text import CONFIGURING, download_variables
 from gpuyard.systems.python import hooks
 from gpuyard.systems.python.compiler import Settings
@@ -40,7 +41,9 @@ class BackEndSetup:
 
     def write_files(self) -> None:
         (self.folder / RECORDS).mkdir(parents=True, exist_ok=True)
-        cache = {name: it for name, it in self._cmake.items() if name not in _SEARCH_PATHS}
+        if CMake.can_build(self.package.source):
+            sources.provide(self.context.store, self.package.sources, self.folder)
+        cache = {name: it for name, it in self.cmake_variables.items() if name not in _SEARCH_PATHS}
         commands.write_initial_cache(self._own, cache)
         self._write_setup_cfg()
         write_atomically(self._own / "compilers.json", json.dumps(self._compiler_settings()))
@@ -96,12 +99,16 @@ class BackEndSetup:
         return variables | self._for_cmake() | self._compilers() | self._flags()
 
     @cached_property
-    def _cmake(self) -> dict[str, commands.Value]:
-        return commands.project_variables(self.context, self.package, Path(self.python.executable))
+    def cmake_variables(self) -> dict[str, commands.Value]:
+        context, package = self.context, self.package
+        variables = commands.project_variables(context, package, Path(self.python.executable))
+        if CMake.can_build(package.source):  # `lock --sources` configures only these
+            return sources.with_pins(variables, context, package.sources, self.folder)
+        return variables
 
     def _for_cmake(self) -> dict[str, str]:
         """scikit-build-core reads these, and so do most setup.py files that run CMake."""
-        searched = {name: self._cmake[name] for name in _SEARCH_PATHS}
+        searched = {name: self.cmake_variables[name] for name in _SEARCH_PATHS}
         lists = {name: ":".join(it) for name, it in searched.items() if isinstance(it, tuple)}
         arguments = shlex.split(self._given.get("CMAKE_ARGS", ""))
         return {
