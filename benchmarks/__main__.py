@@ -15,6 +15,7 @@ from benchmarks.report import table, update_doc
 from benchmarks.results import Results, Series, SuiteResult, read_results, write_results
 from benchmarks.scratch import ROOT, Scratch
 from benchmarks.suites import (
+    develop,
     fetch,
     first_build,
     large,
@@ -31,6 +32,7 @@ from gpuyard.execution.jobs import find_resources
 _SUITES: dict[str, Callable[[Scratch, int | None], Series]] = {
     "packages": packages.measure,
     "sandbox": sandbox.measure,
+    "develop": develop.measure,
     "fetch": fetch.measure,
     "first-build": first_build.measure,
     "zfp": zfp.measure,

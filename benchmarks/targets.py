@@ -44,6 +44,7 @@ TARGETS = (
     Target("Cold build, our packages", "packages", _COLD, _PLAIN, 1.0),
     Target("The same with --sandbox", "sandbox", "gpuyard, sandbox", (_COLD,), 1.05),
     Target("Edit one CUDA source", "packages", "gpuyard, edit", ("Ninja",), 1.1),
+    Target("Edit a kernel, then develop", "develop", "gpuyard develop", ("Ninja",), 1.2),
     Target("Add a source to 2,000", "large", "gpuyard", _PLAIN, 2.0),
     Target("Cold build, zfp", "zfp", _COLD, _PLAIN),
     Target(

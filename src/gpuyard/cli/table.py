@@ -454,7 +454,7 @@ _TABLE = (
     Command("doctor", "Say what is missing on this machine, and how to get it.", (JSON,), "", ""),
     Command(
         "init",
-        "Write gpuyard.toml, noxfile.py and tasks.py for the CMake projects in this folder.",
+        "Write gpuyard.toml, noxfile.py and tasks.py for the projects in this folder.",
         (),
         "",
         "adopting.md",

@@ -56,7 +56,7 @@ def _compile(settings: Settings, language: str, arguments: list[str]) -> int:
         argv = retarget(argv, list(map(parse_arch, settings["archs"])), settings["modes"])
     # Meson's trial compiles, which the cache cannot serve, are those that list no headers.
     if is_compile and (settings["records"] or "-MD" in argv):
-        argv = [*settings["launcher"], *map(_cacheable, argv)]
+        argv = [*settings["launcher"], *_cacheable(argv)]
     if not (output and settings["records"]):
         os.execv(argv[0], argv)
     name = hashlib.sha256(ascii([Path.cwd(), argv]).encode()).hexdigest()[:16]
@@ -100,9 +100,12 @@ def _real(word: str, settings: Settings) -> str:
     return word
 
 
-def _cacheable(word: str) -> str:
+def _cacheable(argv: list[str]) -> list[str]:
     """Ask for all headers, not only the user's, in the form that the cache knows."""
-    return {"-MMD": "-MD", "-MQ": "-MT"}.get(word, word)
+    # Meson always adds that warning, which to the cache means a precompiled header.
+    may_precompile = any(word.startswith("-include") or word.endswith("-header") for word in argv)
+    words = (word for word in argv if may_precompile or word != "-Winvalid-pch")
+    return [{"-MMD": "-MD", "-MQ": "-MT"}.get(word, word) for word in words]
 
 
 def _value(flag: str, argv: list[str]) -> str:
