@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from gpuyard.builder.selection import is_python_project
 from gpuyard.builder.staleness import some
 from gpuyard.builder.state import (
     Installation,
@@ -17,6 +16,7 @@ from gpuyard.builder.state import (
 from gpuyard.errors import AuditError
 from gpuyard.execution.context import CellContext
 from gpuyard.model.packages import Package, with_dependencies
+from gpuyard.model.pyproject import is_python_project
 from gpuyard.sbom.document import linked_recipes
 from gpuyard.shipping.libraries import host_binaries, host_linkage, is_library_name
 from gpuyard.shipping.release import Candidate, installed_candidate, is_named

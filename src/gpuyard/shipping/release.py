@@ -12,7 +12,6 @@ from pathlib import Path
 from gpuyard.audit.binary import is_binary
 from gpuyard.builder.auditing import compare_archs, partial_files
 from gpuyard.builder.results import Artifact
-from gpuyard.builder.selection import is_python_project
 from gpuyard.builder.staleness import some
 from gpuyard.builder.state import PackageState
 from gpuyard.checkout import Checkout
@@ -21,6 +20,7 @@ from gpuyard.errors import AuditError, GpuyardError
 from gpuyard.model.cells import Cell
 from gpuyard.model.libraries import libraries_parts
 from gpuyard.model.packages import Package
+from gpuyard.model.pyproject import is_python_project
 from gpuyard.model.workspace import Workspace
 from gpuyard.shipping.leaks import compiled_in_paths
 from gpuyard.shipping.libraries import host_linkage
