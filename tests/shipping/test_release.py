@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from support.recipes import header_recipe
 
 from gpuyard.elf.reader import Elf, open_view, read_linkage
 from gpuyard.shipping.leaks import compiled_in_paths
@@ -157,7 +158,9 @@ def test_dist_names_what_the_machine_must_have_and_refuses_what_none_has(repo, c
 
 
 def test_a_wheel_is_stripped_and_carries_libraries_plugins_and_licences(repo, cli, tmp_path):
-    config = CPU + '[package.core]\npath = "core"\n[package.m]\npath = "m"\nneeds = ["core"]\n'
+    config = CPU + '[package.core]\npath = "core"\n[package.m]\npath = "m"\n'
+    config += 'needs = ["core", "header"]\n'
+    stray = "install(FILES m.c DESTINATION ${PROJECT_SOURCE_DIR}/out)"
     lists = f"""{PROJECT}
         find_library(CORE core REQUIRED)
         add_library(engine SHARED engine.c)
@@ -173,7 +176,7 @@ def test_a_wheel_is_stripped_and_carries_libraries_plugins_and_licences(repo, cl
             "gpuyard.toml": config,
             "core/CMakeLists.txt": f"""{PROJECT}
                 add_library(core SHARED core.c)
-                target_link_libraries(core dl)
+                target_link_libraries(core dl -Wl,--no-as-needed gomp)
                 add_library(fast MODULE fast.c)
                 install(TARGETS core fast LIBRARY DESTINATION lib)
                 install(FILES fast.c DESTINATION share/core RENAME table.dat)
@@ -182,22 +185,26 @@ def test_a_wheel_is_stripped_and_carries_libraries_plugins_and_licences(repo, cl
             "core/fast.c": "int fast;",
             "core/LICENSE": "Do as you like.",
             "m/pyproject.toml": PYPROJECT.format("m"),
-            "m/CMakeLists.txt": lists,
+            **header_recipe("header", 'version = "1.0"'),
+            "m/CMakeLists.txt": lists + stray,
             "m/engine.c": "int core(); int engine() { return core(); }",
             "m/m.c": "int engine(); int go() { return engine(); }",
         }
     )
     errors = cli("wheel", "cpu", code=6).stderr
     assert "core installs lib/libfast.so, share/core/table.dat, which the wheel would" in errors
+    assert f"it installs {repo.root}/m/out/m.c, which would not be packed" in errors
 
     lists += "find_library(FAST fast REQUIRED)\ninstall(FILES ${FAST} DESTINATION m/plugins)"
     repo.write({"gpuyard.toml": config + 'wheel.exclude = ["*.dat"]', "m/CMakeLists.txt": lists})
     made = cli("wheel", "cpu", "--json")
-    assert "m: copied into the wheel: libcore.so\n" in made.stderr
+    assert "m: copied into the wheel: libcore.so, libgomp.so.1" in made.stderr
     shutil.rmtree(repo.root / "build")
     site = unpacked(made, tmp_path / "site")
     assert run_with_ctypes("print(CDLL('./m/libm.so').go())", site) == "1"
     assert (site / "m-1.dist-info/licenses/core/LICENSE").read_text() == "Do as you like."
+    assert (site / "m-1.dist-info/licenses/header/LICENSE").read_text() == "MIT"
+    assert list(site.glob("m-1.dist-info/licenses/gcc*/*"))
     for binary in (site / "m/libm.so", *site.glob("m.libs/libcore*")):
         with open_view(binary) as view:
             assert not Elf(view).section_sizes(".debug", ".symtab")

@@ -9,11 +9,18 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpuyard.elf.reader import read_dynamic_symbols
+from gpuyard.errors import AuditError
+from gpuyard.model.workspace import load_workspace
 from gpuyard.shipping.interfaces import FOLDER, Difference, Interface, bounds, interface_of
 from gpuyard.shipping.pins import overlap, pins_of
+from gpuyard.shipping.requirements import Externals
+from gpuyard.store.store import Store
+from gpuyard.toolchain.prepare import prepare_toolchains
+from gpuyard.toolchain.python import Torch
 from gpuyard.vendors.cuda.wheels import wheel_of
 
 ENVIRONMENT = os.environ.get("TEST_TORCH_ENVIRONMENT", "")
@@ -103,6 +110,36 @@ def test_symbols_are_read_as_nm_reads_them():
 def test_torchs_pins_are_followed_through_extras():
     (site,) = Path(ENVIRONMENT).glob("lib/*/site-packages")
     assert str(pins_of("torch", site)["nvidia-nvjitlink"]).startswith("==13.")
+
+
+@pytest.mark.sdk
+def test_the_floor_drops_to_torchs_pin_if_its_library_has_the_symbols(repo, tmp_path, home):
+    def library(path, source):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["cc", "-xc", "-", "-shared", "-o", path], input=source.encode(), check=True)
+        return path
+
+    site, runtime = repo.root / "site", "nvidia-cuda-runtime-cu12"
+    repo.write(
+        {
+            "gpuyard.toml": '[backend."cuda-12.9"]\narchs = ["80"]',
+            "site/torch-2.4.dist-info/METADATA": f"Name: torch\nRequires-Dist: {runtime}==12.1.105",
+            "site/nvidia_cuda_runtime_cu12-12.1.105.dist-info/METADATA": "Version: 12.1.105",
+        }
+    )
+    library(site / "nvidia/cuda_runtime/lib/libcudart.so.12", "void cudaFree() {}")
+    workspace, store = load_workspace(repo.root), Store(home)
+    (toolchain,) = prepare_toolchains(workspace, [workspace.cell("cuda-12.9")], store)
+    torch = Torch(str(site / "torch"), "2.4.0", {"cuda": "12.1"})
+    externals = Externals(toolchain, torch, workspace.catalog, store)
+
+    def required(function):
+        module = library(tmp_path / "m.so", f"void {function}(); void f() {{ {function}(); }}")
+        return externals.requirements([externals.supplier("libcudart.so.12")], [module], [])
+
+    assert required("cudaFree") == [Requirement(f"{runtime}>=12.1.105,<13")]
+    with pytest.raises(AuditError, match=r"==12\.1\.105, which lacks cudaMalloc"):
+        required("cudaMalloc")
 
 
 def build(repo, cli, source, libraries, requires, code=0):

@@ -16,7 +16,6 @@ from gpuyard import process
 from gpuyard.builder.cells import holding_built_cells
 from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import BuiltCell
-from gpuyard.builder.staleness import some
 from gpuyard.elf.reader import read_linkage
 from gpuyard.errors import AuditError, BuildError
 from gpuyard.execution.disk import naming_a_full_disk
@@ -29,7 +28,7 @@ from gpuyard.shipping.epoch import source_date_epoch
 from gpuyard.shipping.leaks import machine_folders, refuse_leaks
 from gpuyard.shipping.licenses import copy_package_licenses, copy_sdk_licenses, copy_source_licenses
 from gpuyard.shipping.machine import machine_libraries
-from gpuyard.shipping.release import check_release, installed_candidate
+from gpuyard.shipping.release import installed_candidate, refuse, release_faults
 from gpuyard.store.manifest import walk
 from gpuyard.store.store import Store
 from gpuyard.toolchain.loading import SdkLibraries
@@ -65,7 +64,7 @@ def make_archive(request: BuildRequest, output: Path | None, *, with_libs: bool)
         packed, left_out = _add_libraries(built, tree, store, with_libs=with_libs)
         relocate_tree(built, tree)
         if names := sorted({*machine_libraries(built, tree, packed), *left_out}):
-            way_out = f"; --with-libs packs {some(left_out)}" if left_out else ""
+            way_out = "; --with-libs packs the SDKs' libraries" if left_out else ""
             store.reporter.note(f"the machine must have {', '.join(names)}{way_out}")
         copy_package_licenses(packages, workspace.root, tree / _LICENSES, store.reporter)
         copy_source_licenses((it.build_folder for it in built.packages), tree / _LICENSES)
@@ -132,7 +131,7 @@ def _add_libraries(
             if (data := path.resolve().with_name(name[3:].partition(".")[0])).is_dir():
                 shutil.copytree(data, tree / "lib" / data.name, dirs_exist_ok=True)
     copy_sdk_licenses(packed.values(), store, tree / _LICENSES)
-    return packed.keys(), (set(names) & loaded.keys()) - packed.keys()
+    return packed.keys(), {it for it in names if it not in packed and sdks.find(it)} - own
 
 
 def _refuse_newer_glibc(built: BuiltCell, packed: Mapping[str, Path]) -> None:
@@ -153,7 +152,7 @@ def check_packages(workspace: Workspace, built: BuiltCell, started: float) -> No
     candidates = (
         installed_candidate(workspace, built.cell, it.package, it.state) for it in built.packages
     )
-    check_release(workspace, built.cell, candidates, started)
+    refuse(release_faults(workspace, built.cell, candidates, started))
 
 
 def relocate_tree(built: BuiltCell, tree: Path) -> None:

@@ -25,9 +25,9 @@ from gpuyard.shipping.leaks import machine_folders, refuse_leaks
 from gpuyard.shipping.libraries import host_binaries, opened_libraries, without_hash
 from gpuyard.shipping.release import (
     Candidate,
-    check_release,
     originals,
     refuse,
+    release_faults,
     source_files,
     stack_faults,
 )
@@ -112,8 +112,9 @@ class _Finishing:
         own = Candidate(
             package, self._build_folder, [self._log], files, files | linked, artifacts, strays
         )
-        check_release(context.workspace, context.cell, [own, *carried.candidates()], self._started)
-        refuse(fault.at(package.name) for fault in carried.faults())
+        candidates = [own, *carried.candidates()]
+        faults = release_faults(context.workspace, context.cell, candidates, self._started)
+        refuse([*faults, *(fault.at(package.name) for fault in carried.faults())])
         for binary in binaries:
             if binary.name in needed and (sibling := self._externals.siblings.get(binary.name)):
                 raise AuditError(

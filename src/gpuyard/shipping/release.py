@@ -73,11 +73,11 @@ def installed_candidate(
     return Candidate(package, build_folder, logs, installed, shipped, artifacts, strays)
 
 
-def check_release(
+def release_faults(
     workspace: Workspace, cell: Cell, candidates: Iterable[Candidate], started: float
-) -> None:
-    """Raise one error with every fault. `started` is the time at which this build began."""
-    refuse(it for each in candidates for it in _Checks(workspace, cell, each, started).faults())
+) -> list[GpuyardError]:
+    """Run every check. `started` is the time at which this build began."""
+    return [it for each in candidates for it in _Checks(workspace, cell, each, started).faults()]
 
 
 def refuse(faults: Iterable[GpuyardError]) -> None:
