@@ -67,8 +67,8 @@ def copy_sdk_licenses(libraries: Iterable[Path], store: Store, folder: Path) -> 
             continue
         with closing(archive_members(store.archives([row])[0])) as members:
             for member in members:
-                name = PurePosixPath(member.name).name
-                if member.kind == "file" and _LICENSE.fullmatch(name):
+                *parents, name = PurePosixPath(member.name).parts or ("",)
+                if member.kind == "file" and ("licenses" in parents or _LICENSE.fullmatch(name)):
                     owner = "-".join(filter(None, [row.name, row.component]))
                     write_atomically(folder / owner / name, b"".join(member.chunks))
 
