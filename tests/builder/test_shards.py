@@ -125,7 +125,7 @@ def test_after_its_shards_a_build_only_joins_and_links(repo, cli, backend):
     cache = cell["cache"]
     assert (cache["slice_hits"], cache["slice_misses"]) == (3, 0)
     assert (cache["hits"], cache["misses"]) == (4, 1)  # the one is the join
-    assert subprocess.call([Path(cell["prefix"], "bin/app")]) == 42
+    cli("run", backend, "--", Path(cell["prefix"], "bin/app"), code=42)
 
 
 @pytest.mark.sdk

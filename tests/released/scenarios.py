@@ -238,6 +238,7 @@ def cpu_build(checkout):
     yield from checkout.fields("bundle cpu --output t.pyz")
     usage = checkout.start("t.pyz", "--help").stdout
     yield from (f"bundle flag {flag}" for flag in re.findall(r"--[a-z-]+", usage))
+    yield from ["bundle flag --help"] if usage.startswith("usage:") else []
     yield from _fields(json.loads(checkout.start("t.pyz", "--json").stdout), "a bundle's --json: ")
     yield checkout.exit_code("a failed test", "test cpu", FAIL=1)
     yield checkout.exit_code("a bad GPUYARD_CACHE_REMOTE", "build cpu", GPUYARD_CACHE_REMOTE="x:")

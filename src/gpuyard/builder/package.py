@@ -183,10 +183,10 @@ class PackageBuild:
                 self._install(turn, recorder.description)
                 self._audit(recorder.description)
                 state.unsettled = self._reason_to_run_again(recorder.description)
+            if had_work or changes.reason != routine or before != _contents(state):
+                self._reason, state.seconds = changes.reason, time.monotonic() - started
         finally:
             write_state(self._state_file, state)
-        if had_work or changes.reason != routine or before != _contents(state):
-            self._reason, state.seconds = changes.reason, time.monotonic() - started
         return recorder.description
 
     def _configure(self, start: CleanStart, changes: Changes, recorder: Recorder) -> None:
