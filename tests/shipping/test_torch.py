@@ -132,3 +132,34 @@ def test_init_adopts_an_extension_that_has_only_a_setup_py(repo, cli):
     shutil.copytree(EXAMPLE, repo.root, dirs_exist_ok=True)
     assert "next: nox -s build-cuda-" in cli("init").stdout
     assert "has no torch" in cli("wheel", "cuda", "--offline", code=4).stderr
+
+
+@pytest.mark.sdk
+@needs_torch
+def test_a_project_that_asks_torch_for_a_gpu_gets_the_cells(repo, cli):
+    setup = """
+        import torch
+        from setuptools import setup
+        from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+
+        sources = ["op.cpp"]
+        if torch.cuda.is_available() and torch.cuda.get_device_capability() == (10, 0):
+            sources.append("kernel.cu")
+        setup(name="op", version="1", py_modules=[], ext_modules=[CUDAExtension("op", sources)],
+              cmdclass={"build_ext": BuildExtension})
+    """
+    # torch has no spelling for a family of GPUs.
+    config = '[backend."cuda-13.2"]\narchs = ["100f"]\nglibc = "2.28"\n[package.op]\npath = "."'
+    kernel = "__global__ void k%s(int* x) { *x = 1; }"
+    files = {"setup.py": setup, "op.cpp": "int host() { return 1; }", "kernel.cu": kernel % ""}
+    repo.write({"gpuyard.toml": config, **files})
+    env = {"VIRTUAL_ENV": ENVIRONMENT}
+    (cell,) = cli("build", "cuda", "--json", env=env).json["cells"]
+    assert (cell["cache"]["hits"] + cell["cache"]["misses"], cell["cache"]["uncacheable"]) == (2, 0)
+
+    repo.write({"kernel.cu": kernel % (name := os.urandom(8).hex())})
+    (cell,) = cli("build", "cuda", "--json", env=env).json["cells"]
+    assert (cell["cache"]["hits"], cell["cache"]["misses"]) == (0, 1)
+    (module,) = repo.root.glob("build/*/prefix/lib/python/op.*.so")
+    assert name.encode() in module.read_bytes()
+    assert list(map(str, read_binary(module).archs)) == ["sm_100f"]

@@ -48,6 +48,8 @@ class Recorder:
         self._started = file_time(context.folder)
         self._listed = list_folders(state.snapshot.folders) | list_tree(self._source)
         self._generated = f"{context.folder}/"
+        # The run itself may add to the store, as a Python project's build requirements.
+        self._not_edited = (self._generated, f"{context.store.home}/")
         self.description = Description()
 
     @cached_property
@@ -170,7 +172,7 @@ class Recorder:
         """Distrust the files that were written during the run, perhaps after they were read."""
         return {
             path: UNKNOWN
-            if not path.startswith(self._generated) and _times(path)[1] > self._started
+            if not path.startswith(self._not_edited) and _times(path)[1] > self._started
             else known
             for path, known in files.items()
         }

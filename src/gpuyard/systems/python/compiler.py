@@ -54,6 +54,7 @@ def _compile(settings: Settings, language: str, arguments: list[str]) -> int:
         from gpuyard.systems.cmake.retarget import retarget
 
         argv = retarget(argv, list(map(parse_arch, settings["archs"])), settings["modes"])
+        argv = list(map(_for_nvcc, argv)) if "add" in settings["modes"] else argv
     # Meson's trial compiles, which the cache cannot serve, are those that list no headers.
     if is_compile and (settings["records"] or "-MD" in argv):
         argv = [*settings["launcher"], *_cacheable(argv)]
@@ -100,12 +101,18 @@ def _real(word: str, settings: Settings) -> str:
     return word
 
 
+def _for_nvcc(word: str) -> str:
+    """Respell a linker flag: Meson hands nvcc LDFLAGS as they are."""
+    name, *values = word.split(",")
+    return "-Xlinker=" + ",".join(f'"{it}"' for it in values) if name == "-Wl" else word
+
+
 def _cacheable(argv: list[str]) -> list[str]:
     """Ask for all headers, not only the user's, in the form that the cache knows."""
     # Meson always adds that warning, which to the cache means a precompiled header.
-    may_precompile = any(word.startswith("-include") or word.endswith("-header") for word in argv)
-    words = (word for word in argv if may_precompile or word != "-Winvalid-pch")
-    return [{"-MMD": "-MD", "-MQ": "-MT"}.get(word, word) for word in words]
+    if not any(word.startswith("-include") or word.endswith("-header") for word in argv):
+        argv = [word.replace("-Winvalid-pch", "-Wno-invalid-pch") for word in argv]
+    return [{"-MMD": "-MD", "-MQ": "-MT"}.get(word, word) for word in argv]
 
 
 def _value(flag: str, argv: list[str]) -> str:
