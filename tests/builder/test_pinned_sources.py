@@ -12,10 +12,10 @@ from support.file_server import server  # noqa: F401
 
 from gpuyard.errors import ConfigError
 from gpuyard.files import file_sha256
-from gpuyard.lock.downloads import Request, pin_download
+from gpuyard.lock.downloads import pin_download
 from gpuyard.lock.lockfile import merge_rows, replace_sources
 from gpuyard.model.rows import RegistryFile, Row
-from gpuyard.model.sources import SourcePin, read_lock
+from gpuyard.model.sources import Request, SourcePin, read_lock
 from gpuyard.store.store import Store
 from gpuyard.systems.cmake.commands import TEMPLATES
 from gpuyard.toolchain.programs import cmake_program

@@ -248,3 +248,9 @@ def test_presets_pass_over_a_project_without_cmake(repo, cli):
     config = CPU.replace('"."', '"ext"') + '[package.core]\npath = "core"'
     repo.write({"gpuyard.toml": config, "ext/setup.py": "", "core/CMakeLists.txt": ""})
     assert cli("presets").stdout == "wrote core/CMakePresets.json\n"
+
+
+def test_building_after_an_edit_imports_nothing_that_only_downloads_need():
+    code = "import sys, gpuyard.cli.build, gpuyard.cli.develop; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"requests", "pypi_simple", "build", "conan"}.isdisjoint(imported)

@@ -11,9 +11,9 @@ from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.selection import select
 from gpuyard.errors import GpuyardError
 from gpuyard.execution.context import CellContext
-from gpuyard.lock.downloads import Request, pin_download
+from gpuyard.lock.downloads import pin_download
 from gpuyard.model.packages import Package
-from gpuyard.model.sources import SourcePin
+from gpuyard.model.sources import Request, SourcePin
 from gpuyard.systems.cmake.system import CMake
 
 

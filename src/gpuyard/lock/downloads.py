@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,26 +10,12 @@ from gpuyard import process
 from gpuyard.errors import ConfigError, FetchError
 from gpuyard.files import file_sha256
 from gpuyard.lock.indexes import open_indexes
-from gpuyard.model.sources import SourcePin
+from gpuyard.model.sources import Request, SourcePin
 from gpuyard.store.download.addresses import redacted
 from gpuyard.store.download.commits import git, write_commit_archive
 from gpuyard.store.store import Store
 
 _VERSION = re.compile(r"\d+(\.\d+)+")
-
-
-@dataclass(frozen=True)
-class Request:
-    """A download, as the project declares it."""
-
-    name: str = field(compare=False)
-    urls: tuple[str, ...]
-    git: str = ""
-    ref: str = ""
-    submodules: tuple[str, ...] = ()
-    recursive: bool = False
-    clone: str = field(default="", compare=False)  # where the build system has cloned it
-    file: str = ""
 
 
 def pin_download(request: Request, store: Store, committed_text: str) -> SourcePin:

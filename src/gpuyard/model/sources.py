@@ -1,10 +1,25 @@
 """The pins of what the packages' build systems download."""
 
 import re
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from gpuyard.model.rows import FORMAT, Row, RowFile
 from gpuyard.model.tomlfile import read_toml
+
+
+@dataclass(frozen=True)
+class Request:
+    """A download, as the project declares it."""
+
+    name: str = field(compare=False)
+    urls: tuple[str, ...]
+    git: str = ""
+    ref: str = ""
+    submodules: tuple[str, ...] = ()
+    recursive: bool = False
+    clone: str = field(default="", compare=False)  # where the build system has cloned it
+    file: str = ""
 
 
 class SourcePin(Row, frozen=True):

@@ -11,9 +11,8 @@ from pathlib import Path
 
 from gpuyard.execution.context import CellContext
 from gpuyard.files import file_sha256
-from gpuyard.lock.downloads import Request
 from gpuyard.model.packages import HOOKS
-from gpuyard.model.sources import SourcePin
+from gpuyard.model.sources import Request, SourcePin
 from gpuyard.store.store import Store
 from gpuyard.systems.cmake.commands import TEMPLATES, Value
 
