@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -204,6 +205,14 @@ def test_a_setup_py_that_runs_the_toolkits_nvcc_gets_the_cache_and_the_archs(rep
     assert (cell["cache"]["hits"] + cell["cache"]["misses"], cell["cache"]["uncacheable"]) == (2, 0)
     (module,) = repo.root.glob("build/*/prefix/lib/python/ext/*.so")
     assert list(map(str, read_binary(module).archs)) == ["sm_90"]
+    assert cli("check-includes", "cuda", "--json").json["sources"] == 2
+
+    # A library that comes prebuilt need not hold the cell's architectures.
+    shutil.copy(module, repo.root / "ext/libprebuilt.so")
+    packed = SETUP.replace("packages=", 'package_data={"ext": ["*.so"]}, packages=')
+    repo.write({"setup.py": packed})
+    (cell,) = cli("build", "cuda", "--archs=80", "--json").json["cells"]
+    assert [it["archs"] for it in cell["artifacts"] if "prebuilt" in it["path"]] == [["sm_90"]]
 
 
 @pytest.mark.sdk

@@ -4,7 +4,7 @@ import filecmp
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -38,11 +38,12 @@ def read_package(
     installed: Sequence[Path] | None,
     targets: Sequence[Path],
     sub_sources: Iterable[str] = (),
+    inputs: Iterable[str] = (),
 ) -> list[HeldArchs]:
     """Read what a package installed or, if `installed` is None, what it built in `folder`.
 
     Only a file that was made in `folder`, or among a sub-build's sources, must hold every
-    architecture: others came prebuilt.
+    architecture: others came prebuilt, as did a copy of one of the build's `inputs`.
     """
     made = list(_made_files(folder))
     if installed is None:
@@ -53,7 +54,12 @@ def read_package(
         made += () if folder.is_relative_to(source) else _made_files(source)
     names = {path.resolve().name for path in targets} | {path.name for path in made}
 
+    given = {path.rpartition("/")[2]: path for path in set(inputs).difference(map(str, made))}
+
     def is_made(file: Path) -> bool:
+        with suppress(KeyError, OSError):
+            if filecmp.cmp(file, given[file.name], shallow=False):
+                return False
         # install() can rename a file.
         return file.name in names or any(
             p.is_file() and filecmp.cmp(file, p, shallow=False) for p in made

@@ -293,7 +293,9 @@ class PackageBuild:
         # A project with no install() rules is audited where it was built.
         installed = [prefix / name for name in state.files] or None
         sub_builds = map(str, description.sub_builds)
-        state.binaries = read_package(self._folder, installed, description.artifacts, sub_builds)
+        state.binaries = read_package(
+            self._folder, installed, description.artifacts, sub_builds, state.snapshot.tracked
+        )
 
     def _reason_to_run_again(self, description: Description) -> str:
         if description.installs_by_script:

@@ -6,6 +6,7 @@ what Ninja can make again, later builds run only Ninja and copy.
 
 import json
 import re
+import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -130,17 +131,20 @@ class PythonProject:
         )
 
     def objects(self) -> list[Object]:
-        return ninja.objects(self._folder) if self._back_end.uses_ninja else []
+        records = replay.read_records(self._records).values()
+        own = [
+            Object(it["output"], shlex.join(it["argv"]), it["inputs"])
+            for it in records
+            if it["depfile"]
+        ]
+        return [*own, *(each for folder in self._ninja_folders() for each in ninja.objects(folder))]
 
     def tracked_inputs(self, targets: Sequence[str] = ()) -> set[str]:
-        inputs = set(self.contents().sources.values())
-        if self._back_end.uses_ninja:
-            copied = map(str, self.describe().install_inputs)
-            return inputs.union(ninja.inputs(self._folder, ["all"]), copied)
-        inputs = inputs.union(*(it["inputs"] for it in replay.read_records(self._records).values()))
-        # As where setup.py runs CMake.
-        nested = (it.parent for it in self._folder.rglob("CMakeCache.txt"))
-        return inputs.union(*(ninja.inputs(folder, ["all"]) for folder in nested))
+        return set(self.contents().sources.values()).union(
+            map(str, self.describe().install_inputs),
+            *(it["inputs"] for it in replay.read_records(self._records).values()),
+            *(ninja.inputs(folder, ["all"]) for folder in self._ninja_folders()),
+        )
 
     def outputs(self) -> set[str]:
         contents = self.contents()
@@ -158,6 +162,12 @@ class PythonProject:
     @cached_property
     def _is_cmake(self) -> bool:
         return self._back_end.name == pyproject.SCIKIT_BUILD
+
+    def _ninja_folders(self) -> list[Path]:
+        """List the back end's own build, or else those of a CMake that setup.py runs."""
+        if self._back_end.uses_ninja:
+            return [self._folder]
+        return [it.parent for it in self._folder.rglob("CMakeCache.txt")]
 
     def _run_ninja(self, *flags: str) -> bool:
         output = self._back_end.run(
@@ -180,7 +190,8 @@ class PythonProject:
         if not self._back_end.uses_ninja:
             # setuptools does not know headers, and compares times to the second.
             outputs = (Path(it["output"]) for it in replay.read_records(self._records).values())
-            stale = [*outputs, *self._folder.glob("lib*"), *self._folder.glob("bdist*")]
+            objects = (it for it in self._folder.rglob("*.o") if "CMakeFiles" not in it.parts)
+            stale = [*outputs, *objects, *self._folder.glob("lib*"), *self._folder.glob("bdist*")]
             for path in [*stale, *self._records.glob("*"), self._folder / "build.ninja"]:
                 if path.is_relative_to(self._folder):
                     remove(path)

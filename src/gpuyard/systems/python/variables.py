@@ -115,6 +115,7 @@ class BackEndSetup:
             **{name: value.replace(";", ":") for name, value in lists.items()},
             **{name: ";".join(it) for name, it in self.context.cache.cmake_variables.items()},
             "CMAKE_ARGS": shlex.join([f"-C{self._own / commands.INITIAL_CACHE}", *arguments]),
+            "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
             "CMAKE_GENERATOR": "Ninja",
             "CMAKE_EXECUTABLE": str(cmake_program()),
             "SKBUILD_BUILD_DIR": str(self.folder).replace("{", "{{").replace("}", "}}"),
