@@ -109,8 +109,10 @@ release-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
   before_script:
   - ./dev gpuyard --version
   script:
-  - ./dev gpuyard dist cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime
+  - ./dev gpuyard dist cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --allow-empty
   - ./dev gpuyard wheel cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime
+  - ./dev gpuyard test cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --wheel --allow-skip
+  - ./dev gpuyard bundle cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --wheel --output=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.pyz
   needs:
   - test-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
   rules:
@@ -128,6 +130,35 @@ release-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
   artifacts:
     paths:
     - dist
+    - build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.pyz
+test-wheels-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
+  image: python:3.12-bookworm
+  tags:
+  - cuda
+  interruptible: true
+  variables:
+    GPUYARD_HOME: $CI_PROJECT_DIR/build/gpuyard-home
+    GIT_SUBMODULE_STRATEGY: recursive
+  before_script:
+  - ./dev gpuyard --version
+  script:
+  - ./dev gpuyard fetch-sdks --only=cuda-13.2 --tests --no-compiler
+  - ./dev python build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.pyz --install --require-gpu --junit=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.xml
+  needs:
+  - release-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
+  rules:
+  - if: $CI_COMMIT_TAG
+  cache:
+  - key: sdks-cuda-13.2-eea8326368e9f2b8-gpu
+    paths:
+    - build/gpuyard-home/archives
+  artifacts:
+    when: always
+    expire_in: 1 week
+    paths:
+    - build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.xml
+    reports:
+      junit: build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.xml
 build-cuda-12_9-sm_80-sm_90-release:
   image: python:3.12-bookworm
   interruptible: true
@@ -197,8 +228,10 @@ release-cuda-12_9-sm_80-sm_90-release:
   before_script:
   - ./dev gpuyard --version
   script:
-  - ./dev gpuyard dist cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime
+  - ./dev gpuyard dist cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --allow-empty
   - ./dev gpuyard wheel cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime
+  - ./dev gpuyard test cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --wheel --allow-skip
+  - ./dev gpuyard bundle cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --wheel --output=build/ci/cuda-12_9-sm_80-sm_90-release-wheels.pyz
   needs:
   - test-cuda-12_9-sm_80-sm_90-release
   rules:
@@ -216,6 +249,35 @@ release-cuda-12_9-sm_80-sm_90-release:
   artifacts:
     paths:
     - dist
+    - build/ci/cuda-12_9-sm_80-sm_90-release-wheels.pyz
+test-wheels-cuda-12_9-sm_80-sm_90-release:
+  image: python:3.12-bookworm
+  tags:
+  - cuda
+  interruptible: true
+  variables:
+    GPUYARD_HOME: $CI_PROJECT_DIR/build/gpuyard-home
+    GIT_SUBMODULE_STRATEGY: recursive
+  before_script:
+  - ./dev gpuyard --version
+  script:
+  - ./dev gpuyard fetch-sdks --only=cuda-12.9 --tests --no-compiler
+  - ./dev python build/ci/cuda-12_9-sm_80-sm_90-release-wheels.pyz --install --require-gpu --junit=build/ci/cuda-12_9-sm_80-sm_90-release-wheels.xml
+  needs:
+  - release-cuda-12_9-sm_80-sm_90-release
+  rules:
+  - if: $CI_COMMIT_TAG
+  cache:
+  - key: sdks-cuda-12.9-e62d1e4e92cff359-gpu
+    paths:
+    - build/gpuyard-home/archives
+  artifacts:
+    when: always
+    expire_in: 1 week
+    paths:
+    - build/ci/cuda-12_9-sm_80-sm_90-release-wheels.xml
+    reports:
+      junit: build/ci/cuda-12_9-sm_80-sm_90-release-wheels.xml
 build-rocm-5_7-gfx90a_noxnack-gfx1030-release:
   image: python:3.12-bookworm
   interruptible: true
@@ -255,8 +317,9 @@ release-rocm-5_7-gfx90a_noxnack-gfx1030-release:
   before_script:
   - ./dev gpuyard --version
   script:
-  - ./dev gpuyard dist rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030
+  - ./dev gpuyard dist rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030 --allow-empty
   - ./dev gpuyard wheel rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030
+  - ./dev gpuyard test rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030 --wheel --allow-skip
   needs:
   - build-rocm-5_7-gfx90a_noxnack-gfx1030-release
   rules:
@@ -313,8 +376,9 @@ release-rocm-6_4-gfx942-gfx1100-release:
   before_script:
   - ./dev gpuyard --version
   script:
-  - ./dev gpuyard dist rocm-6.4 --build-type=Release --archs=gfx942,gfx1100
+  - ./dev gpuyard dist rocm-6.4 --build-type=Release --archs=gfx942,gfx1100 --allow-empty
   - ./dev gpuyard wheel rocm-6.4 --build-type=Release --archs=gfx942,gfx1100
+  - ./dev gpuyard test rocm-6.4 --build-type=Release --archs=gfx942,gfx1100 --wheel --allow-skip
   needs:
   - build-rocm-6_4-gfx942-gfx1100-release
   rules:
@@ -371,8 +435,9 @@ release-rocm-7_2-gfx942-gfx950-gfx1201-release:
   before_script:
   - ./dev gpuyard --version
   script:
-  - ./dev gpuyard dist rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201
+  - ./dev gpuyard dist rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201 --allow-empty
   - ./dev gpuyard wheel rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201
+  - ./dev gpuyard test rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201 --wheel --allow-skip
   needs:
   - build-rocm-7_2-gfx942-gfx950-gfx1201-release
   rules:
@@ -429,8 +494,9 @@ release-cpu-release:
   before_script:
   - ./dev gpuyard --version
   script:
-  - ./dev gpuyard dist cpu --build-type=Release
+  - ./dev gpuyard dist cpu --build-type=Release --allow-empty
   - ./dev gpuyard wheel cpu --build-type=Release
+  - ./dev gpuyard test cpu --build-type=Release --wheel --allow-skip
   needs:
   - build-cpu-release
   rules:

@@ -50,7 +50,7 @@ def test_every_config_example_loads(repo):
     for text in examples:
         if text.startswith(f"# {SETTINGS_FILE}"):
             read_ci_settings(repo.write({SETTINGS_FILE: text}))
-        else:
+        elif not text.startswith("# pyproject.toml"):
             load_workspace(repo.write({"gpuyard.toml": text.replace("…", "0" * 64)}))
 
 

@@ -263,12 +263,75 @@ jobs:
           build/gpuyard-home/conan
         key: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-eea8326368e9f2b8-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
         restore-keys: gpuyard-objects-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-eea8326368e9f2b8-
-    - run: ./dev gpuyard dist cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime
+    - run: ./dev gpuyard dist cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --allow-empty
     - run: ./dev gpuyard wheel cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime
+    - run: ./dev gpuyard test cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --wheel --allow-skip
+    - run: ./dev gpuyard bundle cuda-13.2 --build-type=Release --archs=sm_80,sm_90,sm_100,sm_120,compute_120 --no-runtime --wheel --output=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.pyz
     - uses: actions/upload-artifact@v6
       with:
         name: dist-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
         path: dist
+    - uses: actions/upload-artifact@v6
+      if: always()
+      with:
+        name: release-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
+        path: build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.pyz
+        retention-days: 7
+  test-wheels-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release:
+    name: test wheels cuda-13.2 sm_80 sm_90 sm_100 sm_120 compute_120 Release
+    needs: release-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
+    if: ${{ !cancelled() && needs.release-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release.result == 'success' }}
+    runs-on:
+    - self-hosted
+    - cuda
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
+      with:
+        python-version: '3.12'
+    - run: ./dev gpuyard --version
+    - uses: actions/cache@v5
+      with:
+        path: build/gpuyard-home/archives
+        key: gpuyard-sdks-cuda-13.2-eea8326368e9f2b8-gpu
+    - uses: actions/download-artifact@v7
+      with:
+        name: release-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
+        path: build/ci
+    - name: Run the bundle
+      run: |
+        ./dev gpuyard fetch-sdks --only=cuda-13.2 --tests --no-compiler | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev python build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.pyz --install --require-gpu --junit=build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.xml | tee -a "$RUNNER_TEMP/summary.txt"
+    - name: Write the summary
+      if: always()
+      run: |
+        touch "$RUNNER_TEMP/summary.txt"
+        sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
+    - uses: actions/upload-artifact@v6
+      if: always()
+      with:
+        name: test-wheels-cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release
+        path: build/ci/cuda-13_2-sm_80-sm_90-sm_100-sm_120-compute_120-release-wheels.xml
+        retention-days: 7
   build-cuda-12_9-sm_80-sm_90-release:
     name: build cuda-12.9 sm_80 sm_90 Release
     needs: plan
@@ -428,12 +491,75 @@ jobs:
           build/gpuyard-home/conan
         key: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-e62d1e4e92cff359-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
         restore-keys: gpuyard-objects-cuda-12_9-sm_80-sm_90-release-e62d1e4e92cff359-
-    - run: ./dev gpuyard dist cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime
+    - run: ./dev gpuyard dist cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --allow-empty
     - run: ./dev gpuyard wheel cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime
+    - run: ./dev gpuyard test cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --wheel --allow-skip
+    - run: ./dev gpuyard bundle cuda-12.9 --build-type=Release --archs=sm_80,sm_90 --no-runtime --wheel --output=build/ci/cuda-12_9-sm_80-sm_90-release-wheels.pyz
     - uses: actions/upload-artifact@v6
       with:
         name: dist-cuda-12_9-sm_80-sm_90-release
         path: dist
+    - uses: actions/upload-artifact@v6
+      if: always()
+      with:
+        name: release-cuda-12_9-sm_80-sm_90-release
+        path: build/ci/cuda-12_9-sm_80-sm_90-release-wheels.pyz
+        retention-days: 7
+  test-wheels-cuda-12_9-sm_80-sm_90-release:
+    name: test wheels cuda-12.9 sm_80 sm_90 Release
+    needs: release-cuda-12_9-sm_80-sm_90-release
+    if: ${{ !cancelled() && needs.release-cuda-12_9-sm_80-sm_90-release.result == 'success' }}
+    runs-on:
+    - self-hosted
+    - cuda
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - id: python
+      name: Use the runner's own Python
+      if: runner.environment == 'self-hosted'
+      env:
+        WANTED: '3.12'
+      run: |
+        for python in "python$WANTED" python3; do
+          if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
+            "$python" -m venv --clear "$RUNNER_TEMP/venv"; then
+            echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+            echo found=true >>"$GITHUB_OUTPUT"
+            exit
+          fi
+        done
+        echo "::warning::No Python 3.11 or later with venv on this runner: trying setup-python"
+    - uses: actions/setup-python@v6
+      if: steps.python.outputs.found != 'true'
+      with:
+        python-version: '3.12'
+    - run: ./dev gpuyard --version
+    - uses: actions/cache@v5
+      with:
+        path: build/gpuyard-home/archives
+        key: gpuyard-sdks-cuda-12.9-e62d1e4e92cff359-gpu
+    - uses: actions/download-artifact@v7
+      with:
+        name: release-cuda-12_9-sm_80-sm_90-release
+        path: build/ci
+    - name: Run the bundle
+      run: |
+        ./dev gpuyard fetch-sdks --only=cuda-12.9 --tests --no-compiler | tee -a "$RUNNER_TEMP/summary.txt"
+        ./dev python build/ci/cuda-12_9-sm_80-sm_90-release-wheels.pyz --install --require-gpu --junit=build/ci/cuda-12_9-sm_80-sm_90-release-wheels.xml | tee -a "$RUNNER_TEMP/summary.txt"
+    - name: Write the summary
+      if: always()
+      run: |
+        touch "$RUNNER_TEMP/summary.txt"
+        sed 's/^/    /' "$RUNNER_TEMP/summary.txt" >>"$GITHUB_STEP_SUMMARY"
+    - uses: actions/upload-artifact@v6
+      if: always()
+      with:
+        name: test-wheels-cuda-12_9-sm_80-sm_90-release
+        path: build/ci/cuda-12_9-sm_80-sm_90-release-wheels.xml
+        retention-days: 7
   build-rocm-5_7-gfx90a_noxnack-gfx1030-release:
     name: build rocm-5.7 gfx90a:xnack- gfx1030 Release
     needs: plan
@@ -537,8 +663,9 @@ jobs:
           build/gpuyard-home/conan
         key: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-cce8456fb14c780d-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
         restore-keys: gpuyard-objects-rocm-5_7-gfx90a_noxnack-gfx1030-release-cce8456fb14c780d-
-    - run: ./dev gpuyard dist rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030
+    - run: ./dev gpuyard dist rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030 --allow-empty
     - run: ./dev gpuyard wheel rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030
+    - run: ./dev gpuyard test rocm-5.7 --build-type=Release --archs=gfx90a:xnack-,gfx1030 --wheel --allow-skip
     - uses: actions/upload-artifact@v6
       with:
         name: dist-rocm-5_7-gfx90a_noxnack-gfx1030-release
@@ -646,8 +773,9 @@ jobs:
           build/gpuyard-home/conan
         key: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-adba46e1e0143121-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
         restore-keys: gpuyard-objects-rocm-6_4-gfx942-gfx1100-release-adba46e1e0143121-
-    - run: ./dev gpuyard dist rocm-6.4 --build-type=Release --archs=gfx942,gfx1100
+    - run: ./dev gpuyard dist rocm-6.4 --build-type=Release --archs=gfx942,gfx1100 --allow-empty
     - run: ./dev gpuyard wheel rocm-6.4 --build-type=Release --archs=gfx942,gfx1100
+    - run: ./dev gpuyard test rocm-6.4 --build-type=Release --archs=gfx942,gfx1100 --wheel --allow-skip
     - uses: actions/upload-artifact@v6
       with:
         name: dist-rocm-6_4-gfx942-gfx1100-release
@@ -755,8 +883,9 @@ jobs:
           build/gpuyard-home/conan
         key: gpuyard-objects-rocm-7_2-gfx942-gfx950-gfx1201-release-c22c4fb6533a4eb5-${{ hashFiles('gpuyard.toml', 'packages/**', 'third_party/**', '!build/**') }}
         restore-keys: gpuyard-objects-rocm-7_2-gfx942-gfx950-gfx1201-release-c22c4fb6533a4eb5-
-    - run: ./dev gpuyard dist rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201
+    - run: ./dev gpuyard dist rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201 --allow-empty
     - run: ./dev gpuyard wheel rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201
+    - run: ./dev gpuyard test rocm-7.2 --build-type=Release --archs=gfx942,gfx950,gfx1201 --wheel --allow-skip
     - uses: actions/upload-artifact@v6
       with:
         name: dist-rocm-7_2-gfx942-gfx950-gfx1201-release
@@ -864,8 +993,9 @@ jobs:
           build/gpuyard-home/conan
         key: gpuyard-objects-cpu-release-0899570be2b1b3e8-${{ hashFiles('gpuyard.toml', 'packages/**', '!build/**') }}
         restore-keys: gpuyard-objects-cpu-release-0899570be2b1b3e8-
-    - run: ./dev gpuyard dist cpu --build-type=Release
+    - run: ./dev gpuyard dist cpu --build-type=Release --allow-empty
     - run: ./dev gpuyard wheel cpu --build-type=Release
+    - run: ./dev gpuyard test cpu --build-type=Release --wheel --allow-skip
     - uses: actions/upload-artifact@v6
       with:
         name: dist-cpu-release

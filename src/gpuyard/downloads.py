@@ -11,9 +11,11 @@ from gpuyard.execution.sandbox import bubblewrap_request
 from gpuyard.model.cells import Backend, split_backend_name
 from gpuyard.model.checks import catalog_backends
 from gpuyard.model.rows import HOST_PLATFORM, Row
+from gpuyard.model.wheels import parse_python
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import PrefixRequest
 from gpuyard.store.store import Store
+from gpuyard.toolchain.interpreters import pinned_request
 from gpuyard.toolchain.needs import (
     backend_requests,
     ctest_request,
@@ -57,6 +59,9 @@ def all_downloads(workspace: Workspace) -> Downloads:
     """List what any build or test of the config's backends needs, and the config's own rows."""
     downloads = _of_backends(workspace, workspace.backends(), tests=True)
     downloads.add(_of_backends(replace(workspace, runtime=False), workspace.backends()))
+    pythons = (parse_python(it) for it in workspace.config.wheel.python if "/" not in it)
+    pinned = (pinned_request(name, workspace.catalog) for name in pythons)
+    downloads.add(Downloads(list(filter(None, pinned))))
     return _with_own_rows(workspace, downloads)
 
 

@@ -42,6 +42,10 @@ class BuildError(GpuyardError):
     exit_code = 5
 
 
+class NothingInstalled(BuildError):
+    """There is no file to pack."""
+
+
 class AuditError(GpuyardError):
     """A binary cannot be read, or lacks what was asked for."""
 

@@ -223,6 +223,31 @@ def test_the_gitlab_scripts_run(project, cli):
     assert 'name="passes"' in (project / job["artifacts"]["reports"]["junit"]).read_text()
 
 
+def test_a_release_of_a_python_project_has_no_archive_and_tests_its_wheels(repo, cli):
+    config = '[backend."cuda-13.2"]\n[wheel]\npython = ["3.14t"]\n[package.ext]\npath = "."'
+    repo.write({"gpuyard.toml": config, "setup.py": "", "tests/test_ext.py": ""})
+    cli("ci", "github")
+    cli("ci", "gitlab")
+    validate("github-workflows", repo.root / WORKFLOW)
+    jobs = yaml.safe_load((repo.root / ".gitlab-ci.yml").read_text())
+    (name,) = (name for name in jobs if name.startswith("release-"))
+    release, on_gpu = jobs[name], jobs[name.replace("release-", "test-wheels-", 1)]
+    tasks = [(line.split()[1], "--wheel" in line) for line in release["script"]]
+    assert tasks == [("wheel", False), ("test", True), ("bundle", True)]
+    assert on_gpu["needs"] == [name] and "--version=3.14t" in on_gpu["script"][0]
+    _, bundle, *flags = on_gpu["script"][-1].split()
+    assert bundle in release["artifacts"]["paths"] and "--install" in flags
+
+
+def test_the_release_job_of_a_project_that_installs_nothing_passes(repo, cli):
+    cmake = "cmake_minimum_required(VERSION 3.25)\nproject(p NONE)"
+    repo.write({"gpuyard.toml": "[backend.cpu]", "CMakeLists.txt": cmake})
+    cli("ci", "gitlab")
+    job = yaml.safe_load((repo.root / ".gitlab-ci.yml").read_text())["release-cpu-release"]
+    bash("\n".join(job["script"]), repo.root)
+    assert not (repo.root / "dist").exists()
+
+
 @pytest.mark.sdk
 def test_shards_pass_their_objects_on_and_a_tag_ships(repo, project, cli, tmp_path):
     repo.write({"gpuyard.toml": CONFIG + "    [build]\n    shards = 2"})

@@ -13,6 +13,7 @@ from gpuyard.toolchain.torch import uses_torch
 from gpuyard.vendors.cuda.torch import archs_value
 
 EXAMPLE = Path(__file__).with_name("torch_example")
+OWN_FILES = shutil.ignore_patterns("gpuyard.toml", "build", "dist")
 CONFIG = """
     [backend."cuda-13.2"]
     archs = ["80", "90+PTX"]
@@ -36,7 +37,7 @@ needs_torch = pytest.mark.skipif(
 
 @pytest.fixture
 def example(repo):
-    shutil.copytree(EXAMPLE, repo.root / "square")
+    shutil.copytree(EXAMPLE, repo.root / "square", ignore=OWN_FILES)
     repo.write({"gpuyard.toml": CONFIG})
     return repo
 
@@ -129,7 +130,7 @@ def test_cmake_finds_the_users_torch(example, cli):
 
 
 def test_init_adopts_an_extension_that_has_only_a_setup_py(repo, cli):
-    shutil.copytree(EXAMPLE, repo.root, dirs_exist_ok=True)
+    shutil.copytree(EXAMPLE, repo.root, ignore=OWN_FILES, dirs_exist_ok=True)
     assert "next: nox -s build-cuda-" in cli("init").stdout
     assert "has no torch" in cli("wheel", "cuda", "--offline", code=4).stderr
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import venv
 from xml.etree import ElementTree
 
 from gpuyard.checkout import Checkout
@@ -67,7 +68,10 @@ class Run:
 
     def __init__(self, bundle, *flags, env=None, bare=False):
         self.junit = bundle.with_name("junit.xml")
-        python = [sys.executable, *(["-I", "-S"] if bare else [])]
+        python = [sys.executable]
+        if bare:
+            venv.create(folder := bundle.with_name("bare"), symlinks=True)
+            python = [folder / "bin" / "python", "-I"]
         quiet = {"CUDA_VISIBLE_DEVICES": ""} if "FAKE_GPUS" not in (env or {}) else {}
         own = {k: v for k, v in os.environ.items() if not k.endswith("_VISIBLE_DEVICES")}
         done = subprocess.run(

@@ -40,6 +40,8 @@ def pipeline(settings: CiSettings, small: Sequence[CellJob], full: Sequence[Cell
             steps[f"test-{job.id}"] = _gpu_job(job)
         if job in full and job.is_released:
             steps[f"release-{job.id}"] = _release_job(job)
+            if job.wheel_bundle:
+                steps[f"test-wheels-{job.id}"] = _wheel_gpu_job(job)
     return {
         "name": "gpuyard",
         "on": {
@@ -197,6 +199,7 @@ def _release_job(job: CellJob) -> Yaml:
                 "uses": "actions/upload-artifact@v6",
                 "with": {"name": f"dist-{job.id}", "path": "dist"},
             },
+            *([_upload(f"release-{job.id}", job.wheel_bundle)] if job.wheel_bundle else []),
         ],
     }
 
@@ -207,20 +210,30 @@ def _passed(name: str) -> str:
 
 
 def _gpu_job(job: CellJob) -> Yaml:
+    results = _results(f"test-{job.id}", f"{RESULTS}/{job.id}-gpu.xml")
+    return _bundle_job(job, "test", f"build-{job.id}", job.gpu_commands(), results)
+
+
+def _wheel_gpu_job(job: CellJob) -> Yaml:
+    results = _results(f"test-wheels-{job.id}", f"{RESULTS}/{job.id}-wheels.xml")
+    return _bundle_job(job, "test wheels", f"release-{job.id}", job.wheel_gpu_commands(), results)
+
+
+def _bundle_job(
+    job: CellJob, verb: str, maker: str, commands: Sequence[str], results: Sequence[Yaml]
+) -> Yaml:
+    """Run on a GPU the bundle that the job `maker` left in an artifact of its own name."""
     return {
-        "name": f"test {job.title}",
-        "needs": f"build-{job.id}",
-        "if": f"${{{{ {_passed(f'build-{job.id}')} }}}}",
+        "name": f"{verb} {job.title}",
+        "needs": maker,
+        "if": f"${{{{ {_passed(maker)} }}}}",
         "runs-on": list(job.gpu_runner),
         "steps": [
             *_prepare(job.settings),
             _sdk_cache(job, on_gpu=True),
-            {
-                "uses": "actions/download-artifact@v7",
-                "with": {"name": f"build-{job.id}", "path": RESULTS},
-            },
-            _run("Run the bundle", job.gpu_commands()),
-            *_results(f"test-{job.id}", f"{RESULTS}/{job.id}-gpu.xml"),
+            {"uses": "actions/download-artifact@v7", "with": {"name": maker, "path": RESULTS}},
+            _run("Run the bundle", commands),
+            *results,
         ],
     }
 

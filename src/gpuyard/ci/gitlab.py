@@ -47,7 +47,17 @@ def pipeline(settings: CiSettings, small: Sequence[CellJob], full: Sequence[Cell
                 needs=[f"{'test' if job.gpu_runner else 'build'}-{job.id}"],
                 rules=[{"if": _TAG}],
                 cache=[cache | {"policy": "pull"} for cache in _caches(job)],
-                artifacts={"paths": ["dist"]},
+                artifacts={"paths": list(filter(None, ["dist", job.wheel_bundle]))},
+            )
+        if job.is_released and job.wheel_bundle:
+            jobs[f"test-wheels-{job.id}"] = _job(
+                job.settings,
+                job.wheel_gpu_commands(),
+                job.gpu_runner,
+                needs=[f"release-{job.id}"],
+                rules=[{"if": _TAG}],
+                cache=[_caches(job)[0] | {"key": job.downloads_key(on_gpu=True)}],
+                artifacts=_artifacts(f"{job.id}-wheels.xml", []),
             )
     return jobs
 

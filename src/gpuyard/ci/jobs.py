@@ -18,7 +18,10 @@ from gpuyard.model.config import FILE_NAME, BackendTable
 from gpuyard.model.pyproject import is_python_project
 from gpuyard.model.recipes import LOCKFILE
 from gpuyard.model.variants import COVERAGE_FOLDER
+from gpuyard.model.wheels import parse_python
 from gpuyard.model.workspace import Workspace
+from gpuyard.systems.table import SYSTEMS, system_of
+from gpuyard.testing.pytest_scope import find_pytest_scope
 from gpuyard.toolchain.needs import machine_dependent
 
 RESULTS = "build/ci"
@@ -27,6 +30,16 @@ SHARDS = "build/ci-shards"
 UNPACK_SHARDS = f'for each in {SHARDS}/*.tar; do tar -xf "$each" || true; done'
 # GitHub gives its runners these labels by itself.
 _PLATFORM_LABELS = {"linux-x86_64": "X64", "linux-aarch64": "ARM64"}
+
+
+@dataclass(frozen=True)
+class Release:
+    """What a cell has to ship."""
+
+    archive: bool  # something may install more than Python modules
+    wheels: bool
+    wheel_tests: bool
+    pinned_pythons: tuple[str, ...]  # those of `[wheel]` that a GPU job can fetch
 
 
 @dataclass(frozen=True)
@@ -43,7 +56,7 @@ class CellJob:
     checks_includes: bool
     names_platform: bool  # the config lists platforms; else the runner's own is built
     shards: int  # jobs that compile before the build job; 1: none
-    has_wheels: bool
+    release: Release
 
     @property
     def id(self) -> str:
@@ -102,10 +115,27 @@ class CellJob:
     def is_released(self) -> bool:
         return self.cell.build_type != "Debug" and not self.cell.variant.name
 
+    @property
+    def wheel_bundle(self) -> str:
+        """Name the bundle that a release job leaves for a GPU job, if it leaves one."""
+        is_left = self.release.wheel_tests and self.gpu_runner
+        return f"{RESULTS}/{self.id}-wheels.pyz" if is_left else ""
+
     def release_commands(self) -> list[str]:
+        tasks = [["dist", "--allow-empty"]] if self.release.archive else []
+        tasks += [["wheel"]] if self.release.wheels else []
+        if self.release.wheel_tests:
+            tasks += [["test", "--wheel", "--allow-skip"]]
+        if self.wheel_bundle:
+            tasks += [["bundle", "--wheel", f"--output={self.wheel_bundle}"]]
         flags = self._cell_flags()
-        tasks = ["dist", *(["wheel"] if self.has_wheels else [])]
-        return [command(self.settings, "gpuyard", task, *flags) for task in tasks]
+        return [command(self.settings, "gpuyard", task, *flags, *more) for task, *more in tasks]
+
+    def wheel_gpu_commands(self) -> list[str]:
+        fetch = ["gpuyard", "fetch-sdks", "--only=python"]
+        versions = self.release.pinned_pythons
+        pythons = [command(self.settings, *fetch, f"--version={it}") for it in versions]
+        return [*pythons, *self._running(self.wheel_bundle, "wheels", "--install")]
 
     def _cell_flags(self) -> list[str]:
         cell = self.cell
@@ -115,9 +145,18 @@ class CellJob:
         return [*flags, *self._platform_flags(), *(["--no-runtime"] if self.links_stubs else [])]
 
     def gpu_commands(self) -> list[str]:
+        return self._running(self.bundle, "gpu")
+
+    def _running(self, bundle: str, report: str, *flags: str) -> list[str]:
         fetch = ["gpuyard", "fetch-sdks", f"--only={self.cell.backend.name}", "--tests"]
         fetch += [*self._platform_flags(), "--no-compiler"]
-        run = ["python", self.bundle, "--require-gpu", f"--junit={RESULTS}/{self.id}-gpu.xml"]
+        run = [
+            "python",
+            bundle,
+            *flags,
+            "--require-gpu",
+            f"--junit={RESULTS}/{self.id}-{report}.xml",
+        ]
         return [command(self.settings, *fetch), command(self.settings, *run)]
 
     def _platform_flags(self) -> list[str]:
@@ -160,14 +199,27 @@ def make_jobs(workspace: Workspace, settings: CiSettings, cells: Sequence[Cell])
         sdk_key = _sdk_key(replace(workspace, platforms=cell.platform), backend)
         sources, checks_includes = _sources(workspace, cell), bool(workspace.config.include)
         shards = workspace.config.build.shards or 1
-        wheels = any(is_python_project(each.source) for each in workspace.packages(backend))
         jobs.append(
             CellJob(
                 *(cell, settings, runner, sdk_key, sources),
-                *(checks_includes, names_platform, shards, wheels),
+                *(checks_includes, names_platform, shards, _release(workspace, backend)),
             )
         )
     return jobs
+
+
+def _release(workspace: Workspace, backend: Backend) -> Release:
+    packages, root = workspace.packages(backend), workspace.root.resolve()
+    projects = [it.source.resolve() for it in packages if is_python_project(it.source)]
+    others = {root / "build", *(it.source.resolve() for it in packages)}
+    tested = any(find_pytest_scope(source, root, others).folder for source in projects)
+    pythons = [parse_python(it) for it in workspace.config.wheel.python if "/" not in it]
+    return Release(
+        archive=not packages or any(system_of(it) is not SYSTEMS["python"] for it in packages),
+        wheels=bool(projects),
+        wheel_tests=tested and not backend.is_cross,
+        pinned_pythons=tuple(it for it in pythons if it in workspace.catalog.versions("python")),
+    )
 
 
 def _sdk_key(workspace: Workspace, backend: Backend) -> str:

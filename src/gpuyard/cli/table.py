@@ -71,6 +71,14 @@ _BUILD_FOR_TESTS = (
     *(flag for flag in BUILD if flag not in (JOBS, VERBOSE)),
     JOBS._replace(name="build-jobs"),
 )
+_MATRIX = (
+    Flag("python", "repeated", "build wheels for this version or path, not the config's", "X.Y"),
+    Flag("torch", "repeated", "build wheels for this version of torch, not the config's", "X.Y"),
+)
+_WHEEL_TESTS = (
+    Flag("wheel", "switch", "test the wheels, each installed in a clean environment"),
+    *_MATRIX,
+)
 _SDK_CHOICE = (
     Flag("version", "value", "the SDK's version, in place of the default", "V"),
     Flag("cuda", "value", "the CUDA toolkit that the SDK is to serve", "X.Y"),
@@ -109,6 +117,7 @@ _TABLE = (
             *CELL,
             *_BUILD_FOR_TESTS,
             TESTED_PACKAGE,
+            *_WHEEL_TESTS,
             NO_RUNTIME,
             Flag("slurm", "switch", "build here, and run the tests as a Slurm job"),
             *RUNNING_TESTS,
@@ -138,6 +147,7 @@ _TABLE = (
             *CELL,
             *BUILD,
             TESTED_PACKAGE,
+            *_WHEEL_TESTS,
             _output("build/<cell>/<cell>.pyz"),
             WITH_LIBS._replace(help="pack the vendor's libraries and `test_libs` too"),
             NO_RUNTIME,
@@ -155,6 +165,7 @@ _TABLE = (
             *BUILD,
             PACKAGE,
             _output("dist/<cell>.tar.gz"),
+            Flag("allow-empty", "switch", "if nothing is installed, write nothing and exit 0"),
             WITH_LIBS,
             NO_RUNTIME,
             JSON,
@@ -170,7 +181,8 @@ _TABLE = (
             *CELL,
             *BUILD,
             PACKAGE._replace(help="only the wheel of this package"),
-            Flag("python", "repeated", "a version or a path, in place of the active Python", "X.Y"),
+            *_MATRIX,
+            Flag("sdist", "switch", "also write source archives, and build the wheels from them"),
             _output("dist/<cell>", "DIR"),
             NO_RUNTIME,
             JSON,

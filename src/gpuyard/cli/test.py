@@ -1,16 +1,17 @@
 """The `test` command."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.cli.cells import tested_cells
+from gpuyard.cli.plans import prepare_tests
 from gpuyard.cli.request import build_request
 from gpuyard.errors import ConfigError
 from gpuyard.flags import Arguments, to_words
 from gpuyard.slurm import check_slurm
 from gpuyard.testing.bundling import make_bundle
 from gpuyard.testing.local import junit_file, run_cells
-from gpuyard.testing.planning import prepare
 from gpuyard.testing.runner.flags import RUNNING_TESTS
 from gpuyard.testing.runner.run import clear_junit, conclude_as_asked, run_options
 from gpuyard.testing.slurm import run_on_slurm
@@ -19,6 +20,7 @@ from gpuyard.testing.slurm import run_on_slurm
 def test(args: Arguments) -> None:
     request = build_request(args, tested_cells)
     workspace, store, cells = request.workspace, request.store, request.cells
+    cells = [replace(cell, relocatable=args.wheel) for cell in cells]
     report = Path(args.junit).absolute() if args.junit else junit_file(workspace, cells)
     if args.slurm:
         check_slurm()
@@ -28,7 +30,7 @@ def test(args: Arguments) -> None:
                 "name one backend, and its --build-type, --platform or --archs",
             )
     clear_junit(report)
-    with prepare(request, sanitize=args.sanitize, elsewhere=args.slurm) as plans:
+    with prepare_tests(args, request, elsewhere=args.slurm, for_bundle=args.slurm) as plans:
         if not args.slurm:
             outcome = run_cells(workspace, plans, run_options(args, report), store.reporter)
             conclude_as_asked(outcome, report, args)

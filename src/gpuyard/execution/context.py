@@ -41,6 +41,7 @@ class CellContext:
     verbose: bool = False
     only_share: bool = False  # in a shard: compiles that are other shards' fail
     sandbox: Sandbox | None = None
+    python: Path | None = None  # the one that packages are built for, if not the active one
     ran_commands: bool = False
     _environments: dict[str, BuildEnvironment] = field(default_factory=dict)
     _readable: dict[Path | None, Readable] = field(default_factory=dict)
@@ -83,7 +84,7 @@ class CellContext:
 
     def readable(self, python: Path | None = None) -> Readable:
         """List what builds may read. `python` is the one they build for, if not the active one."""
-        if python not in self._readable:
+        if (python := python or self.python) not in self._readable:
             its = describe(python or active_python())
             self._readable[python] = readable(self.workspace, self.toolchain, self.store.home, its)
         return self._readable[python]

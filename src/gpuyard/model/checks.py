@@ -17,6 +17,7 @@ from gpuyard.model.libraries import known_libraries
 from gpuyard.model.packages import dependency_order
 from gpuyard.model.recipes import check_reference, need_name
 from gpuyard.model.variants import check_variant
+from gpuyard.model.wheels import parse_python, parse_torch
 
 _PACKAGE_NAME = re.compile(r"\w[\w.+-]{0,99}")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -94,6 +95,15 @@ def check_config(config: Config, catalog: Catalog, recipes: Collection[str]) -> 
             _check_options(variant.options)
             for option in variant.options:
                 require_not_of_the_cell(option, "options")
+
+    with errors_at("[wheel]"):
+        for python in config.wheel.python:
+            if "/" not in python:
+                parse_python(python)
+        for torch in config.wheel.torch:
+            parse_torch(torch)
+        if config.wheel.unlabelled:
+            require("backend", config.wheel.unlabelled.lower(), config.backend)
 
     for rule in config.include:
         with errors_at(f'include "{rule.name}"'):

@@ -44,6 +44,7 @@ class PackageWheel(Table, frozen=True):
 
     exclude: tuple[str, ...] = ()
     config_settings: dict[str, str | tuple[str, ...]] = {}
+    test_requires: tuple[str, ...] = ()
 
 
 class PackageExtras(Table, frozen=True):
@@ -131,6 +132,14 @@ class BuildTable(Table, frozen=True):
     sandbox: bool = False
 
 
+class WheelMatrix(Table, frozen=True):
+    """Which wheels to build for each backend."""
+
+    python: tuple[str, ...] = ()
+    torch: tuple[str, ...] = ()
+    unlabelled: str = ""
+
+
 class Config(Table, frozen=True):
     """What a repository builds with gpuyard."""
 
@@ -144,4 +153,5 @@ class Config(Table, frozen=True):
     build: BuildTable = BuildTable()
     cache: CacheSettings = CacheSettings()
     conan: ConanSettings = ConanSettings()
+    wheel: WheelMatrix = WheelMatrix()
     include: tuple[IncludeRule, ...] = ()

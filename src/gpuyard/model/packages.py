@@ -41,6 +41,7 @@ class Package:
     env: Mapping[str, str] = field(default_factory=dict)
     allow_paths: tuple[str, ...] = ()  # globs
     wheel_exclude: tuple[str, ...] = ()  # globs
+    test_requires: tuple[str, ...] = ()  # of its wheel
     system: str = ""  # empty: its files decide
     config_settings: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
 
@@ -121,6 +122,7 @@ def merge_package(
         references=tuple(need for need in written if "/" in need),
         options={key: value for layer in layers for key, value in layer.options.items()},
         env={key: str(value) for layer in layers for key, value in layer.env.items()},
+        test_requires=_unique(text for layer in layers for text in layer.wheel.test_requires),
         system=table.system or "",
         config_settings={k: v for one in layers for k, v in one.wheel.config_settings.items()},
         archs_option=next((one.archs_option for one in reversed(layers) if one.archs_option), ""),

@@ -1,17 +1,14 @@
-"""The `[wheel]` table, and the versions of Python and torch that it names."""
+"""Read the versions that `[wheel]` names, and spell the local labels of backends."""
 
 import re
 
+from gpuyard import vendors
 from gpuyard.errors import ConfigError
-from gpuyard.model.tomlfile import Table
+from gpuyard.model.cells import Backend
+from gpuyard.model.versions import Version
 
-
-class WheelMatrix(Table, frozen=True):
-    """Which wheels to build for each backend."""
-
-    python: tuple[str, ...] = ()
-    torch: tuple[str, ...] = ()
-    unlabelled: str = ""
+# Where torch's label is not the vendor's name and its version: the start, and what joins X and Y.
+_LABELS = {"cuda": ("cu", "")}
 
 
 def parse_python(text: str) -> str:
@@ -32,3 +29,21 @@ def parse_torch(text: str) -> str:
             "write 2.14 or 2.14.1; the backend chooses among its builds",
         )
     return ".".join(str(int(part)) for part in text.split("."))
+
+
+def backend_label(backend: Backend) -> str:
+    """Return a backend's local version label, as torch spells it: cu130, rocm7.2 or cpu."""
+    start, dot = _LABELS.get(backend.vendor, (backend.vendor, "."))
+    return start + backend.version.replace(".", dot)
+
+
+def label_backend(label: str) -> tuple[str, Version] | None:
+    """Return the vendor and the release that such a label names."""
+    if label == vendors.HOST:
+        return label, ()
+    for vendor in vendors.GPU:
+        start, dot = _LABELS.get(vendor, (vendor, "."))
+        numbers = r"(\d+)\.(\d+)(?:\.\d+)?" if dot else r"(\d+)(\d)"
+        if named := re.fullmatch(start + numbers, label):
+            return vendor, (int(named[1]), int(named[2]))
+    return None

@@ -17,7 +17,7 @@ from gpuyard.builder.cells import holding_built_cells
 from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import BuiltCell
 from gpuyard.elf.reader import read_linkage
-from gpuyard.errors import AuditError, BuildError
+from gpuyard.errors import AuditError, NothingInstalled
 from gpuyard.execution.disk import naming_a_full_disk
 from gpuyard.files import output_file, write_atomically
 from gpuyard.model.versions import format_version, parse_version
@@ -85,7 +85,7 @@ def installed_files(built: BuiltCell, recipes: Sequence[str]) -> dict[str, Seque
     }
     owned |= {each.package.name: list(each.state.installed) for each in built.packages}
     if not any(owned.values()):
-        raise BuildError(
+        raise NothingInstalled(
             f"{built.cell.name} installs no file, so there is nothing to pack",
             "add install() rules to the package's CMakeLists.txt",
         )

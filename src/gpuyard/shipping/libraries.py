@@ -18,6 +18,10 @@ from gpuyard.toolchain.protocol import Toolchain, vendor_of
 class WheelsPart(Protocol):
     """What `vendors/*/wheels.py` provides, for a vendor that publishes its libraries as wheels."""
 
+    @property
+    def NAME_PREFIXES(self) -> tuple[str, ...]:
+        """How the names of its wheels start."""
+
     def wheel_of(self, file_name: str, toolkit: Version, /) -> tuple[str, str, str] | None: ...
 
 

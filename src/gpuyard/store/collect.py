@@ -26,6 +26,7 @@ class Needed:
     requests: Sequence[PrefixRequest] = ()
     sources: Sequence[Row] = ()
     backends: Collection[str] = ()
+    sites: tuple[str, ...] = ()  # how their names start
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ def _unused_sdks(store: Store, needed: Needed, cutoff: float, held: ExitStack) -
             yield folder
         elif manifest:  # what stays keeps what it can be repaired from
             keep |= {*manifest.trees, *(row.sha256 for row in manifest.trees.values())}
+    for site in _removable(store, folders.sites):
+        unused = not site.name.startswith(needed.sites) and _last_use(site / MANIFEST) < cutoff
+        if unused and _claim(site / MANIFEST, held):
+            yield site
     for file in _removable(store, folders.archives) + _removable(store, folders.partial):
         if file.name not in keep and _last_use(file) < cutoff:
             yield file

@@ -24,6 +24,7 @@ _OWN_NAMES = {
     "partial": _ARCHIVE,
     "trees": _TREE,
     "prefixes": _PREFIX,
+    "sites": _PREFIX,
     "locks": f"{_ARCHIVE}|{_TREE}|{_PREFIX}",
     "staging": rf"({_ARCHIVE}|{_TREE}|{_PREFIX})(\.old|\.spool)?",
     "toolchains": rf"{_VENDOR}(-.+)?-[0-9a-f]{{12,}}|\.detect-\w{{8}}",
@@ -44,6 +45,7 @@ class Folders:
         self.partial = home / "partial"  # downloads that a later run resumes
         self.trees = home / "trees"  # each archive, unpacked once
         self.prefixes = home / "prefixes"  # trees merged by hard links
+        self.sites = home / "sites"  # what pip has installed
         self.staging = home / "staging"
         self.locks = home / "locks"
         self.format_file = home / "store-format"

@@ -54,7 +54,7 @@ class Store:
         if folder := folder_in_place(request):
             return folder
         prefix = self.folders.prefixes / prefix_name(request)
-        return prefix if self._hold(prefix / MANIFEST) else None
+        return prefix if self.hold(prefix / MANIFEST) else None
 
     def fetch(self, requests: Sequence[PrefixRequest]) -> list[Path]:
         """Return one prefix for each request; what is missing is downloaded in parallel."""
@@ -65,7 +65,7 @@ class Store:
         with self.fetching() as fetcher:
             made = fetcher.prefixes(missing)
             for prefix in made:
-                self._hold(prefix / MANIFEST)
+                self.hold(prefix / MANIFEST)
         return [path or made.pop(0) for path in found]
 
     def archives(self, rows: Sequence[Row]) -> list[Path]:
@@ -84,7 +84,7 @@ class Store:
         with self.fetching() as fetcher:
             fetcher.adopt([user_path(file) for file in files], rows)
 
-    def _hold(self, manifest: Path) -> bool:
+    def hold(self, manifest: Path) -> bool:
         """Note the use, and keep a shared lock that only `gc` ever contends for."""
         try:
             descriptor = os.open(manifest, os.O_RDONLY)

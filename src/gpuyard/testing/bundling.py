@@ -137,9 +137,12 @@ def make_bundle(
     if real and not vendor_of(built.cell.backend).always_stubs:
         # The GPU machine fetches without --no-runtime, so that prefix is its toolkit.
         plan = move_paths(plan, {str(built.toolchain.root): str(real.parent)})
-    sources = {p.package.source.resolve(): f"sources/{p.package.name}" for p in built.packages}
+    sources = {
+        it.source.resolve(): f"sources/{it.name}" for it in workspace.packages(built.cell.backend)
+    }
     places = {folder: name for folder, name in sources.items() if not folder.is_relative_to(root)}
     places |= {root: "repository", built.folder: f"repository/build/{built.cell.name}"}
+    places |= planned.places
     vendor_files = _vendor_files(planned) if with_libs else []
     sdks = _sdk_folders(planned) if with_libs else []
     places |= {folder: f"sdks/{number}" for number, folder in enumerate(sdks)}

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpuyard.audit.binary import Binary
@@ -14,7 +14,7 @@ from gpuyard.builder.results import BuiltCell, BuiltPackage, ThirdParty
 from gpuyard.extras import require_extra
 from gpuyard.model.cells import Backend
 from gpuyard.model.libraries import known_libraries
-from gpuyard.model.packages import with_dependencies
+from gpuyard.model.packages import Package, with_dependencies
 from gpuyard.model.pyproject import project_name
 from gpuyard.model.workspace import Workspace
 from gpuyard.store.request import prefix_name
@@ -42,6 +42,8 @@ class Planned:
     plan: Plan
     # What the tests may use of the prefix and the build folders.
     files: frozenset[Path]
+    # Other folders that hold some of those, each with its place in a bundle.
+    places: Mapping[Path, str] = field(default_factory=dict)
 
 
 @contextmanager
@@ -66,8 +68,13 @@ def prepare(
                 workspace.root,
                 built,
                 names,
-                _test_sdks(workspace, built, store, names),
-                _sanitizer_prefix(workspace, built.cell.backend, store, fetch=sanitize),
+                fetch_test_sdks(
+                    workspace,
+                    built.cell.backend,
+                    store,
+                    [it.package for it in built.packages if not names or it.package.name in names],
+                ),
+                sanitizer_prefix(workspace, built.cell.backend, store, fetch=sanitize),
             )
             for built in results
         ]
@@ -82,23 +89,22 @@ def fetch_runtime(
         store.fetch([request])
 
 
-def _test_sdks(
-    workspace: Workspace, built: BuiltCell, store: Store, names: Sequence[str]
+def fetch_test_sdks(
+    workspace: Workspace, backend: Backend, store: Store, packages: Sequence[Package]
 ) -> dict[str, Path]:
-    packages = [p.package for p in built.packages if not names or p.package.name in names]
     if not (wanted := {lib.partition("/")[0] for p in packages for lib in p.test_libs}):
         return {}
     workspace = replace(workspace, runtime=True)  # tests load these, so no stub will do
-    for_build = backend_requests(workspace, built.cell.backend)
+    for_build = backend_requests(workspace, backend)
     requests = {
         name: request
-        for name, request in backend_requests(workspace, built.cell.backend, tests=True).items()
+        for name, request in backend_requests(workspace, backend, tests=True).items()
         if name in wanted or (name in for_build and request.sdk != for_build[name].sdk)
     }
     return dict(zip(requests, store.fetch(list(requests.values())), strict=True))
 
 
-def _sanitizer_prefix(
+def sanitizer_prefix(
     workspace: Workspace, backend: Backend, store: Store, *, fetch: bool
 ) -> Path | None:
     if not (request := sanitizer_request(workspace, backend)):
@@ -131,13 +137,12 @@ def plan_tests(
     test_programs = {file for tests in third_party.values() for file in _programs(tests)}
     files = {file for file in installed - test_programs if file.suffix != ".a"}
     files |= {built.prefix / "lib" / name for name in built.toolchain.flags.runtimes}
-    sdk_folders = [d for prefix in test_sdks.values() for d in sdk_targets.library_dirs(prefix)]
     plan = Plan(
         cell=built.cell.name,
         vendor=built.cell.backend.vendor,
         platform=built.cell.platform,
         prefix=str(built.prefix),
-        library_path=list(map(os.path.normpath, [*planner.libraries.folders, *sdk_folders])),
+        library_path=[*map(os.path.normpath, planner.libraries.folders), *sdk_folders(test_sdks)],
         python_path=list(map(os.path.normpath, test_sdks.values())),
         sanitizer=str(sanitizer or ""),
         ctest=str(cmake_program("ctest")),
@@ -214,7 +219,7 @@ class _Planner:
         public = {name for name in self.libraries.names() if not self.libraries.is_system(name)}
         loaded = self.libraries.with_dependencies(libraries.values())
         libraries |= {name: path for name, path in loaded.items() if name in public}
-        libraries |= self._sdk_contents(test_libs)
+        libraries |= sdk_contents(self._test_sdks, test_libs)
         uninstalled = {path.parent for path in closure.own if not path.is_relative_to(built.prefix)}
         return Suite(
             name=name,
@@ -225,7 +230,7 @@ class _Planner:
             pytest_inputs=list(pytests.inputs),
             library_path=sorted(map(str, uninstalled)),
             device_code=[
-                _device_code(binary)
+                device_code(binary)
                 for binary in {binary.path: binary for binary in closure.own.values()}.values()
                 if binary.images and not binary.bare
             ],
@@ -247,15 +252,20 @@ class _Planner:
         sonames = filter(None, (self.libraries.soname(f"lib{stem}.so") for stem in stems if stem))
         return {name: path for name in sonames if (path := self.libraries.find(name))}
 
-    def _sdk_contents(self, names: Sequence[str]) -> dict[str, Path]:
-        """List the shared libraries and Python packages of the SDKs that only tests use."""
-        found: list[Path] = []
-        for prefix in (self._test_sdks[name] for name in names if name in self._test_sdks):
-            found += [f for d in sdk_targets.library_dirs(prefix) for f in d.glob("lib*.so*")]
-            found += [file.parent for file in prefix.glob("*/__init__.py")]
-        return {path.name: path for path in found}
+
+def sdk_folders(test_sdks: Mapping[str, Path]) -> list[str]:
+    return [os.path.normpath(d) for it in test_sdks.values() for d in sdk_targets.library_dirs(it)]
 
 
-def _device_code(binary: Binary) -> DeviceCode:
+def sdk_contents(test_sdks: Mapping[str, Path], names: Sequence[str]) -> dict[str, Path]:
+    """List the shared libraries and Python packages of the SDKs that only tests use."""
+    found: list[Path] = []
+    for prefix in (test_sdks[name] for name in names if name in test_sdks):
+        found += [f for d in sdk_targets.library_dirs(prefix) for f in d.glob("lib*.so*")]
+        found += [file.parent for file in prefix.glob("*/__init__.py")]
+    return {path.name: path for path in found}
+
+
+def device_code(binary: Binary) -> DeviceCode:
     images = [(str(image.arch), list(image.toolkit or ())) for image in binary.images]
     return DeviceCode(file=binary.path.name, images=images)

@@ -95,27 +95,44 @@ def device_capability(cell: Cell) -> tuple[int, int] | None:
 
 def fitting_torch(package: Package, backend: Backend, python: Python) -> Torch:
     """Return the torch that `python` has, or refuse it."""
-    torch, part = python.torch, vendors.parts(backend.vendor).torch
-    if torch is None:
+    if (torch := python.torch) is None:
         raise ToolchainError(
             f"{package.name} is a PyTorch extension, and {python.executable} has no torch",
-            "activate the environment that has the torch to build for",
+            "activate the environment that has the torch to build for; "
+            "`wheel` also takes --torch X.Y",
         )
+    require_native(package, backend)
+    if not fits(torch, backend):
+        raise ToolchainError(
+            f"{package.name}: torch {torch.version} in {python.executable} was built for "
+            f"{built_for(torch)}, which does not fit {backend.name}",
+            f"install a torch for {backend.vendor}-{backend.release[0]}, "
+            f"or build for {built_for(torch)}",
+        )
+    return torch
+
+
+def require_native(package: Package, backend: Backend) -> None:
     if backend.is_cross:
         raise ToolchainError(
             f"{package.name} cannot be built for {backend.platform} with this machine's torch",
             f"build it on {backend.platform}",
         )
-    if part and parse_version(torch.toolkits.get(part.TOOLKIT, ""))[:1] != backend.release[:1]:
-        built = [
-            f"{name}-{'.'.join(torch.toolkits[each.TOOLKIT].split('.')[:2])}"
-            for name, each in torch_parts().items()
-            if each.TOOLKIT in torch.toolkits
-        ]
-        built_for = built[0] if built else vendors.HOST
-        raise ToolchainError(
-            f"{package.name}: torch {torch.version} in {python.executable} was built for "
-            f"{built_for}, which does not fit {backend.name}",
-            f"install a torch for {backend.vendor}-{backend.release[0]}, or build for {built_for}",
-        )
-    return torch
+
+
+def fits(torch: Torch, backend: Backend) -> bool:
+    """Check that a torch was built for the backend's vendor and major version. Any serves cpu."""
+    part = vendors.parts(backend.vendor).torch
+    return (
+        not part or parse_version(torch.toolkits.get(part.TOOLKIT, ""))[:1] == backend.release[:1]
+    )
+
+
+def built_for(torch: Torch) -> str:
+    """Name the backend that a torch was built with."""
+    built = (
+        f"{name}-{'.'.join(torch.toolkits[each.TOOLKIT].split('.')[:2])}"
+        for name, each in torch_parts().items()
+        if each.TOOLKIT in torch.toolkits
+    )
+    return next(built, vendors.HOST)

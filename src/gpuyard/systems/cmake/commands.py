@@ -22,7 +22,7 @@ _PYTHON_MODULES = ("Python", "Python3", "PYTHON")
 
 
 def cache_variables(context: CellContext, package: Package) -> dict[str, Value]:
-    python = active_python()
+    python = context.python or active_python()
     variables = project_variables(context, package, python)
     if build_backend(package.source) == SCIKIT_BUILD:  # the project counts on these
         searched = variables["CMAKE_PREFIX_PATH"]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from gpuyard.errors import BuildError, ConfigError
 from gpuyard.execution.context import CellContext
@@ -59,6 +59,17 @@ def build_wheel(
     return wheel
 
 
+def build_sdist(
+    context: CellContext, package: Package, python: Python, torch: Torch | None
+) -> Path:
+    """Return the source archive that the back end makes."""
+    remove(folder := work_folder(context, package))
+    log = context.log(f"{package.name}-sdist")
+    back_end = BackEnd(context, package, python, torch, folder, log)
+    back_end.prepare("sdist")
+    return back_end.build("packing the sources of", kind="sdist")
+
+
 @dataclass
 class BackEnd:
     """The back end of one package for one Python, which builds in `folder`."""
@@ -92,11 +103,11 @@ class BackEnd:
         own = self._setup.variables(Path(self.python.executable))
         return {**self.context.environment(self.package).variables, **own}
 
-    def prepare(self) -> None:
+    def prepare(self, kind: Literal["wheel", "sdist"] = "wheel") -> None:
         """Write the files that it reads, and ask it what else it requires."""
         self._setup.write_files()
         with self._builder("configuring") as builder:
-            more = builder.get_requires_for_build("wheel", self._setup.config_settings())
+            more = builder.get_requires_for_build(kind, self._setup.config_settings())
             requires = sorted(builder.build_system_requires | more)
         write_atomically(self._requires_file, json.dumps(requires))
         if self.torch and (unmet := unmet_torch(requires, self.torch)):
@@ -113,10 +124,15 @@ class BackEnd:
                 raise
             write_atomically(self.log, f"gpuyard stopped {self.name} once it had configured.\n")
 
-    def build(self, step: str = "building", settings: Mapping[str, str] = {}) -> Path:
+    def build(
+        self,
+        step: str = "building",
+        settings: Mapping[str, str] = {},
+        kind: Literal["wheel", "sdist"] = "wheel",
+    ) -> Path:
         with self._builder(step) as builder:
             whole = {**self._setup.config_settings(), **settings}
-            return Path(builder.build("wheel", self.folder / OWN / "built", whole))
+            return Path(builder.build(kind, self.folder / OWN / "built", whole))
 
     def run(
         self,

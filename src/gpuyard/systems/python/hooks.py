@@ -30,7 +30,7 @@ def _answer_for_gpu(torch: Any) -> None:
     if capability is not None:
         answers = {"is_available": True, "device_count": 1, "current_device": 0}
         answers["get_device_capability"] = tuple(capability)
-    for name, answer in answers.items():
+    for name, answer in answers.items() if hasattr(torch, "cuda") else ():
         setattr(torch.cuda, name, _answering(getattr(torch.cuda, name), answer))
 
 

@@ -32,7 +32,7 @@ from gpuyard.systems.python.origins import files_below, find_origins
 from gpuyard.systems.python.variables import OWN, RECORDS
 from gpuyard.toolchain.interpreters import default_python
 from gpuyard.toolchain.programs import ninja_program
-from gpuyard.toolchain.python import SITE
+from gpuyard.toolchain.python import SITE, describe
 from gpuyard.toolchain.torch import fitting_torch, uses_torch
 
 SCRIPTS = "bin"
@@ -78,7 +78,11 @@ class PythonProject:
         own = self._folder / OWN
         self._records, self._tree = self._folder / RECORDS, own / "site"
         self._installed, self._contents_file = own / "installed", own / "contents.json"
-        self.python = default_python(context.workspace.catalog, context.store)
+        self.python = (
+            describe(context.python)
+            if context.python
+            else default_python(context.workspace.catalog, context.store)
+        )
         is_extension = uses_torch(package.source)
         torch = fitting_torch(package, context.cell.backend, self.python) if is_extension else None
         self._back_end = BackEnd(

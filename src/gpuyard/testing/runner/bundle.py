@@ -33,6 +33,7 @@ MANIFEST = "manifest.json"
 # These stand in a manifest's paths for the unpacked bundle, and for GPUYARD_HOME.
 BUNDLE = "@BUNDLE@"
 HOME = "@GPUYARD_HOME@"
+TOOLS = "tools"  # the folder of the packages that the runner itself needs for wheels
 
 
 class BundleManifest(TypedDict):
@@ -103,9 +104,21 @@ def _run(bundle: str, words: list[str]) -> None:
         clear_junit(junit)
     with temporary_directory("gpuyard-bundle-") as folder:
         plan = select_suites(unpack(Path(bundle), folder), args.package)
+        if any("environment" in suite for suite in plan["suites"]):
+            plan = _fit_wheels(plan, folder, install=args.install)
         options = replace(run_options(args, junit), runner_path=[str(folder)])
         outcome = run_plan(plan, options, _StderrReporter())
     conclude_as_asked(outcome, junit, args)
+
+
+def _fit_wheels(plan: Plan, folder: Path, *, install: bool) -> Plan:
+    machines_path = list(sys.path)
+    sys.path.insert(0, str(folder / TOOLS))
+    from gpuyard.testing.runner.borrowing import fit_to_machine
+
+    for suite in plan["suites"]:
+        suite["environment"]["links"].append(str(folder / "gpuyard"))
+    return fit_to_machine(plan, machines_path, _StderrReporter(), install=install)
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -69,4 +69,9 @@ RUNNING_TESTS = (
     ),
     JSON,
 )
-BUNDLE_FLAGS = (TESTED_PACKAGE, *RUNNING_TESTS)
+_INSTALL = Flag(
+    "install",
+    "switch",
+    "in a bundle of wheels: have pip install torch and the vendor's wheels, and test every wheel",
+)
+BUNDLE_FLAGS = (TESTED_PACKAGE, *RUNNING_TESTS, _INSTALL)

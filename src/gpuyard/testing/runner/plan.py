@@ -36,6 +36,23 @@ class VendorLibrary(TypedDict):
     required: bool  # a binary links it; others are loaded, or not, as the tests run
 
 
+class WheelEnvironment(TypedDict):
+    """What the clean environment of a wheel is made from. A site is a venv's files."""
+
+    python: str  # such as 3.14t
+    interpreter: str  # in a bundle, where the pinned one is once it is fetched
+    wheel: str  # the site that holds it
+    layers: list[str]  # the sites that hold its requirements; the first wins
+    links: list[str]  # more for site-packages
+    prefix: str  # relative to site-packages
+    # In a bundle: the requirements that its machine must meet, the torch that was built against,
+    # and the major version that torch.version must have for a toolkit.
+    takes: list[str]
+    built_with: list[str]
+    torch_toolkit: dict[str, str]
+    install: NotRequired[list[str]]  # requirements for pip
+
+
 class Suite(TypedDict):
     """The tests of one package or third-party library."""
 
@@ -49,6 +66,7 @@ class Suite(TypedDict):
     device_code: list[DeviceCode]
     libraries: list[VendorLibrary]
     distribution: NotRequired[str]  # its name for pip: tests must not import an installed copy
+    environment: NotRequired[WheelEnvironment]  # if the tests are to run against a wheel
 
 
 class Plan(TypedDict):
@@ -82,10 +100,16 @@ def _escaped(text: str) -> str:
     return json.dumps(text)[1:-1]
 
 
+def package_of(suite_name: str) -> str:
+    """Strip the Python and the torch that tell a package's wheels apart: ext[3.12]."""
+    return suite_name.partition("[")[0]
+
+
 def select_suites(plan: Plan, names: Sequence[str]) -> Plan:
     """Keep only the named suites; with no names, all."""
-    known = [suite["name"] for suite in plan["suites"]]
+    known = dict.fromkeys(package_of(suite["name"]) for suite in plan["suites"])
     for name in names:
         if name not in known:
             raise ConfigError(f'{plan["cell"]} has no package "{name}"', choices_hint(name, known))
-    return {**plan, "suites": [s for s in plan["suites"] if not names or s["name"] in names]}
+    kept = [suite for suite in plan["suites"] if not names or package_of(suite["name"]) in names]
+    return {**plan, "suites": kept}

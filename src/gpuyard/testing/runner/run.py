@@ -17,9 +17,10 @@ from gpuyard.model.archs import parse_arch
 from gpuyard.testing.runner import libraries
 from gpuyard.testing.runner.ctests import run_ctests
 from gpuyard.testing.runner.devices import Device, survey
+from gpuyard.testing.runner.environments import assemble
 from gpuyard.testing.runner.instrumented import find_report
 from gpuyard.testing.runner.junit import write_junit
-from gpuyard.testing.runner.plan import Plan, Suite
+from gpuyard.testing.runner.plan import Plan, Suite, WheelEnvironment
 from gpuyard.testing.runner.pytests import run_pytests
 from gpuyard.testing.runner.results import CaseResult, RunResult, conclude, without_colours
 from gpuyard.testing.runner.sanitizer import vendor_sanitizer
@@ -90,7 +91,7 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
     skipped = [result for suite in plan["suites"] for result in _skipped(suite, options)]
     plan = {**plan, "suites": [s for s in plan["suites"] if s["name"] not in options.skips]}
     emulated = plan["platform"] != PLATFORM
-    if not emulated and any(suite["pytest_folder"] for suite in plan["suites"]):
+    if not emulated and any(s["pytest_folder"] and "environment" not in s for s in plan["suites"]):
         folders = [*options.runner_path, *libraries.inherited("PYTHONPATH")]
         _check_python(plan, options.python, {**options.env, "PYTHONPATH": os.pathsep.join(folders)})
     given = libraries.index_folders(options.libs)
@@ -129,6 +130,7 @@ def run_plan(plan: Plan, options: RunOptions, reporter: Reporter) -> RunResult:
                 runtimes=plan.get("runtimes", ()),
                 python=options.python,
                 site=plan.get("site", ""),
+                sdk_path=[it for it in paths.python if it not in libraries.inherited("PYTHONPATH")],
             )
             results = [
                 r for suite in plan["suites"] for r in _run_suite(plan, suite, settings, reporter)
@@ -205,9 +207,25 @@ def _run_suite(
     if suite["pytest_folder"] and plan["platform"] != PLATFORM:
         reason = f"pytest tests need a {plan['platform']} machine: run a bundle there"
         keep(CaseResult(suite["name"], "pytest", "skipped", reason=reason))
+    elif environment := suite.get("environment"):
+        with process.temporary_directory("gpuyard-wheel-") as folder:
+            run_pytests(suite, _in_environment(settings, environment, folder), keep)
     elif suite["pytest_folder"]:
         run_pytests(suite, settings, keep)
     return results
+
+
+def _in_environment(settings: RunSettings, wheel: WheelEnvironment, folder: Path) -> RunSettings:
+    """Make a wheel's clean environment in `folder`, and return the settings that use it."""
+    site = assemble(wheel, folder)
+    env = {
+        **settings.env,
+        "GPUYARD_PREFIX": str(site / wheel["prefix"]),
+        "PATH": os.pathsep.join([str(folder / "bin"), *os.get_exec_path(settings.env)]),
+        "PYTHONPATH": os.pathsep.join(settings.sdk_path),
+        "VIRTUAL_ENV": str(folder),
+    }
+    return replace(settings, env=env, python=str(folder / "bin" / "python"), site=str(site))
 
 
 def _usable_devices(plan: Plan, devices: Sequence[Device], reporter: Reporter) -> list[Device]:

@@ -26,6 +26,7 @@ class RunSettings:
     runtimes: Sequence[str] = ()  # as in the plan
     python: str = sys.executable  # runs pytest
     site: str = ""  # as in the plan
+    sdk_path: Sequence[str] = ()  # the folders of SDKs' Python packages
 
     @property
     def tests_per_gpu(self) -> int:

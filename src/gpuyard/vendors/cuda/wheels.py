@@ -4,6 +4,8 @@ import re
 
 from gpuyard.model.versions import Version
 
+NAME_PREFIXES = ("nvidia-", "tensorrt")
+
 # By name in `libs`: the wheel, without its prefix, and a pattern for its libraries' names.
 _WHEELS = {
     "cublas": ("cublas", "cublas|cublasLt|nvblas"),
