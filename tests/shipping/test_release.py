@@ -210,7 +210,8 @@ def test_a_wheel_is_stripped_and_carries_libraries_plugins_and_licences(repo, cl
             assert not Elf(view).section_sizes(".debug", ".symtab")
 
 
-def test_a_sibling_wheel_is_required_and_shares_its_libraries(repo, cli, tmp_path):
+@pytest.mark.parametrize("system", ["cmake", "python"])
+def test_a_sibling_wheel_is_required_and_shares_its_libraries(repo, cli, tmp_path, system):
     def library(name, more):
         return f"{PROJECT}add_library({name} SHARED {name}.c)\n{more}"
 
@@ -218,7 +219,8 @@ def test_a_sibling_wheel_is_required_and_shares_its_libraries(repo, cli, tmp_pat
     repo.write(
         {
             "gpuyard.toml": CPU
-            + '[package.base]\n[package.core]\nneeds = ["base"]\n[package.addon]\nneeds = ["core"]',
+            + f'[package.base]\n[package.core]\nneeds = ["base"]\nsystem = "{system}"\n'
+            + '[package.addon]\nneeds = ["core"]',
             "packages/base/CMakeLists.txt": library("base", "install(TARGETS base)"),
             "packages/base/base.c": "int base() { static int n; return ++n; }",
             "packages/core/CMakeLists.txt": library("core", core),

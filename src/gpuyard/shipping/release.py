@@ -197,7 +197,8 @@ class _Checks:
             flag = "".join(_PROCESSOR_FLAG.findall(command)[-1:])  # the last one counts
             if not flag.endswith("=native"):
                 continue
-            words = command.replace(f"{self._package.source}/", "").partition(" -c ")[2].split()
+            text = command.replace(f"{self._package.source}/", "").partition(" -c ")[2]
+            words = text.replace(f"{self._workspace.root}/", "").split()
             source = next((it.strip("\"'") for it in words if it[0] != "-"), "a source")
             if not _NOT_PRODUCT.search(source):
                 yield AuditError(

@@ -29,7 +29,7 @@ from gpuyard.systems.python import replay
 from gpuyard.systems.python.backend import BackEnd
 from gpuyard.systems.python.environment import run_pip
 from gpuyard.systems.python.origins import files_below, find_origins
-from gpuyard.systems.python.variables import OWN, RECORDS
+from gpuyard.systems.python.variables import OWN, RECORDS, UNPACKED
 from gpuyard.toolchain.interpreters import default_python
 from gpuyard.toolchain.programs import ninja_program
 from gpuyard.toolchain.python import SITE, describe
@@ -76,7 +76,7 @@ class PythonProject:
         self._context, self._package = context, package
         self._folder = context.package_folder(package)
         own = self._folder / OWN
-        self._records, self._tree = self._folder / RECORDS, own / "site"
+        self._records, self._tree = self._folder / RECORDS, self._folder / UNPACKED
         self._installed, self._contents_file = own / "installed", own / "contents.json"
         self.python = (
             describe(context.python)

@@ -11,7 +11,7 @@ from pathlib import Path
 from gpuyard.execution.context import CellContext
 from gpuyard.files import write_atomically
 from gpuyard.model.archs import archs_part
-from gpuyard.model.packages import Package
+from gpuyard.model.packages import Package, with_dependencies
 from gpuyard.model.pyproject import MESON_PYTHON, SCIKIT_BUILD
 from gpuyard.systems.cmake import commands, sources
 from gpuyard.systems.cmake.sub_builds import sub_build_environment, wrap_compiler
@@ -25,7 +25,7 @@ from gpuyard.toolchain.python import SITE, Python
 from gpuyard.toolchain.torch import device_capability
 
 # In a back end's build folder.
-OWN, RECORDS = "gpuyard", "gpuyard/commands"
+OWN, RECORDS, UNPACKED = "gpuyard", "gpuyard/commands", "gpuyard/site"
 # The back end sets these itself, and its own must not be replaced.
 _SEARCH_PATHS = ("CMAKE_PREFIX_PATH", "CMAKE_LIBRARY_PATH")
 _MESON_BUILD_TYPES = {"Release": "release", "Debug": "debug", "RelWithDebInfo": "debugoptimized"}
@@ -106,10 +106,24 @@ class BackEndSetup:
             return sources.with_pins(variables, context, package.sources, self.folder)
         return variables
 
+    @cached_property
+    def _needed_libraries(self) -> list[Path]:
+        """List the prefix's folders in which the Python packages that it needs have libraries."""
+        context = self.context
+        needs = with_dependencies(
+            context.workspace.packages(context.cell.backend), self.package.needs
+        )
+        trees = (context.package_folder(each) / UNPACKED for each in needs)
+        names = {it.parent.relative_to(tree) for tree in trees for it in tree.rglob("lib*.so*")}
+        return [context.prefix / SITE / name for name in sorted(names)]
+
     def _for_cmake(self) -> dict[str, str]:
         """scikit-build-core reads these, and so do most setup.py files that run CMake."""
         searched = {name: self.cmake_variables[name] for name in _SEARCH_PATHS}
         lists = {name: ":".join(it) for name, it in searched.items() if isinstance(it, tuple)}
+        lists["CMAKE_LIBRARY_PATH"] = _joined(
+            lists.get("CMAKE_LIBRARY_PATH"), *self._needed_libraries
+        )
         arguments = shlex.split(self._given.get("CMAKE_ARGS", ""))
         return {
             **{name: value.replace(";", ":") for name, value in lists.items()},
@@ -145,7 +159,7 @@ class BackEndSetup:
 
     def _flags(self) -> dict[str, str]:
         context, toolchain, given = self.context, self.context.toolchain, self._given
-        folders = [context.prefix / "lib", *toolchain.library_dirs]
+        folders = [context.prefix / "lib", *self._needed_libraries, *toolchain.library_dirs]
         # A module lies at any depth in site-packages, or in the user's environment.
         links = [] if context.cell.relocatable else [f"-Wl,-rpath,{it}" for it in folders]
         variables = {}
