@@ -253,3 +253,27 @@ def test_wheels_come_from_the_source_archive_and_replace_no_other_cells(repo, cl
     kept = wheel.read_bytes()
     refused = cli("wheel", "cpu", "--build-type=Debug", "--output=build/out", code=2)
     assert "was made for cpu-release" in refused.stderr and wheel.read_bytes() == kept
+
+
+@pytest.mark.sdk
+def test_without_an_active_torch_a_build_and_its_tests_take_the_configs(repo, cli, tmp_path):
+    (index := tmp_path / "index").mkdir()
+    write_torch(index, "0.91.0+cpu")
+    files = project(
+        "", "from torch.utils.cpp_extension import LIB", "libraries=['c10'], library_dirs=[LIB]"
+    )
+    tests = """
+        import ctypes, torch
+        def test_answer():
+            ctypes.CDLL(f"{torch.__path__[0]}/lib/libc10.so")  # as a real torch does
+            import ext
+            assert ext.answer == 91
+    """
+    config = CPU + '[wheel]\ntorch = ["0.9", "0.91"]'
+    repo.write(files | {"gpuyard.toml": config, "tests/test_ext.py": tests})
+    machine(tmp_path / "env")
+    env = {"GPUYARD_HOME": tmp_path / "own home", "PIP_FIND_LINKS": index}
+    env["VIRTUAL_ENV"] = tmp_path / "env"
+    assert cli("test", "cpu", "--json", env=env).json["passed"] == 1
+    assert "0 built, 1 up to date" in cli("build", "cpu", "--offline", env=env).stdout
+    assert "has no torch" in cli("develop", "cpu", env=env, code=4).stderr

@@ -156,6 +156,7 @@ class CellBuild:
             packages=tuple(build.result() for build in self._packages),
             third_party=tuple(self._third_party),
             artifacts=tuple(artifacts),
+            python=context.python,
             cache=context.cache.stats() if context.ran_commands else None,
         )
 

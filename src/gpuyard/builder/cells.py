@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuyard.builder.auditing import require_all_archs
 from gpuyard.builder.cell_build import CellBuild, Key, watcher_for
 from gpuyard.builder.opening import open_cells
+from gpuyard.builder.own_torch import provide_torch
 from gpuyard.builder.portability import check_portable
 from gpuyard.builder.record import update_record
 from gpuyard.builder.request import BuildRequest
@@ -44,6 +45,8 @@ def build_open_cells(request: BuildRequest, contexts: Sequence[CellContext]) -> 
     """Build, audit and report the warnings."""
     workspace, store = request.workspace, request.store
     selections = select(replace(request, cells=[context.cell for context in contexts]))
+    for context in contexts:
+        provide_torch(context)
     runner = contexts[0].runner
     with closing(watcher_for(workspace, selections.values())) as watcher:
         builds = [CellBuild(it, selections[it.cell], request, watcher) for it in contexts]

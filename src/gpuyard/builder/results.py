@@ -89,6 +89,8 @@ class BuiltCell:
     warnings: tuple[str, ...] = ()
     # If only some CMake targets were built: their names, by package.
     targets: Mapping[str, tuple[str, ...]] | None = None
+    # The one that it was built for, if not the active one.
+    python: Path | None = None
 
     def when_up_to_date(self) -> "BuiltCell":
         """Return the result of building the cell again."""

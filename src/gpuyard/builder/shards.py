@@ -14,6 +14,7 @@ from pathlib import Path
 from gpuyard.builder.cell_build import THIRD_PARTY, CellBuild, Key, watcher_for
 from gpuyard.builder.cells import run_cell_steps
 from gpuyard.builder.opening import open_cells
+from gpuyard.builder.own_torch import provide_torch
 from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.selection import Selection, build_system, select
 from gpuyard.cache.compiler_cache import CacheStats
@@ -40,6 +41,7 @@ def build_shard(request: BuildRequest, shard: Shard) -> dict[Cell, CacheStats | 
         for context in contexts:
             for path in (context.folder, shard_home(context), Path(f"{shard_home(context)}.lock")):
                 stack.callback(remove, path)
+            provide_torch(context)
             selection = selections[context.cell]
             whole = CellBuild(context, selection, request, watcher).steps()
             steps.append(_shared_steps(context, selection, whole))

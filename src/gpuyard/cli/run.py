@@ -28,6 +28,8 @@ def run(args: Arguments) -> None:
     env = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
     if (site := built.prefix / SITE).is_dir():
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), env.get("PYTHONPATH")]))
+    if built.python:
+        env["PATH"] = f"{built.python.parent}{os.pathsep}{env['PATH']}"
     argv = resolve_command(args.command, built, env, workspace.catalog, store)
     try:
         process.become(argv, env)

@@ -18,6 +18,7 @@ from gpuyard.systems.python.origins import files_below
 from gpuyard.systems.python.system import SCRIPTS, Contents, PythonProject
 from gpuyard.testing.runner import built_modules
 from gpuyard.toolchain.python import SITE, Python, active_environment, active_python, describe
+from gpuyard.toolchain.torch import fitting_torch, uses_torch
 
 
 def develop(request: BuildRequest) -> tuple[BuiltCell, list[str]]:
@@ -39,6 +40,8 @@ def develop(request: BuildRequest) -> tuple[BuiltCell, list[str]]:
             "no virtual or conda environment is active", "activate the one to install into"
         )
     python = describe(active_python())
+    for package in (it for it in selection.packages if it.name in names and uses_torch(it.source)):
+        fitting_torch(package, cell.backend, python)  # no other torch could load it there
     with holding_built_cells(replace(request, packages=names)) as (built,):
         for each in built.packages:
             if isinstance(each.system, PythonProject):

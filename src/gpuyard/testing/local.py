@@ -50,7 +50,7 @@ def run_cells(
             sanitize=options.sanitize and has_sanitizer(cell.backend.vendor),
         )
         label = cell.build_type if by_build_type else cell.name
-        with _in_active_environment(own) as own:
+        with _with_python(planned.built.python or active_python(), own) as own:
             outcomes[label] = _run_cell(workspace, planned, own, reporter)
     outcome = combine(outcomes)
     if options.junit:
@@ -59,9 +59,9 @@ def run_cells(
 
 
 @contextmanager
-def _in_active_environment(options: RunOptions) -> Iterator[RunOptions]:
+def _with_python(python: Path, options: RunOptions) -> Iterator[RunOptions]:
     """Have pytest run where the user's packages are, such as the torch that was built against."""
-    if (python := active_python()) == Path(sys.executable):
+    if python == Path(sys.executable):
         yield options
         return
     with lending_runner(python) as folder:

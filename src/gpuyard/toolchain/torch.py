@@ -99,7 +99,7 @@ def fitting_torch(package: Package, backend: Backend, python: Python) -> Torch:
         raise ToolchainError(
             f"{package.name} is a PyTorch extension, and {python.executable} has no torch",
             "activate the environment that has the torch to build for; "
-            "`wheel` also takes --torch X.Y",
+            "or, but for `develop`, set `torch` in [wheel]",
         )
     require_native(package, backend)
     if not fits(torch, backend):
