@@ -260,8 +260,9 @@ def test_an_abi3_module_is_audited_and_tagged_though_it_needs_no_library(repo, c
     tag = f"cp3{sys.version_info[1]}"
     extension = 'py_limited_api=True, extra_link_args=["-Wl,--as-needed"]'
     module = """
-        void *PyLong_FromLong(long), *PyCode_NewEmpty(void);
-        void *PyInit_m(void) { return %s; }
+        #include <Python.h>
+        static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "m"};
+        PyMODINIT_FUNC PyInit_m(void) { %s; return PyModuleDef_Init(&definition); }
     """
     repo.write(
         {
@@ -269,7 +270,7 @@ def test_an_abi3_module_is_audited_and_tagged_though_it_needs_no_library(repo, c
             "setup.py": setup_py(
                 "m", extension, f'options={{"bdist_wheel": {{"py_limited_api": "{tag}"}}}}'
             ),
-            "m.c": module % "PyCode_NewEmpty()",
+            "m.c": module % 'PyCode_NewEmpty("", "", 0)',
         }
     )
     errors = cli("wheel", "cpu", code=6).stderr

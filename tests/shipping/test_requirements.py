@@ -1,6 +1,7 @@
 """The versions that a wheel requires of NVIDIA's wheels and of torch."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -146,6 +147,7 @@ def build(repo, cli, source, libraries, requires, code=0):
     config = '[backend."cuda-13.2"]\narchs = ["80"]\nglibc = "2.28"\n[package.op]\npath = "."\n'
     setup = SETUP.format(libraries=libraries, requires=requires)
     repo.write({"gpuyard.toml": config, "setup.py": setup, "op.cpp": source})
+    shutil.rmtree(repo.root / "dist", ignore_errors=True)  # it may hold another project's wheel
     done = cli("wheel", "cuda", "--json", env={"VIRTUAL_ENV": ENVIRONMENT}, code=code)
     if code:
         return done.stderr
