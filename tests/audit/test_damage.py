@@ -2,6 +2,7 @@ import os
 import struct
 import subprocess
 import sys
+import tarfile
 import tracemalloc
 from pathlib import Path
 
@@ -138,3 +139,11 @@ def test_a_file_too_large_for_a_memory_cap_is_not_called_damaged(tmp_path):
     capped = ["sh", "-c", 'ulimit -v 1000000; exec "$@"', "sh", sys.executable, "-m", "gpuyard"]
     done = subprocess.run([*capped, "audit", path], capture_output=True, text=True)
     assert (done.returncode, f"{path}: out of memory" in done.stderr) == (6, True)
+
+
+def test_a_huge_tar_header_is_refused_unread(tmp_path):
+    header = tarfile.TarInfo("pax")
+    header.type, header.size = tarfile.XHDTYPE, 1200 << 20
+    (path := tmp_path / "a.tar").write_bytes(header.tobuf(tarfile.USTAR_FORMAT))
+    with pytest.raises(AuditError, match="the limit is"):
+        read_contents(path)

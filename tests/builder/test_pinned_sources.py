@@ -160,7 +160,7 @@ def test_an_edited_patch_applies_without_pins(cli, repo, server, where, version)
     text = f"""
         include(FetchContent)
         FetchContent_Declare(a URL {server.serve("/a.tgz", tarball(data="one" + chr(10)))}
-                             PATCH_COMMAND patch -p1 -i ${{CMAKE_SOURCE_DIR}}/fix.patch
+                             PATCH_COMMAND sh -c "patch -p1 < '${{CMAKE_SOURCE_DIR}}/fix.patch'"
                              SOURCE_DIR ${{CMAKE_{where}_DIR}}/a)
         FetchContent_MakeAvailable(a)
         install(FILES ${{a_SOURCE_DIR}}/data DESTINATION share)
@@ -174,6 +174,12 @@ def test_an_edited_patch_applies_without_pins(cli, repo, server, where, version)
         repo.write({"a/data": "edited", "new.txt": ""})
         cli("build", "cpu", "--no-cache")
         assert installed(repo, "data") == "edited"
+        repo.write({"fix.patch": PATCH.format("four")})
+        assert "data may be your work" in cli("build", "cpu", "--no-cache", code=5).stderr
+        assert (repo.root / "a/data").read_text() == "edited"
+        shutil.rmtree(repo.root / "a")
+        cli("build", "cpu", "--no-cache")
+        assert installed(repo, "data") == "four\n"
 
 
 @pytest.mark.sdk

@@ -3,10 +3,12 @@
 import errno
 import json
 import os
+import py_compile
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 
 import pytest
@@ -14,7 +16,8 @@ from inotify_simple import INotify
 
 from gpuyard.builder.cells import build_cells
 from gpuyard.builder.request import BuildRequest
-from gpuyard.execution.disk import requiring_room
+from gpuyard.errors import BuildError
+from gpuyard.execution.disk import naming_a_full_disk, requiring_room
 from gpuyard.model.workspace import gpuyard_home, load_workspace
 from gpuyard.store.store import Store
 from gpuyard.toolchain.programs import cmake_program
@@ -94,6 +97,76 @@ def test_the_project_and_the_config_decide_over_cmakes_cache(repo, answer):
     assert answer() == 1
     repo.write({"CMakeLists.txt": lists.format(2)})
     assert answer() == 2
+
+
+READS_N = (
+    DATA
+    + """
+    {}
+    file(WRITE ${{CMAKE_BINARY_DIR}}/n "${{N}}")
+    install(FILES ${{CMAKE_BINARY_DIR}}/n DESTINATION share)
+"""
+)
+
+
+def installed_n(repo, cli, *flags):
+    prefix = cli("build", "cpu", "--no-cache", "--json", *flags).json["prefix"]
+    return (repo.root / prefix / "share/n").read_text().strip()
+
+
+@pytest.mark.parametrize("folder", [".config", "build", "dist", "configured"])
+def test_a_file_is_seen_in_a_folder_that_listings_pass_over(repo, cli, folder):
+    lists = READS_N.format(f"file(STRINGS {folder}/n.txt N)")
+    repo.write({"gpuyard.toml": "", "CMakeLists.txt": lists, "configured/CMakeCache.txt": ""})
+    for n in "12":
+        repo.write({f"{folder}/n.txt": n})
+        assert installed_n(repo, cli) == n
+    installed_n(repo, cli, "--build-type", "Debug")
+    assert "0 built" in cli("build", "cpu", "--no-cache").stdout
+
+
+def test_a_link_that_leads_elsewhere_is_read_again(repo, cli):
+    lists = READS_N.format("file(STRINGS n.txt N)")
+    repo.write({"gpuyard.toml": "", "CMakeLists.txt": lists, "1": "1", "2": "2"})
+    for n in "12":
+        (repo.root / "n.txt").unlink(missing_ok=True)
+        (repo.root / "n.txt").symlink_to(n)
+        assert installed_n(repo, cli) == n
+
+
+def test_a_module_is_seen_behind_its_bytecode(repo, cli):
+    command = f'"{sys.executable}" ${{CMAKE_SOURCE_DIR}}/n.py'
+    run = f"execute_process(COMMAND {command} OUTPUT_VARIABLE N)"
+    repo.write({"gpuyard.toml": "", "CMakeLists.txt": READS_N.format(run)})
+    repo.write({"n.py": "import table; print(table.N)", "table.py": "N = 1"})
+    py_compile.compile(repo.root / "table.py")
+    assert installed_n(repo, cli) == "1"
+    repo.write({"table.py": "N = 22"})
+    assert installed_n(repo, cli) == "22"
+
+
+def test_a_header_that_another_cell_wrote_among_the_sources_is_not_used(repo, cli, answer):
+    header = 'file(WRITE n.h "#define N sizeof(\\"${CMAKE_BUILD_TYPE}\\")")'
+    repo.write({"CMakeLists.txt": CMAKE + header, "n.h": ""})
+    repo.write({"main.cpp": '#include "n.h"\nint main() { return N; }'})
+    assert answer() == len("Release") + 1
+    assert "0 built" in cli("build", "cpu").stdout
+    cli("build", "cpu", "--build-type", "Debug")
+    assert answer() == len("Release") + 1
+
+
+def test_an_object_is_not_kept_if_a_macro_names_what_it_embeds(repo, answer):
+    main = r"""
+        #define EMBED(name) asm(".data\n" #name ": .incbin \"" #name ".bin\"\n.text");
+        EMBED(table)
+        extern "C" char table[];
+        int main() { return table[0] - '0'; }
+    """
+    lists = CMAKE + 'target_compile_options(answer PRIVATE "-Wa,-I${CMAKE_SOURCE_DIR}")'
+    repo.write({"CMakeLists.txt": lists, "main.cpp": main})
+    for n in (1, 2):
+        repo.write({"table.bin": str(n)})
+        assert answer() == n
 
 
 def test_damaged_state_means_building_again(repo, answer):
@@ -282,3 +355,9 @@ def test_without_the_kernels_watches_every_edit_starts_clean(repo, monkeypatch):
         repo.write({"n": name})
         build_cells(BuildRequest(workspace, Store(gpuyard_home()), [workspace.cell("cpu")]))
         assert [path.name for path in (repo.root / PREFIX / "share").iterdir()] == [name]
+
+
+def test_a_full_temporary_disk_is_named(tmp_path):
+    with pytest.raises(BuildError) as raised, naming_a_full_disk(tmp_path):
+        raise BuildError("cc1: error writing to x.s: No space left on device", "see the log")
+    assert tempfile.gettempdir() in raised.value.hint and "TMPDIR" in raised.value.hint

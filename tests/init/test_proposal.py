@@ -296,6 +296,11 @@ def test_nothing_is_written_through_a_link(repo, tmp_path, content):
     assert "noxfile.py" in start.additions and ".gitignore is a link" in "".join(start.warnings)
 
 
+def test_a_project_that_lives_in_build_is_not_ignored(propose, repo):
+    propose({"build/cmake": "project(a)"})
+    assert "build" not in (repo.root / ".gitignore").read_text()
+
+
 @pytest.mark.parametrize("before", [None, b"", b"*.o", b"\xef\xbb\xbfbuild*\r\n", b"build/\n"])
 def test_git_ignores_what_builds_leave(propose, repo, before):
     ignore = repo.root / ".gitignore"

@@ -63,7 +63,7 @@ def test_a_config_as_people_save_it_means_the_same(repo, text):
         ("[backend.cpu]\n[backend.CPU]", ["letter case"]),
         ('[package.core]\n[package.a]\nneeds = ["cor"]', ['package "a"', 'did you mean "core"']),
         ('[package.a]\nlibs = ["cusovler"]', ['did you mean "cusolver"']),
-        ('[package.a]\nlibs = ["fmt"]', ['"fmt/VERSION"', "--conda fmt`; valid: "]),
+        ('[package.a]\nlibs = ["fmt"]', ['"fmt/VERSION"', "--conda fmt`", "[external.fmt]"]),
         ('[package.a]\nvendors = ["rcom"]', ['did you mean "rocm"']),
         ('[package.a]\nlibs = "cufft"', ["package.a.libs", "array"]),
         ('[package."../a"]', ["cannot name a folder"]),

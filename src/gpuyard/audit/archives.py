@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from gpuyard.elf.view import check_count, damaged
 from gpuyard.errors import AuditError
+from gpuyard.tar_headers import BoundedTarInfo
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -76,7 +77,8 @@ def opened(file: Path, name: Path, head: bytes) -> Iterator[Members]:
     try:
         with ExitStack() as stack:
             if _is_tar(head):
-                yield _tar_members(stack.enter_context(tarfile.open(file, "r:")), name)
+                archive = stack.enter_context(tarfile.open(file, "r:", tarinfo=BoundedTarInfo))
+                yield _tar_members(archive, name)
             elif openers:
                 yield iter([(name / name.stem, stack.enter_context(openers[0](file)))])
             else:

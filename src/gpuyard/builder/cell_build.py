@@ -25,7 +25,7 @@ from gpuyard.execution.context import CellContext
 from gpuyard.execution.scheduler import Step
 from gpuyard.files import listing, remove
 from gpuyard.model.config import FILE_NAME
-from gpuyard.model.workspace import Workspace
+from gpuyard.model.workspace import Workspace, gpuyard_home
 from gpuyard.systems.cmake.commands import VENDORED_FIRST
 from gpuyard.toolchain.libstdcxx import split_state
 
@@ -36,7 +36,8 @@ THIRD_PARTY = "third-party libraries"
 
 def watcher_for(workspace: Workspace, selections: Iterable[Selection]) -> Watcher:
     packages = [package for selection in selections for package in selection.packages]
-    return Watcher(partial(watched_folders, workspace.root, packages), workspace.root / FILE_NAME)
+    folders = partial(watched_folders, workspace.root, packages, gpuyard_home())
+    return Watcher(folders, workspace.root / FILE_NAME)
 
 
 class CellBuild:

@@ -20,6 +20,9 @@ from gpuyard.systems.protocol import BuildSystem, Object
 # What a compiler may write beside an object, in place of its ".o".
 _COMPANIONS = (".gcno", ".dwo", ".su", ".json")
 _NAME_IN_SOURCE = re.compile(rb'["</]([^"<>/\\\n]++)(?=[">\\])')
+# A source that has one of these may read a file whose name a macro puts together.
+_COMPUTED_NAME = re.compile(rb"""incbin|INCBIN|\.include\s|__has_include\s*\(\s*[^<"\s]""")
+_ANY_FILE = "/"  # among names, where no real one has a slash
 _NAME_IN_COMMAND = re.compile(r"""[\s/=@,"']([^\s/=@,"'\\]++)(?!/)""")
 
 
@@ -57,6 +60,7 @@ class CleanStart:
             # No dependency file lists these, yet they may hide a header, or be asked for.
             unlisted = modified.difference(map(os.path.normpath, inputs))
             names = _base_names([*changes.came_or_went, *self._new_or_gone(), *unlisted])
+            names |= {_ANY_FILE} if names else set()
             doubted = {
                 path
                 for path in inputs
@@ -84,6 +88,8 @@ class CleanStart:
             # A library's header can do without a file only if it asks first.
             if path.startswith(self._own) or b"has_include" in text or b"HAS_INCLUDE" in text:
                 names.update(map(os.fsdecode, set(_NAME_IN_SOURCE.findall(text))))
+            if path.startswith(self._own) and _COMPUTED_NAME.search(text):
+                names.add(_ANY_FILE)
         return names
 
     def _is_as_before(self, path: str) -> bool:

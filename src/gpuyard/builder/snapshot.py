@@ -22,11 +22,11 @@ _UPWARD_PATH = re.compile(r"(?:\.\./)+[\w.+/-]+")
 _GIT_POSITION = ("HEAD", "logs/HEAD", "refs/tags", "packed-refs")
 
 
-def watched_folders(checkout: Path, packages: Iterable[Package]) -> Iterator[str]:
+def watched_folders(checkout: Path, packages: Iterable[Package], store: Path) -> Iterator[str]:
     """List the directories in which to see what the packages' builds open."""
     real = {package.source.resolve() for package in packages}
     tops = {checkout, *(source for source in real if not source.is_relative_to(checkout))}
-    yield from {folder for top in tops for folder, _ in sources.walk(str(top))}
+    yield from {folder for top in tops for folder in sources.every_folder(str(top), str(store))}
     yield from filter(None, map(_git_folder, real))
 
 
@@ -64,6 +64,8 @@ class Recorder:
         if f"{git}/index" in opened.paths:  # as for `git describe --dirty`, which any edit changes
             paths.update(sources.files_in(self._source))
         self._state.opened_to_configure = sorted(paths)
+        files = sources.files_in(self._source)
+        self._state.written_to_configure = [it for it in files if _times(it)[1] > self._started]
 
     def note_building(self, opened: Opened, tracked: Collection[str]) -> None:
         """Add to what earlier runs opened, since a step that is not repeated opens nothing."""
@@ -92,9 +94,12 @@ class Recorder:
         unbuilt = {path for path in own if not os.path.lexists(path)}
         copied = set(map(str, described.install_inputs))
         own |= {path for path in copied if path.startswith(self._generated)}
+        # Another cell's configuring may write other content there.
+        written = (inputs | copied).intersection(state.written_to_configure)
         return Snapshot(
             tracked=self._unless_backdated(signatures(inputs - own)),
-            untracked=self._unless_saved(signatures(read - own)) | signatures(own - unbuilt),
+            untracked=signatures(written | own - unbuilt)
+            | self._unless_saved(signatures(read - own)),
             reread=signatures([*(copied - own), *(artifacts & unbuilt)]),
             folders=self._folders(
                 inputs, folders, named, {it.rpartition("/")[0] for it in outputs}
@@ -107,6 +112,14 @@ class Recorder:
         home = self._context.store.home
         files = (file for file in self.description.build_files if not file.is_relative_to(home))
         return {file: os.fsdecode(file.read_bytes()) for file in files if file.is_file()}
+
+    @cached_property
+    def _words(self) -> set[str]:
+        """The names that the project's own build files and options spell."""
+        files = self._build_files.items()
+        texts = [text for file, text in files if not str(file).startswith(self._generated)]
+        texts += map(str, self._package.options.values())
+        return set(re.findall(r"[\w.+-]+", "\n".join(texts)))
 
     @property
     def _sub_builds(self) -> list[str]:
@@ -126,7 +139,19 @@ class Recorder:
         def is_named(name: str) -> bool:
             return bool(re.search(rf"/{re.escape(name)}(?![\w.-])", self.text))
 
+        @cache
+        def is_among_sources(folder: str) -> bool:
+            """Editors and other builds are busy in the folders that listings pass over."""
+            if f"{self._source}/".startswith(f"{folder}/"):
+                return True
+            parent, _, name = folder.rpartition("/")
+            is_listed = not sources.is_passed_over(folder)
+            return is_among_sources(parent) and (is_listed or name in self._words)
+
         def counts(path: str) -> bool:
+            folder = path if os.path.isdir(path) else path.rpartition("/")[0]  # noqa: PTH112
+            if sources.is_output(path) or not is_among_sources(folder):
+                return False
             if f"{path}/".startswith(f"{self._source}/"):
                 return True
             shared = os.path.commonpath([path, self._source])
@@ -134,7 +159,7 @@ class Recorder:
             return bool(name) and is_named(name)
 
         paths = (path for path in opened.paths if "/.git/" not in f"{path}/")
-        return set(filter(counts, paths))
+        return set(filter(counts, map(_source_of, paths)))
 
     def _named_paths(self) -> set[str]:
         """List the paths outside the package that its build files spell with "../"."""
@@ -185,6 +210,11 @@ class Recorder:
             if modified < self._started < changed:
                 doubted[path] = UNKNOWN
         return {**files, **doubted}
+
+
+def _source_of(path: str) -> str:
+    """Python opens a module's bytecode, and only looks at the time of its source."""
+    return re.sub(r"/__pycache__/([^/.]+)\.[^/]+\.pyc$", r"/\1.py", path)
 
 
 def _times(path: str) -> tuple[int, int]:

@@ -79,6 +79,8 @@ class PackageState(Installation):
     # The files and directories that were seen to be opened, by step.
     opened_to_configure: list[str] = []
     opened_to_build: list[str] = []
+    # The files among the sources that changed while it was configured.
+    written_to_configure: list[str] = []
     # The environment variables that the project's files name, for a warning if one is hidden.
     variables: list[str] = []
     targets: list[str] = []

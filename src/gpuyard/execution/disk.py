@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -37,7 +38,12 @@ def naming_a_full_disk(folder: Path) -> Iterator[None]:
         raise
     except BuildError as error:
         if shutil.disk_usage(folder).free < _NEARLY_FULL:
-            error.hint = f"the disk of {folder} is full; {error.hint}"
+            error.hint = f"the disk of {folder} is full: make room there"
+        elif os.strerror(errno.ENOSPC) in error.message:  # a compiler removes its files as it fails
+            error.hint = (
+                f"the disk of {tempfile.gettempdir()}, or else of {folder}, is full: "
+                "make room, or set TMPDIR to a folder that has some"
+            )
         raise
 
 

@@ -71,7 +71,10 @@ def start_repository(root: Path) -> InitResult:
     if (root / ".gitignore").is_symlink():
         warnings.append(f".gitignore is a link, so it is unchanged. Ignore {' '.join(_IGNORED)}")
     else:
-        written += _ignore_outputs(root / ".gitignore")
+        # A project may live in build/, where each cell has a .gitignore of its own.
+        tops = {f"/{it.folder.relative_to(root)}/".split("/")[1] for it in projects}
+        outputs = [line for line in _IGNORED if line.strip("/") not in tops]
+        written += _ignore_outputs(root / ".gitignore", outputs)
     warnings += filter(None, [source_warning(*(root / name for name in _SCRIPTS))])
     return InitResult(config, written, additions, warnings)
 
@@ -80,14 +83,14 @@ def _content(path: Path) -> bytes:
     return path.read_bytes() if path.is_file() else b""
 
 
-def _ignore_outputs(path: Path) -> list[str]:
+def _ignore_outputs(path: Path, outputs: list[str]) -> list[str]:
     """Append what builds leave behind to .gitignore, and return its name if it changed."""
     present = _content(path)
     lines = present.decode("utf-8-sig", "replace").splitlines()
     patterns = [line.strip().removeprefix("**").strip("/") for line in lines]
     missing = [
         line
-        for line in _IGNORED
+        for line in outputs
         if not any(fnmatchcase(line.strip("/"), pattern) for pattern in patterns)
     ]
     if not missing:

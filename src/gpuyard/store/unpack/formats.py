@@ -32,18 +32,10 @@ if sys.version_info >= (3, 14):
     from compression import zstd as zstd
 else:
     from backports import zstd as zstd
+from gpuyard.tar_headers import BoundedTarInfo
 
 AR_MAGIC = b"!<arch>\n"
 _MAX_LINK = 4096
-_MAX_HEADER = 1 << 20
-# The members that describe the next one. tarfile reads them into memory whole.
-_TAR_HEADERS = (
-    tarfile.XHDTYPE,
-    tarfile.XGLTYPE,
-    tarfile.SOLARIS_XHDTYPE,
-    tarfile.GNUTYPE_LONGNAME,
-    tarfile.GNUTYPE_LONGLINK,
-)
 
 # What the libraries raise for bytes that are not what they should be.
 DAMAGE: tuple[type[Exception], ...] = (
@@ -186,19 +178,12 @@ def _deb_members(file: io.BufferedReader, spooled: Spooled) -> Iterator[Member]:
             yield member
 
 
-class _BoundedTarInfo(tarfile.TarInfo):
-    def _proc_member(self, archive: tarfile.TarFile) -> Any:  # tarfile's hook for subclasses
-        if self.type in _TAR_HEADERS and not 0 <= self.size <= _MAX_HEADER:
-            raise ValueError(f"a header has {self.size} bytes, and the limit is {_MAX_HEADER}")
-        return super()._proc_member(archive)  # type: ignore[misc]
-
-
 def tar_members(file: Any) -> Iterator[Member]:
     head = file.read(4096)
     file.seek(0)
     with (
         _decompressed(file, head) as plain,
-        tarfile.TarFile(fileobj=plain, encoding="utf-8", tarinfo=_BoundedTarInfo) as archive,
+        tarfile.TarFile(fileobj=plain, encoding="utf-8", tarinfo=BoundedTarInfo) as archive,
     ):
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # it would keep them all
