@@ -13,6 +13,7 @@ from gpuyard import offline
 from gpuyard.errors import BuildError
 from gpuyard.events import Reporter
 from gpuyard.execution.jobs import JobLimit, JobServer, job_server
+from gpuyard.execution.logs import Log
 from gpuyard.execution.trace import STEP, Timing
 from gpuyard.process import Argv, Group
 
@@ -64,25 +65,21 @@ class Runner:
         with (
             confine(argv, env, cwd, server.fifo) if confine else nullcontext(argv) as argv,
             server.slot(self._children.stopping),
-            log.open("a+b") as stream,
+            log.open("ab") as stream,
         ):
-            stream.write(os.fsencode(f"$ {command}\n"))
-            stream.flush()
-            offset, start = stream.tell(), time.time()
-            with self._children.start(
-                argv, env=env, cwd=cwd, stdout=stream, before_exec=closer
-            ) as child:
+            writer, start = Log(stream, env), time.time()
+            heading = writer.write(os.fsencode(f"$ {command}\n"))
+            with self._children.start(argv, env=env, cwd=cwd, before_exec=closer) as child:
                 self._running[step] = (log, start)
+                output = writer.follow(child.process)
                 status = child.process.wait()
                 self._running.pop(step, None)
             self.timings.append(Timing(step, STEP, start, time.time()))
             self.timings += timings(start) if timings and not status else []
-            stream.seek(offset)
-            output = stream.read().decode(errors="replace")
         if status:
             hints = [offline.blame(output) if closer else "", f"the whole log is {log}"]
             raise BuildError(
-                f"{step} failed (exit {status})\n  $ {command}\n{_excerpt(output)}",
+                f"{step} failed (exit {status})\n  {heading}{_excerpt(output)}",
                 "; ".join(filter(None, hints)),
             )
         return output
