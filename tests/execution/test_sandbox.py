@@ -102,6 +102,23 @@ def test_a_package_is_built_again_to_the_same_bytes(repo, cli, survey, tmp_path)
     assert not (repo.root / "made.h").exists()
 
 
+def test_of_a_programs_prefix_only_what_runs_is_shown(repo, cli, bubblewrap, tmp_path):
+    shown = ["bin/tool", "lib/libz.so.1"]
+    hidden = ["include/z.h", "lib/libz.a", "lib64/cmake/z/z-config.cmake", "lib/pkgconfig/z.pc"]
+    for name in shown + hidden:
+        (file := tmp_path / "tools" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"{name}\n")
+    cmake = f"""
+        execute_process(COMMAND cat {" ".join(shown + hidden)} WORKING_DIRECTORY {tmp_path}/tools
+                        OUTPUT_FILE ${{CMAKE_BINARY_DIR}}/read)
+        install(FILES ${{CMAKE_BINARY_DIR}}/read DESTINATION .)
+    """
+    repo.write({"gpuyard.toml": PINNED, "CMakeLists.txt": HEAD + cmake})
+    env = {"PATH": f"{os.environ['PATH']}:{tmp_path}/tools/bin"}
+    prefix = cli("build", "cpu", "--sandbox", "--json", env=env).json["prefix"]
+    assert Path(prefix, "read").read_text().split() == shown
+
+
 def test_a_recipe_is_built_again_inside(repo, cli, survey):
     command, tables = survey
     recipe = f"""

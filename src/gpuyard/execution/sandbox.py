@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from gpuyard import process
@@ -40,6 +41,8 @@ _ALLOW_IT = (
     "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
     "--security-opt systempaths=unconfined`. Or build without --sandbox and `[build] sandbox`"
 )
+_UNREADABLE = ("--ro-bind", os.devnull)  # since such a mount allows no devices
+_LIBRARY_FOLDERS = ("lib", "lib64", f"lib/{os.uname().machine}-linux-gnu")
 _MOST_LINKS = 40  # as the kernel follows
 
 
@@ -103,7 +106,7 @@ class Sandbox:
             for path in prefixes:
                 view.show(path)
             if self._toolchain.host.pinned:
-                view.hide(_header_folders(prefixes), but=reads)
+                view.hide(_development_files(prefixes), but=reads)
             yield [bubblewrap, *_ISOLATION, *view.flags(), "--chdir", cwd, "--", *argv]
 
     def _working_program(self) -> Path:
@@ -156,17 +159,19 @@ class _View:
             if not real.startswith(self._writable):
                 self._mounts.setdefault(real, ("--ro-bind", path))
 
-    def hide(self, folders: Iterable[Path], *, but: Iterable[Path]) -> None:
+    def hide(self, paths: Iterable[Path], *, but: Iterable[Path]) -> None:
+        """Make folders empty, and files unreadable."""
         kept = tuple(f"{os.path.realpath(path).rstrip('/')}/" for path in but)
-        for real in map(os.path.realpath, folders):
+        for real in map(os.path.realpath, paths):
             if not f"{real}/".startswith(kept) and self._above(real)[:1] == ("--ro-bind",):
-                self._mounts[real] = ("--tmpfs",)
+                self._mounts[real] = ("--tmpfs",) if Path(real).is_dir() else _UNREADABLE
 
     def flags(self) -> Iterator[str | Path]:
         """Yield bubblewrap's flags, each folder before those in it."""
         self._mounts.pop("/", None)
         for real, flag in sorted(self._mounts.items()):
-            if not (flag[0] == "--ro-bind" and self._above(real)[:1] == ("--ro-bind",)):
+            is_shown = flag[0] == "--ro-bind" and self._above(real)[:1] == ("--ro-bind",)
+            if flag is _UNREADABLE or not is_shown:
                 yield from (*flag, real)
         for link, target in self._links.items():
             source = self._above(link)[1:]
@@ -203,11 +208,21 @@ def _private_folders(env: Mapping[str, str]) -> list[Path]:
     return [Path(name) for name in dict.fromkeys(names) if name.startswith("/") and name != "/"]
 
 
-def _header_folders(prefixes: Iterable[Path]) -> Iterator[Path]:
-    for prefix in dict.fromkeys(filter(Path.is_absolute, prefixes)):
-        # Toolkits are installed beside the system's own folders there.
-        patterns = ("include", "*/include") if prefix == Path("/usr/local") else ("include",)
-        yield from filter(Path.is_dir, (it for pattern in patterns for it in prefix.glob(pattern)))
+def _development_files(prefixes: Iterable[Path]) -> Iterator[Path]:
+    """Yield what builds use and programs do not. Shared libraries serve both, so they stay."""
+    for prefix in dict.fromkeys(it.resolve() for it in prefixes if it.is_absolute()):
+        yield from _installed_for_builds(prefix)
+
+
+@cache
+def _installed_for_builds(prefix: Path) -> list[Path]:
+    # Toolkits are installed beside the system's own folders there.
+    tops = [prefix, *prefix.glob("*/")] if prefix == Path("/usr/local") else [prefix]
+    libraries = [top / name for top in tops for name in _LIBRARY_FOLDERS]
+    folders = [top / name for top in tops for name in ("include", "share/pkgconfig")]
+    folders += [folder / name for folder in libraries for name in ("cmake", "pkgconfig")]
+    archives = (file for folder in libraries for file in folder.glob("*.a"))
+    return [*filter(os.path.isdir, folders), *filter(os.path.isfile, archives)]
 
 
 def _git_files(root: Path) -> Iterator[Path]:
