@@ -49,3 +49,21 @@ def test_a_build_that_downloads_fails_and_says_how_to_pin(cli, repo, server, cma
     assert "hint: the network is off" in failure
     assert "gpuyard lock --sources" in failure
     assert not server.requests
+
+
+@pytest.mark.sdk
+def test_only_a_running_test_keeps_the_network(cli, repo, server):  # noqa: F811
+    url = server.serve("/", b"x")
+    text = """
+        enable_language(C)
+        add_library(one one.c)
+        enable_testing()
+        set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_SOURCE_DIR}/discover.cmake)
+        add_test(NAME t COMMAND ${CMAKE_COMMAND} -P ${CMAKE_SOURCE_DIR}/test.cmake)
+    """
+    scripts = {f"{it}.cmake": f"file(DOWNLOAD {url}{it})" for it in ("discover", "test")}
+    repo.write(CONFIG | scripts | {"CMakeLists.txt": START + text, "one.c": f"int one; // {url}"})
+    cli("fetch-sdks", "--only", "ccache")
+    tested = cli("test", "cpu", "--offline", env={"GPUYARD_CACHE_REMOTE": f"{url}cache"})
+    assert "remote cache" not in tested.stderr
+    assert [path for path, _ in server.requests] == ["/test"]

@@ -91,7 +91,8 @@ class CompilerCache:
         self._workspace = workspace
         self._toolchain = toolchain
         self._store = store
-        self._remote = chosen_remote(workspace.config.cache) if enabled else None
+        is_shared = enabled and not store.offline
+        self._remote = chosen_remote(workspace.config.cache) if is_shared else None
         self._storage = store.home / "compiler-cache"
         self._to_start = enabled
         self._lock = threading.Lock()
@@ -183,8 +184,7 @@ class CompilerCache:
             return f"{url} {_REMOTE_OPTIONS}"
         parts = urlsplit(url)
         user, at, address = parts.netloc.rpartition("@")
-        if not self._store.offline:
-            self.server = parts.hostname or "", parts.port or _PORTS[parts.scheme]
+        self.server = parts.hostname or "", parts.port or _PORTS[parts.scheme]
         inside = parts._replace(netloc=f"{user}{at}127.0.0.1:{tunnel.PORT}").geturl()
         return f"{inside} {_REMOTE_OPTIONS} @header=Host={address}"
 

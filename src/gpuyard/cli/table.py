@@ -40,7 +40,11 @@ PLATFORM = Flag(
     "P",
 )
 PACKAGE = Flag("package", "repeated", "only this package and what it needs", "P")
-OFFLINE = Flag("offline", "switch", "read only the store and local folders, never the network")
+OFFLINE = Flag(
+    "offline",
+    "switch",
+    "close the network, except to running tests and to the command of `run`",
+)
 NO_RUNTIME = Flag(
     "no-runtime", "switch", "fetch headers and link stubs in place of the math libraries"
 )

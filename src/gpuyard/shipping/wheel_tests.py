@@ -73,7 +73,9 @@ def _plan(made: Wheels, names: Sequence[str], *, sanitize: bool, for_bundle: boo
     packages = [served.wheel.package for served in tested]
     test_sdks = planning.fetch_test_sdks(workspace, cell.backend, store, packages)
     sanitizer = planning.sanitizer_prefix(workspace, cell.backend, store, fetch=sanitize)
-    plan = planning.plan_tests(workspace.root, built, (), test_sdks, sanitizer).plan
+    plan = planning.plan_tests(
+        workspace.root, built, (), test_sdks, sanitizer, offline=store.offline
+    ).plan
     plan["library_path"] = planning.sdk_folders(test_sdks)
     plan["prefix"] = str(context.folder / "installed")  # which has no library to find
     files: set[Path] = set()

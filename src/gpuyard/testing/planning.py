@@ -75,6 +75,7 @@ def prepare(
                     [it.package for it in built.packages if not names or it.package.name in names],
                 ),
                 sanitizer_prefix(workspace, built.cell.backend, store, fetch=sanitize),
+                offline=store.offline,
             )
             for built in results
         ]
@@ -118,9 +119,11 @@ def plan_tests(
     names: Sequence[str],
     test_sdks: Mapping[str, Path],
     sanitizer: Path | None,
+    *,
+    offline: bool,
 ) -> Planned:
     """Plan the tests of the named packages and third-party libraries; with no names, of all."""
-    planner = _Planner(built, test_sdks)
+    planner = _Planner(built, test_sdks, offline)
     third_party = {library.name: planner.installed_tests(library) for library in built.third_party}
     suites = [
         planner.suite(library.name, library.files, third_party[library.name])
@@ -163,8 +166,9 @@ def _programs(tests: Iterable[CTest]) -> set[Path]:
 
 
 class _Planner:
-    def __init__(self, built: BuiltCell, test_sdks: Mapping[str, Path]) -> None:
+    def __init__(self, built: BuiltCell, test_sdks: Mapping[str, Path], offline: bool) -> None:
         self._built = built
+        self._offline = offline
         self._test_sdks = test_sdks
         self._env = with_stubs(environment(built.toolchain), built.toolchain, built.folder)
         self.libraries = SdkLibraries(built.toolchain)
@@ -172,7 +176,7 @@ class _Planner:
         self.binaries: set[Path] = set()
 
     def _list(self, folder: Path) -> tuple[list[CTest], list[Hook]]:
-        return list_ctests(folder, self._built.cell.build_type, self._env)
+        return list_ctests(folder, self._built.cell.build_type, self._env, offline=self._offline)
 
     def installed_tests(self, library: ThirdParty) -> list[CTest]:
         folders = {file.parent for file in library.files if file.name == TEST_FILE}
