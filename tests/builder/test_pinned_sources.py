@@ -214,6 +214,23 @@ def test_pinned_code_compiles_in_the_sandbox_and_is_kept_by_a_clean_start(cli, r
     assert compiled.stat().st_mtime_ns == before
 
 
+def test_an_edited_file_download_needs_a_new_pin(cli, repo, server):  # noqa: F811
+    def write(path, content, name="f", is_checked=True):
+        url, check = server.serve(path, content), f"EXPECTED_HASH SHA256={sha256(content)}"
+        text = f"file(DOWNLOAD {url} ${{CMAKE_BINARY_DIR}}/{name} {check * is_checked})"
+        repo.write({"gpuyard.toml": CONFIG, "CMakeLists.txt": project(text)})
+
+    write("/1.0", b"one")
+    cli("lock", "--sources", "--no-cache")
+    for edit in [("/1.0", b"two"), ("/2.0", b"two", "f", False), ("/2.0", b"two", "other")]:
+        write(*edit)
+        assert "gpuyard.lock does not pin" in cli("build", "cpu", "--no-cache", code=5).stderr
+    cli("lock", "--sources", "--no-cache")
+    server.requests.clear()
+    cli("build", "cpu", "--no-cache")
+    assert not server.requests
+
+
 def test_lock_builds_what_is_needed_and_names_what_it_cannot_pin(cli, repo, server):  # noqa: F811
     url = server.serve("/dep.tgz", tarball(data="one"))
     fetch = "include(FetchContent)\nFetchContent_Populate({0} URL {1})\n"

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tomllib
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,65 @@ def test_each_way_in_fails_every_build_until_the_printed_tables_are_pasted(repo,
     assert f"{linked}/include/linked.h, a file of this machine" in error
     paste(repo, error)
     assert Path(cli("build", "cpu", "--json").json["prefix"], "include/copied.h").exists()
+
+
+@pytest.mark.sdk
+@pytest.mark.parametrize(
+    ("backend", "language", "properties"),
+    [
+        ("cpu", "C", "LINK_DEPENDS_NO_SHARED ON"),
+        ("cuda-13.2", "CUDA", "CUDA_SEPARABLE_COMPILATION ON"),
+        ("rocm-7.2", "HIP", ""),
+    ],
+)
+def test_a_link_that_cmake_does_not_record_fails_too(
+    repo, cli, tmp_path, backend, language, properties
+):
+    library(site := tmp_path / "site", 7)
+    archs = {"CUDA": 'archs = ["80"]', "HIP": 'archs = ["gfx90a"]'}.get(language, "")
+    cmake = f"""
+        enable_language({language})
+        set_target_properties(app PROPERTIES LINKER_LANGUAGE {language} {properties})
+        target_link_libraries(app -L{site}/lib -lsite)
+    """
+    config = f'[backend."{backend}"]\nglibc = "2.28"\n{archs}'
+    source = "int site(void);\nint main() { return site(); }"
+    repo.write({"gpuyard.toml": config, "CMakeLists.txt": APP + cmake, "main.c": source})
+    assert proposed(cli("build", backend, code=6).stderr) == {site}
+
+
+@pytest.mark.sdk
+def test_a_folder_that_fetchcontent_copies_is_read(repo, cli, tmp_path):
+    header = write(tmp_path / "dep/dep.h")
+    cmake = f"""
+        include(FetchContent)
+        FetchContent_Declare(own URL ${{CMAKE_SOURCE_DIR}}/own)
+        FetchContent_Declare(dep URL {header.parent})
+        FetchContent_MakeAvailable(own dep)
+    """
+    repo.write({"gpuyard.toml": PINNED, "CMakeLists.txt": HEAD + cmake, "own/own.h": ""})
+    for _ in range(2):
+        error = cli("build", "cpu", code=6).stderr
+        assert proposed(error) == {header.parent}
+    paste(repo, error)
+    cli("build", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "is_program"),
+    [
+        ("libexec/tool", "\x7fELF", True),
+        ("bin/script.sh", "#!/bin/sh", True),
+        ("libexec/libsite.so", "\x7fELF", False),
+        ("bin/libsite.so.1.2", "\x7fELF", False),
+        ("libexec/libsite.a", "!<arch>", False),
+        ("libexec/include/site.h", "#pragma once", False),
+    ],
+)
+def test_not_all_that_is_executable_is_a_program(tmp_path, name, start, is_program):
+    (file := write(tmp_path / name, start)).chmod(0o755)
+    with nullcontext() if is_program else pytest.raises(AuditError):
+        Readable((), (), ()).require("p", [file])
 
 
 @pytest.mark.sdk

@@ -13,9 +13,10 @@ _FILE = re.compile(r"CMakeLists\.txt|.*\.cmake|setup\.py")
 _SHARED = ("*.cmake", "cmake/**/*.cmake")  # where a monorepo keeps what its packages include
 _GENERATED = ("CMakeCache.txt", "pyvenv.cfg", "conda-meta")
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+FILE_DOWNLOAD = re.compile(r"\bfile\s*\(\s*DOWNLOAD\b", re.IGNORECASE)
 # A project may download while it is configured, or in a step of its build.
 CONFIGURING_WITH_PINS = re.compile(
-    r"\bfile\s*\(\s*DOWNLOAD\b|\bsubmodule\s+update\b"
+    rf"{FILE_DOWNLOAD.pattern}|\bsubmodule\s+update\b"
     r"|\bExternalProject_Add\s*\(|\burl(open|retrieve)\(",
     re.IGNORECASE,
 )

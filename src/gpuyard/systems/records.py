@@ -25,7 +25,7 @@ def reads_below(top: Path, *, except_top: bool = False) -> Iterator[str]:
                 yield from re.findall(r'"(/.+)"', listed.partition("\n  )")[0])
             elif name.endswith(_DEPFILES):
                 text = _text(folder / name)
-                if name == "link.d" or _OBJECT_RULE.match(text):
+                if name.endswith("link.d") or _OBJECT_RULE.match(text):
                     yield from (path for path in depfile.parse(text) if path.startswith("/"))
 
 

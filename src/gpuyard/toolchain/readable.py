@@ -24,6 +24,7 @@ from gpuyard.toolchain.python import Python, multiarch_headers
 _MOST_TABLES = 20
 # What follows the prefix in the path of a header, and in that of a library or a CMake config.
 _BELOW_PREFIX = (r"(.+)(/include)/", r"(.+)(/(?:lib|lib64|share))/", r"(.+)(/cmake)/")
+_LINKED = re.compile(r"\.(o|so(\.\d+)*)$")
 
 
 class Readable(msgspec.Struct, frozen=True):
@@ -107,7 +108,11 @@ def _python_files(python: Python) -> Iterator[Path]:
 def _is_program(path: Path) -> bool:
     """Check for a program, which a rule may depend on, and which comes from the machine."""
     is_placed = path.parent.name in ("bin", "sbin") or "libexec" in path.parts
-    return (is_placed or str(path.parent) in os.get_exec_path()) and os.access(path, os.X_OK)
+    is_placed |= str(path.parent) in os.get_exec_path()
+    if not (is_placed and os.access(path, os.X_OK | os.R_OK)) or _LINKED.search(path.name):
+        return False
+    with path.open("rb") as file:  # on some file systems, every header is executable
+        return file.read(4).startswith((b"#!", b"\x7fELF"))
 
 
 def _texts(paths: Iterable[Path]) -> tuple[str, ...]:

@@ -100,6 +100,10 @@ def write_initial_cache(
     return initial
 
 
+def tracing(file: Path) -> list[str]:
+    return ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={file}"]
+
+
 def install(build: Path, prefix: Path) -> Argv:
     return [cmake_program(), "--install", build, "--prefix", prefix]
 

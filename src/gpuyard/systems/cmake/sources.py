@@ -5,14 +5,17 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
+from gpuyard.errors import BuildError
 from gpuyard.execution.context import CellContext
 from gpuyard.files import file_sha256
 from gpuyard.model.packages import HOOKS
 from gpuyard.model.sources import Request, SourcePin
+from gpuyard.store.download.addresses import redacted
 from gpuyard.store.store import Store
 from gpuyard.systems.cmake.commands import TEMPLATES, Value
 
@@ -28,6 +31,21 @@ class Found:
     requests: list[Request]
     unpinnable: list[str]  # each in words
     text: str  # of the build files that are not generated
+
+
+@dataclass(frozen=True)
+class _Download:
+    """A call of file(DOWNLOAD)."""
+
+    url: str
+    file: Path
+    expected: str  # ALGORITHM=DIGEST, or empty
+    can_be_pinned: bool
+
+    def accepts(self, content: Path) -> bool:
+        algorithm, _, digest = self.expected.lower().partition("=")
+        with content.open("rb") as stream:
+            return not digest or hashlib.file_digest(stream, algorithm).hexdigest() == digest
 
 
 def with_pins(
@@ -77,6 +95,34 @@ def downloaded(folder: Path) -> list[str]:
     return [name for name, _, kind, *_ in _recorded(folder) if kind in ("git", "url")]
 
 
+def copied_files(folder: Path) -> Iterator[Path]:
+    """Yield the files of the folders that FetchContent has copied, which cannot be pinned."""
+    for _, _, kind, *request in _recorded(folder):
+        if kind == "local" and (top := Path(request[0].removeprefix("file://"))).is_absolute():
+            yield from top.rglob("*")
+
+
+def require_pinned_files(
+    context: CellContext, pins: Collection[SourcePin], folder: Path, trace: Path
+) -> None:
+    """Fail if a file(DOWNLOAD) that can be pinned, or once was, asks for other than its pin.
+
+    CMake has no hook for that command, and fetches whatever differs from the file in place.
+    """
+    for download in _downloads(_traced_commands(trace, folder), folder):
+        same_file = [pin for pin in pins if pin.file and folder / pin.file == download.file]
+        archives = context.store.folders.archives
+        if (download.can_be_pinned or same_file) and not any(
+            pin.urls == (download.url,) and download.accepts(archives / pin.sha256)
+            for pin in same_file
+        ):
+            raise BuildError(
+                f"gpuyard.lock does not pin {download.file.name}: {redacted(download.url)}",
+                f"run `gpuyard lock --sources {context.cell.backend.name}`, "
+                "with this build's -D options",
+            )
+
+
 def found_in(folder: Path, trace: Path, build_files: Iterable[Path]) -> Found:
     """Read what the hook recorded, and CMake's own trace."""
     own = (file for file in build_files if file.is_file() and not file.is_relative_to(folder))
@@ -89,24 +135,34 @@ def found_in(folder: Path, trace: Path, build_files: Iterable[Path]) -> Found:
             found.requests.append(Request(name, tuple(address.split(";"))))
         elif kind == "other":
             found.unpinnable.append(f"{name}, which comes from neither a URL nor Git")
+    traced = list(_traced_commands(trace, folder))
+    for arguments in (arguments for name, arguments in traced if name == "externalproject_add"):
+        if re.search(r";(\w+_REPOSITORY;|URL;(?!file:)\w+://)", ";".join(arguments)):
+            found.unpinnable.append(f"the ExternalProject {arguments[0]}")
+    for download in _downloads(traced, folder):
+        url, file = download.url, download.file
+        if download.can_be_pinned:
+            name = "cpm.cmake" if file.name.startswith("CPM") else file.name.lower()
+            found.requests.append(Request(name, (url,), file=str(file.relative_to(folder))))
+        elif not url.startswith("file:"):
+            found.unpinnable.append(f"the file(DOWNLOAD) of {file.name}")
+    return found
+
+
+def _downloads(traced: Iterable[tuple[str, list[str]]], folder: Path) -> Iterator[_Download]:
     tested = set()
-    for command, arguments in _traced_commands(trace, folder):
+    for command, arguments in traced:
         if command in ("if", "elseif"):
             tested.update(arguments)
-        elif command == "externalproject_add":
-            if re.search(r";(\w+_REPOSITORY;|URL;(?!file:)\w+://)", ";".join(arguments)):
-                found.unpinnable.append(f"the ExternalProject {arguments[0]}")
         elif command == "file" and arguments[0] == "DOWNLOAD" and len(arguments) > 2:
-            url, file = arguments[1], Path(os.path.normpath(arguments[2]))
+            file, values = Path(os.path.normpath(arguments[2])), dict(pairwise(arguments))
+            md5 = values.get("EXPECTED_MD5")
+            expected = values.get("EXPECTED_HASH", f"MD5={md5}" if md5 else "")
             # CMake keeps a file that has the expected hash. But behind `if(NOT EXISTS)` it checks
             # nothing, and only a version in the name would keep an outdated pin from being used.
-            is_checked = str(file) not in tested and any("EXPECTED_" in it for it in arguments)
-            if file.is_relative_to(folder) and (is_checked or _VERSIONED_CPM.fullmatch(file.name)):
-                name = "cpm.cmake" if file.name.startswith("CPM") else file.name.lower()
-                found.requests.append(Request(name, (url,), file=str(file.relative_to(folder))))
-            elif not url.startswith("file:"):
-                found.unpinnable.append(f"the file(DOWNLOAD) of {file.name}")
-    return found
+            is_checked = bool(expected) and str(file) not in tested
+            is_kept = is_checked or bool(_VERSIONED_CPM.fullmatch(file.name))
+            yield _Download(arguments[1], file, expected, is_kept and file.is_relative_to(folder))
 
 
 def _request_line(pin: SourcePin) -> str:

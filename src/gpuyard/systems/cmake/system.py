@@ -27,7 +27,9 @@ from gpuyard.systems.project_text import (
     BUILDING,
     CONFIGURING,
     CONFIGURING_WITH_PINS,
+    FILE_DOWNLOAD,
     download_variables,
+    project_text,
 )
 from gpuyard.systems.protocol import Description, Object
 from gpuyard.toolchain.inherited import network_variables
@@ -64,7 +66,10 @@ class CMake:
         context, package = self._context, self._package
         sources.provide(context.store, package.sources, self._folder)
         calls = CONFIGURING if package.sources is None else CONFIGURING_WITH_PINS
-        self._configure(self._folder, self._variables, download_variables(context, package, calls))
+        network = download_variables(context, package, calls)
+        with self._checking_downloads() as flags:
+            self._configure(self._folder, self._variables, network, flags)
+        context.require_listed(package, sources.copied_files(self._folder))
         if package.sources is None and (names := sources.downloaded(self._folder)):
             context.reporter.note(
                 f"{package.name} downloads {', '.join(names)} at each clean start: "
@@ -79,11 +84,22 @@ class CMake:
             folder, trace = scratch / "build", scratch / "trace.json"
             variables = commands.cache_variables(context, self._package)
             variables = sources.with_pins(variables, context, known, folder)
-            flags = ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={trace}"]
+            flags = commands.tracing(trace)
             self._configure(
                 folder, variables | {"GPUYARD_SOURCES": "locking"}, network_variables(), flags
             )
             yield sources.found_in(folder, trace, file_api.read_description(folder).build_files)
+
+    @contextmanager
+    def _checking_downloads(self) -> Iterator[Sequence[str]]:
+        """Yield flags for CMake. A trace slows it, so only a package that may download gets one."""
+        context, package, pins = self._context, self._package, self._package.sources
+        if pins is None or not (pins or FILE_DOWNLOAD.search(project_text(context, package))):
+            yield ()
+            return
+        with temporary_directory(parent=str(context.folder)) as scratch:
+            yield commands.tracing(trace := scratch / "trace.json")
+            sources.require_pinned_files(context, pins, self._folder, trace)
 
     def _configure(
         self,

@@ -36,7 +36,7 @@ function(_gpuyard_populate)
   endif()
   cmake_path(ABSOLUTE_PATH ARG_SOURCE_DIR BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
   set(recorded "${request}")
-  if(NOT GPUYARD_SOURCES STREQUAL "locking") # a query may be a secret
+  if(NOT GPUYARD_SOURCES STREQUAL "locking" AND NOT kind STREQUAL "local") # a query may be a secret
     set(recorded "${kind}")
   endif()
   file(APPEND "${GPUYARD_SOURCES_DIR}/requests" "${contentName}\t${ARG_SOURCE_DIR}\t${recorded}\n")
