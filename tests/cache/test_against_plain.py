@@ -89,6 +89,7 @@ CASES = [
     ("gcc", "-O2 -ffile-prefix-map=ROOT=.", ["file", "copy of file"], True),
     ("gcc", "-O2 -fmacro-prefix-map=ABOVE=/src", ["file"], False),
     *(("gcc", "-O2", [name], False) for name in HERE),
+    ("gcc", "-O2 -flto -frandom-seed=1", ["caller's file"], False),
     ("gcc", "-gdwarf-4 -gz", ["arithmetic"], False),
     ("gcc", "-Wall -Werror", ["warning"], False),
     ("hipcc", "-O3 -Wall -L/unused", list(ANYWHERE), True),

@@ -16,6 +16,7 @@ _UNTRACKED = (
 # With these, the object names its sources, perhaps in compressed form.
 _RECORD_PATHS = (
     "-g", "-G", "--debug", "--device-debug", "-lineinfo", "--generate-line-info", "-fsanitize",
+    "-flto", "-emit-llvm",
 )
 # fmt: on
 _NO_OBJECT = ("-E", "-S", "-M", "-MM", "-###", "--", "-fsyntax-only")
@@ -54,7 +55,7 @@ class Command:
 
     @property
     def records_paths(self) -> bool:
-        """Check for debug information and sanitizers, also in what is passed on to a tool."""
+        """Check for debug information, sanitizers and LTO, also in what is passed on to a tool."""
         words = (word for flag in self.flags for word in parts(flag))
         return any(w.startswith(_RECORD_PATHS) and not w.startswith(_NOT_DEBUG) for w in words)
 
