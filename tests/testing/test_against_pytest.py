@@ -32,6 +32,16 @@ LAYOUTS = {
         "setup.cfg": "[tool:pytest]\naddopts = --doctest-modules",
         "module.py": '"""\n>>> 1\n2\n"""',
     },
+    "files that options choose": {
+        "pytest.ini": "[pytest]\naddopts = --doctest-glob=*.md -o python_files=check_*.py",
+        "docs/guide.md": ">>> 1\n2\n",
+        "tests/check_a.py": GREEN,
+    },
+    "a file named beside a conftest's option": {
+        "pytest.ini": "[pytest]\naddopts = tests/checks.py --slow",
+        "tests/conftest.py": "def pytest_addoption(parser): parser.addoption('--slow', nargs='?')",
+        "tests/checks.py": RED,
+    },
     "a conftest above": {
         "conftest.py": "def pytest_runtest_call(item): assert 'green' not in item.name",
         "tests/test_a.py": GREEN,
@@ -108,6 +118,13 @@ def test_settings_that_ask_for_xdist_lose_no_test(repo):
     repo.write({"pytest.ini": "[pytest]\naddopts = -p xdist.plugin -n 2", "test_a.py": RED})
     run = Run(make_bundle(repo.root, vendor="cpu"))
     assert run.cases == {"test_a.py::test_red": "failure: assert False"}
+
+
+def test_settings_alone_are_no_tests_unless_pytest_refuses_them(repo):
+    repo.write({"pytest.ini": "[pytest]\naddopts = -ra", "tool.py": RED})
+    assert not find_pytest_scope(repo.root, repo.root).folder
+    repo.write({"pytest.ini": "[pytest]\naddopts = missing.py"})
+    assert find_pytest_scope(repo.root, repo.root).folder
 
 
 def test_other_projects_in_a_package_are_not_its_tests(repo):

@@ -1,20 +1,18 @@
 """Find where pytest is to run for a package, and with which settings.
 
-pytest decides what is a test. It need not be installed where tests are planned, so this only looks
-for signs that it would find some.
+pytest decides what is a test. It is asked wherever settings may change which files it reads.
 """
 
 import configparser
 import os
 import shutil
 import tomllib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
 from gpuyard.checkout import Checkout
+from gpuyard.testing.pytest_files import list_pytest_files
 
 # In pytest's order, each with its section. A file with pytest's name counts even if it is empty.
 _SETTINGS = {
@@ -26,7 +24,7 @@ _SETTINGS = {
     "tox.ini": "pytest",
     "setup.cfg": "tool:pytest",
 }
-_TEST_FILES = ("test_*.py", "*_test.py")
+_DEFAULT_NAMES = ("test_*.py", "*_test.py", "test*.txt")
 
 
 @dataclass(frozen=True)
@@ -43,51 +41,55 @@ def find_pytest_scope(source: Path, root: Path, others: Collection[Path] = ()) -
     """Plan `pytest` in a package's folder. Nothing above `root` or in `others` counts."""
     tests = source / "tests"
     above = [folder for folder in source.parents if folder.is_relative_to(root)]
-    file, settings = _find_settings([tests, source, *above])
+    file = _find_settings([tests, source, *above])
     top = file.parent if file else [source, *above][-1]
     start = tests if top == tests else source
     left_out: list[Path] = []
     files = list(_walk(start, tests, others, left_out))
-    found = [path for path in files if _may_hold_tests(path, settings)]
-    if not found and not (top == start and "testpaths" in settings):
-        return NO_PYTESTS
     outer = [folder / "conftest.py" for folder in [source, *above] if folder.is_relative_to(top)]
     outer = [path for path in [*outer, file] if path and path.is_file()]
-    if not outer and all(path.is_relative_to(tests) for path in found):
+    found = [path for path in files if _has_default_name(path)]
+    is_unknown = False
+    if file or os.environ.get("PYTEST_ADDOPTS"):
+        listed = list_pytest_files(start, _arguments(file, start, top, left_out))
+        found, is_unknown = (files, True) if listed is None else (listed, False)
+    found = [*found, *filter(_adds_collectors, files)]
+    if not (found or is_unknown or any(map(_adds_collectors, outer))):
+        return NO_PYTESTS
+    if found and not outer and all(path.is_relative_to(tests) for path in found):
         start = top = tests
-    arguments = ["-c", str(file or os.devnull), f"--rootdir={start}", f"--confcutdir={top}"]
     inputs = [tests, *outer]
     if start == source:
-        arguments += [f"--ignore={path}" for path in left_out]
         inputs += [path for path in files if path.suffix == ".py"]
         inputs += [path if path.parent == source else path.parent for path in found]
-    # `testpaths` holds only in the folder of its settings.
-    arguments += [] if top == start else ["."]
+    arguments = _arguments(file, start, top, left_out if start == source else ())
     return PytestScope(str(start), arguments, sorted(set(map(str, inputs))))
 
 
-def _find_settings(folders: Sequence[Path]) -> tuple[Path | None, Mapping[str, Any]]:
+def _arguments(file: Path | None, start: Path, top: Path, left_out: Sequence[Path]) -> list[str]:
+    arguments = ["-c", str(file or os.devnull), f"--rootdir={start}", f"--confcutdir={top}"]
+    arguments += [f"--ignore={path}" for path in left_out]
+    # `testpaths` holds only in the folder of its settings.
+    return arguments if top == start else [*arguments, "."]
+
+
+def _find_settings(folders: Sequence[Path]) -> Path | None:
     for file in (folder / name for folder in folders for name in _SETTINGS):
-        if file.is_file():
-            try:
-                settings = _read_settings(file)
-            except (ValueError, configparser.Error):
-                settings = {}  # pytest will say what is wrong with it
-            if settings is not None or "pytest" in file.name:
-                return file, settings or {}
-    return None, {}
+        try:
+            if file.is_file() and ("pytest" in file.name or _has_settings(file)):
+                return file
+        except (ValueError, configparser.Error):
+            return file  # pytest will say what is wrong with it
+    return None
 
 
-def _read_settings(file: Path) -> Mapping[str, Any] | None:
+def _has_settings(file: Path) -> bool:
     text, section = file.read_text("utf-8-sig"), _SETTINGS[file.name]
     if file.suffix == ".toml":
-        table = tomllib.loads(text).get(section)
-        if section == "tool" and (table := (table or {}).get("pytest") or None):
-            table = table.get("ini_options", table)
-        return None if table is None else dict(table)
+        return bool(tomllib.loads(text).get(section, {}).get("pytest"))
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     parser.read_string(text)
-    return parser[section] if parser.has_section(section) else None
+    return parser.has_section(section)
 
 
 def _walk(
@@ -120,12 +122,12 @@ def _walk(
                     left_out.append(path)
 
 
-def _may_hold_tests(path: Path, settings: Mapping[str, Any]) -> bool:
-    if path.name == "conftest.py" and b"pytest_collect_" in path.read_bytes():
-        return True
-    patterns = settings.get("python_files", _TEST_FILES)
-    patterns = patterns.split() if isinstance(patterns, str) else patterns
-    if path.suffix == ".py" and any(map(path.match, filter(None, patterns))):
-        return True
-    is_doctest = fnmatch(path.name, "test*.txt") or "--doctest-" in str(settings.get("addopts"))
-    return is_doctest and b">>>" in path.read_bytes()
+def _has_default_name(path: Path) -> bool:
+    is_named = any(map(path.match, _DEFAULT_NAMES))
+    return is_named and (path.suffix == ".py" or b">>>" in path.read_bytes())
+
+
+def _adds_collectors(path: Path) -> bool:
+    """Check for a conftest.py that may make tests of other files."""
+    text = path.read_bytes() if path.name == "conftest.py" else b""
+    return b"pytest_collect_" in text or b"pytest_plugins" in text
