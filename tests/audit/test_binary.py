@@ -96,9 +96,10 @@ def test_another_vendors_code_counts_only_if_there_is_no_other(read):
     [make.fatbin("sm_80"), make.cubin(80), b".version 8.8\n.target sm_100\n.address_size 64\n\0"],
     ids=["fatbin", "cubin", "ptx"],
 )
-def test_code_kept_as_data_counts_beside_other_code(read, data):
+@pytest.mark.parametrize("section", [".rodata", ".text", ".kernels"])
+def test_code_kept_as_data_counts_beside_other_code(read, data, section):
     fitting = make.fatbin("sm_90")
-    binary = read(make.elf([(".nv_fatbin", fitting), (".rodata", fitting + data + fitting)]))
+    binary = read(make.elf([(".nv_fatbin", fitting), (section, fitting + data + fitting)]))
     assert "only 3 of its 4" in judge(binary, "90").reason
 
 

@@ -103,6 +103,19 @@ def test_the_device_runtime_lends_an_rdc_program_no_architectures(nvcc, cuobjdum
     assert judge(program, "120").reason == "the driver compiles its compute_90 PTX for sm_120"
 
 
+@pytest.mark.parametrize(("flag", "verdict"), [("-c", "partly"), ("-dc", "no")])
+def test_rdc_ptx_does_not_stand_in_for_another_source(nvcc, tmp_path, flag, verdict):
+    (tmp_path / "other.cu").write_text("__global__ void other(int* p) { *p = 2; }")
+    nvcc("k.o", "sm_80 compute_80", "-dc", "k.cu")
+    nvcc("other.o", "sm_80", flag, "other.cu")
+    program = nvcc("k", "sm_80", "k.o", "other.o")
+    assert [judge(program, gpu).verdict for gpu in ("80", "90")] == ["runs", verdict]
+    # As lld leaves it: the addresses of the fat binaries stand only in their relocations.
+    wrapper = rb"(?s)(\xb1CbF\x02\0\0\0).{8}"
+    program.path.write_bytes(re.sub(wrapper, rb"\1" + bytes(8), program.path.read_bytes()))
+    assert judge(read_binary(program.path), "90").verdict == verdict
+
+
 def test_lto_ir_is_not_machine_code(nvcc):
     binary = nvcc("k.fatbin", "lto_90", "-fatbin", "-rdc=true", "k.cu")
     assert (binary.archs, binary.intermediate) == ((), ("lto_90",))

@@ -19,7 +19,8 @@ from gpuyard.model.archs import Arch, sort_archs
 from gpuyard.model.versions import Version
 
 _MAGIC_SIZE = 64
-_DATA_SECTIONS = (".data", ".rodata", ".ldata", ".lrodata")
+# Large sections that only tools read. Any other may hold code that the program loads itself.
+_FOR_TOOLS = (".debug_", ".zdebug_", ".gnu.lto_", ".symtab", ".strtab", ".dynstr", ".rela.")
 _BITCODE = b"BC\xc0\xde"
 _ELF64 = re.compile(re.escape(elf.MAGIC + b"\2\1\1"))
 # Sections of offloading models that no vendor here reads.
@@ -43,6 +44,10 @@ class BinaryPart(Protocol):
     @property
     def SUFFIXES(self) -> tuple[str, ...]:
         """How the names of such files end."""
+
+    @property
+    def SECTIONS(self) -> tuple[str, ...]:
+        """How the names of the sections start that `read_sections` reads."""
 
     @property
     def ELF_MACHINE(self) -> int:
@@ -187,7 +192,8 @@ def _read_elf(view: ByteView, found: Inventory, as_data: Inventory | None) -> Li
     if not any(size for name, size in sizes.items() if name.startswith(".text")):
         for symbols in parsed.sections(".gnu.lto_.symtab"):
             _check_host_lto(symbols, found)
-    for data in parsed.sections(*_DATA_SECTIONS) if as_data else ():
+    known = [name for format in _formats().values() for name in format.SECTIONS]
+    for data in parsed.outside(*known, *_OTHER_OFFLOADING, *_FOR_TOOLS) if as_data else ():
         assert as_data is not None
         for format in _formats().values():
             format.read_embedded(data, as_data)

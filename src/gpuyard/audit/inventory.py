@@ -51,7 +51,6 @@ class Inventory:
         # Images in these have no size.
         self._sizes: Counter[Image] = Counter()
         self._fat_binaries: Counter[FatBinary] = Counter()
-        self._fallbacks: frozenset[Image] = frozenset()
         self.intermediate: set[str] = set()
         self.unreadable: dict[str, str] = {}
         self._claimed: list[tuple[int, int]] = []
@@ -75,21 +74,17 @@ class Inventory:
         *,
         has_code: bool = True,
         after_linking: Collection[Arch] = (),
-        portable: Collection[Image] = (),
+        unlisted: Collection[Image] = (),
     ) -> None:
         """Add one fat binary. Without code, it is listed but does not affect the verdict.
 
-        `portable` images are for no one architecture: they affect the verdict, but are not listed.
+        `unlisted` images affect the verdict, but are for no one architecture or are listed already.
         """
         self.count_part()
-        found = FatBinary(self._add(images) | {*portable}, frozenset(after_linking))
+        found = FatBinary(self._add(images) | {*unlisted}, frozenset(after_linking))
         if found.archs and has_code:
             self._fat_binaries[found] += 1
             check_count(len(self._fat_binaries), "different architecture lists", _MAX_KINDS)
-
-    def add_fallbacks(self, images: Sequence[Image]) -> None:
-        """Add images that stand in for the fat binaries where those have none for a GPU."""
-        self._fallbacks |= self._add(images)
 
     def add_intermediate(self, name: str) -> None:
         self.intermediate.add(name)
@@ -120,10 +115,7 @@ class Inventory:
     @property
     def fat_binaries(self) -> dict[FatBinary, int]:
         """Count the fat binaries that have code, by the images in them."""
-        counts: Counter[FatBinary] = Counter()
-        for found, count in (self._fat_binaries or {FatBinary(frozenset()): 1}).items():
-            counts[found._replace(images=found.images | self._fallbacks)] += count
-        return {found: count for found, count in counts.items() if found.archs}
+        return dict(self._fat_binaries)
 
     def _add(self, images: Sequence[Image]) -> frozenset[Image]:
         for image in images:

@@ -137,6 +137,36 @@ class Elf:
                     raise damaged("its sections overlap")
                 yield self._contents(section, name)
 
+    def outside(self, *prefixes: str) -> Iterator[ByteView]:
+        """Yield the parts of the file between the sections that `sections` would yield."""
+        offset = 0
+        for start, size in sorted((each.start, each.size) for each in self.sections(*prefixes)):
+            if (start := start - self._view.start) > offset:
+                yield self._view.part(self._view.name, offset, start - offset)
+            offset = max(offset, start + size)
+        yield self._view.part(self._view.name, offset)
+
+    def follow_pointer(self, pointer: ByteView) -> int | None:
+        """Return the file offset to which a pointer in a linked file's data leads."""
+        loaded = [it for it in map(self._section, range(self._count)) if it.address]
+        loaded = [it for it in loaded if it.kind != _SHT_NOBITS]
+        at = pointer.start - self._view.start
+        (target,) = pointer.unpack(self._layout("W"))
+        holder = next((it for it in loaded if 0 <= at - it.offset < it.size), None)
+        if holder and not target:  # some linkers write it only into its relocation
+            address = holder.address + at - holder.offset
+            layout = self._layout("WWW")
+            for table in self.sections(".rela.dyn"):
+                rows = table.head(table.size - table.size % struct.calcsize(layout))
+                addends = (
+                    it for where, _, it in struct.iter_unpack(layout, rows) if where == address
+                )
+                target = next(addends, target)
+        for section in loaded:
+            if 0 <= target - section.address < section.size:
+                return int(self._view.start + section.offset + target - section.address)
+        return None
+
     def section_sizes(self, *prefixes: str) -> dict[str, int]:
         """Return sizes by name, also of sections that take no space in the file."""
         return {name: section.size for name, section in self._named(prefixes)}

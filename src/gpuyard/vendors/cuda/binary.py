@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpuyard.audit.compression import Decompressor, expand_lz4
@@ -24,7 +25,10 @@ SUFFIXES = (".cubin", ".fatbin", ".ptx", ".ltoir", ".optixir")
 ELF_MACHINE = 190
 REGISTER_SYMBOL = b"__cudaRegister"
 
-_LOADED, _RELOCATABLE = ".nv_fatbin", "__nv_relfatbin"
+SECTIONS = _LOADED, _RELOCATABLE = ".nv_fatbin", "__nv_relfatbin"
+# What host code registers (fatbinary_section.h): a magic, a version, and the fat binary's address.
+_WRAPPERS = ".nvFatBinSegment"
+_LINK_WRAPPER = re.compile(rb"\xb1CbF\x02\0\0\0")
 _HEADER = "<4s2xHQ"
 _HEADER_SIZE = 16
 # The magic, version 1 and the header's size: long enough not to occur by chance.
@@ -86,25 +90,37 @@ class _Entry(NamedTuple):
 _FatBinary = list[tuple[_Entry, ByteView]]
 
 
+class _Links(NamedTuple):
+    """The device links in a program or library that was built with -rdc."""
+
+    starts: Collection[int] = ()  # of the fat binaries that they wrote, in the file
+    ptx: Collection[Image] = ()  # for which the driver can link their inputs anew
+    lowest: int = 0  # the oldest architecture that all inputs serve
+
+
+_NO_LINKS = _Links()
+
+
 def read_sections(host: Elf, inventory: Inventory) -> None:
     if host.has_removed(_LOADED):
         inventory.add_unreadable(
             f"a {_LOADED} section whose contents were removed", CudaArch.vendor
         )
-    for section in host.sections(_LOADED, _RELOCATABLE):
-        if section.name == _RELOCATABLE and not host.is_object:
-            _read_link_inputs(section, inventory)
-        else:
-            read_container(section, inventory, section.name == _LOADED and _is_device_link(host))
+    links = _NO_LINKS if host.is_object else _read_links(host, inventory)
+    for section in host.sections(*(SECTIONS if host.is_object else [_LOADED])):
+        is_device_link = section.name == _LOADED and _is_device_link(host)
+        read_container(section, inventory, is_device_link, links)
 
 
-def read_container(view: ByteView, inventory: Inventory, is_device_link: bool = False) -> None:
+def read_container(
+    view: ByteView, inventory: Inventory, is_device_link: bool = False, links: _Links = _NO_LINKS
+) -> None:
     if view.startswith(*_PTX_FILES):
         if not _read_ptx_text(view, inventory):
             inventory.add_unreadable("PTX with an unknown header", CudaArch.vendor)
         return
     reader = _EntryReader(inventory)
-    for fat_binary in _fat_binaries(view, inventory):
+    for start, fat_binary in _fat_binaries(view, inventory):
         images = reader.images(fat_binary)
         later = [entry.arch for entry, _ in fat_binary if entry.kind == _LTO]
         if is_device_link:  # the PTX stays in the objects that were linked
@@ -113,7 +129,11 @@ def read_container(view: ByteView, inventory: Inventory, is_device_link: bool = 
             what = f"a fat binary of unknown kind {fat_binary[0][0].kind}"
             inventory.add_unreadable(what, CudaArch.vendor)
         has_code = reader.has_code(fat_binary)
-        inventory.add_fat_binary(images, has_code=has_code, after_linking=later)
+        ptx = links.ptx if start in links.starts else ()
+        inventory.add_fat_binary(images, has_code=has_code, after_linking=later, unlisted=ptx)
+        # A link for too old an architecture is empty, though its inputs are not.
+        if ptx and not has_code and all(entry.number < links.lowest for entry, _ in fat_binary):
+            inventory.add_fat_binary([], unlisted=ptx)
 
 
 def read_embedded(data: ByteView, inventory: Inventory) -> None:
@@ -160,37 +180,57 @@ def read_code_object(code: Elf, size: int) -> Image:
     return Image(cubin.read_arch(code), size, cubin.read_toolkit(code))
 
 
-def _read_link_inputs(view: ByteView, inventory: Inventory) -> None:
+def _read_links(host: Elf, inventory: Inventory) -> _Links:
     """Read the inputs that a file linked with -rdc keeps. Only their PTX can run.
 
-    The driver must then link all of them, so PTX counts only within every input's range. That
-    leaves out the newest PTX of libcudadevrt.a, which is built for every GPU.
+    The driver must then link all of them, so PTX counts only within every input's range, and if
+    every input has some. That leaves out the newest PTX of libcudadevrt.a, which is built for
+    every GPU.
     """
     reader = _EntryReader(inventory)
     sizes: Counter[tuple[CudaArch, Version | None]] = Counter()
+    ptx_lists: set[frozenset[CudaArch]] = set()
     lowest, highest = 0, 1000
-    for fat_binary in _fat_binaries(view, inventory):
-        numbers = [entry.number for entry, _ in fat_binary] or [lowest, highest]
-        lowest, highest = max(lowest, min(numbers)), min(highest, max(numbers))
-        for entry, payload in fat_binary:
-            if entry.kind == _PTX:
-                sizes[entry.arch, reader.toolkit(entry, payload)] += _size(entry)
-    inventory.add_fallbacks(
-        [
-            Image(arch, size, toolkit)
-            for (arch, toolkit), size in sizes.items()
-            if lowest <= arch.number <= highest
-        ]
-    )
+    for section in host.sections(_RELOCATABLE):
+        for _, fat_binary in _fat_binaries(section, inventory):
+            if not (numbers := [entry.number for entry, _ in fat_binary]):
+                continue
+            lowest, highest = max(lowest, min(numbers)), min(highest, max(numbers))
+            ptx_lists.add(frozenset(entry.arch for entry, _ in fat_binary if entry.kind == _PTX))
+            for entry, payload in fat_binary:
+                if entry.kind == _PTX:
+                    sizes[entry.arch, reader.toolkit(entry, payload)] += _size(entry)
+    in_range = {key: size for key, size in sizes.items() if lowest <= key[0].number <= highest}
+    if not in_range:
+        return _NO_LINKS
+    listed = [Image(arch, size, toolkit) for (arch, toolkit), size in in_range.items()]
+    inventory.add_fat_binary(listed, has_code=False)
+    specific = [archs for archs in ptx_lists if all(arch.suffix for arch in archs)]
+    ptx = [replace(it, size=0) for it in listed if all(it.arch in archs for archs in specific)]
+    if not (starts := set(_link_outputs(host))):
+        inventory.add_fat_binary([], unlisted=ptx)
+    return _Links(starts, ptx, lowest)
 
 
-def _fat_binaries(view: ByteView, inventory: Inventory) -> Iterator[_FatBinary]:
-    """Yield the consecutive fat binaries of a section or a file."""
+def _link_outputs(host: Elf) -> Iterator[int]:
+    """Yield the file offsets of the fat binaries that are registered together with link inputs."""
+    for wrappers in host.sections(_WRAPPERS):
+        offset = count = 0
+        while (offset := wrappers.find(_LINK_WRAPPER, offset)) < wrappers.size:
+            offset, count = offset + 8, count + 1
+            check_count(count, "device links", _MAX_ENTRIES)
+            if start := host.follow_pointer(wrappers.part("a fat binary's address", offset)):
+                yield start
+
+
+def _fat_binaries(view: ByteView, inventory: Inventory) -> Iterator[tuple[int, _FatBinary]]:
+    """Yield the consecutive fat binaries of a section or a file, each after its file offset."""
     offset = 0
     while (offset := view.skip_padding(offset)) < view.size:
         inventory.count_part()
-        fat_binary, offset = _fat_binary_at(view, offset, inventory)
-        yield fat_binary
+        fat_binary, end = _fat_binary_at(view, offset, inventory)
+        yield view.start + offset, fat_binary
+        offset = end
 
 
 def _fat_binary_at(view: ByteView, start: int, inventory: Inventory) -> tuple[_FatBinary, int]:

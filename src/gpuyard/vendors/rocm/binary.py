@@ -22,6 +22,7 @@ _NEW_DRIVER = ".llvm.offloading"
 
 MAGICS = (_PLAIN.encode(), _COMPRESSED)
 SUFFIXES = (".hsaco", ".co", ".hipfb", ".kpack")
+SECTIONS = (".hip_fatbin", _PLAIN, _NEW_DRIVER)
 ELF_MACHINE = 224
 REGISTER_SYMBOL = b"__hipRegisterFatBinary"
 
@@ -31,7 +32,11 @@ _LARGEST_INDEX = 1 << 16
 # By version: the packed size with this header (not in 1), the unpacked size, then a hash.
 _COMPRESSED_HEADERS = {1: "<8xI8x", 2: "<8xII8x", 3: "<8xQQ8x"}
 _CODECS: dict[int, Literal["zlib", "zstd"]] = {0: "zlib", 1: "zstd"}
-_START = re.compile(_PLAIN.encode() + rb"[^\0]\0{7}|" + _COMPRESSED + rb"[\1-\3]\0[\0\1]\0")
+# Two patterns, since one that begins with a fixed text is found many times faster.
+_STARTS = (
+    re.compile(_PLAIN.encode() + rb"[^\0]\0{7}"),
+    re.compile(_COMPRESSED + rb"[\1-\3]\0[\0\1]\0"),
+)
 
 
 class _Entry(NamedTuple):
@@ -48,7 +53,7 @@ def read_sections(host: Elf, inventory: Inventory) -> None:
         inventory.add_unreadable("a .hip_fatbin section whose contents were removed", vendor)
     # With -fgpu-rdc, an object has a section for each target, named by the magic and the ID.
     relocatable = []
-    for section in host.sections(".hip_fatbin", _PLAIN, _NEW_DRIVER):
+    for section in host.sections(*SECTIONS):
         inventory.count_part()
         if section.name.startswith(_PLAIN):
             relocatable.append(_Entry(section.name.removeprefix(_PLAIN), section.size))
@@ -62,8 +67,8 @@ def read_sections(host: Elf, inventory: Inventory) -> None:
 
 
 def read_embedded(data: ByteView, inventory: Inventory) -> None:
-    offset = 0
-    while (offset := data.find(_START, offset)) < data.size:
+    starts = {pattern: data.find(pattern, 0) for pattern in _STARTS}
+    while (offset := min(starts.values())) < data.size:
         inventory.count_bundle()
         try:
             size = _read_bundle(data.part(data.name, offset), inventory)
@@ -71,6 +76,9 @@ def read_embedded(data: ByteView, inventory: Inventory) -> None:
             offset += size
         except AuditError:  # data may hold anything, such as the magic for a reader of bundles
             offset += 1
+        starts |= {
+            pattern: data.find(pattern, offset) for pattern, at in starts.items() if at < offset
+        }
 
 
 def read_container(view: ByteView, inventory: Inventory) -> None:
@@ -145,7 +153,7 @@ def _add(inventory: Inventory, entries: list[_Entry]) -> None:
             images.append(Image(_target(name), size))
             if code and code.startswith(elf.MAGIC):
                 inventory.kernels.update(read_kernels(Elf(code), images[-1].arch))
-    inventory.add_fat_binary(images, portable=portable)
+    inventory.add_fat_binary(images, unlisted=portable)
 
 
 def _target(name: str) -> archs.AmdArch:
