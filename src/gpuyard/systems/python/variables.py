@@ -125,9 +125,11 @@ class BackEndSetup:
             lists.get("CMAKE_LIBRARY_PATH"), *self._needed_libraries
         )
         arguments = shlex.split(self._given.get("CMAKE_ARGS", ""))
+        # A setup.py may ignore CMAKE_ARGS. From the environment, they also reach CMake's probes.
+        launchers = {} if self.back_end == SCIKIT_BUILD else self.context.cache.cmake_variables
         return {
             **{name: value.replace(";", ":") for name, value in lists.items()},
-            **{name: ";".join(it) for name, it in self.context.cache.cmake_variables.items()},
+            **{name: ";".join(it) for name, it in launchers.items()},
             "CMAKE_ARGS": shlex.join([f"-C{self._own / commands.INITIAL_CACHE}", *arguments]),
             "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
             "CMAKE_GENERATOR": "Ninja",
