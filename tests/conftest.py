@@ -1,3 +1,4 @@
+import compileall
 import json
 import os
 import subprocess
@@ -12,6 +13,12 @@ pytest_plugins = ["support.tiers"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Tests start gpuyard thousands of times, perhaps with PYTHONDONTWRITEBYTECODE set.
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(config.rootpath / "src", quiet=1)
 
 
 @pytest.fixture(autouse=True)
