@@ -256,6 +256,20 @@ def test_wheels_come_from_the_source_archive_and_replace_no_other_cells(repo, cl
 
 
 @pytest.mark.sdk
+def test_a_wheel_is_replaced_by_the_torch_that_built_it_whatever_it_requires(repo, cli, tmp_path):
+    old, new = (
+        f"--python={machine(tmp_path / version, write_torch(tmp_path, version))}"
+        for version in ("0.90.1", "0.91.0")
+    )
+    head = "from torch.utils.cpp_extension import LIB"
+    repo.write(project("", head, "libraries=['c10'], library_dirs=[LIB]"))
+    cli("wheel", "cpu", old)
+    repo.write(project(ANSWER, head))  # which requires no version of torch
+    cli("wheel", "cpu", old)
+    assert "made for cpu-release and torch 0.90" in cli("wheel", "cpu", new, code=2).stderr
+
+
+@pytest.mark.sdk
 def test_without_an_active_torch_a_build_and_its_tests_take_the_configs(repo, cli, tmp_path):
     (index := tmp_path / "index").mkdir()
     write_torch(index, "0.91.0+cpu")

@@ -47,6 +47,7 @@ class Shipment:
     recipes: Sequence[str]
     folder: Path
     files: Mapping[str, Sequence[str]]  # by package or recipe, relative to `folder`
+    torch: str = ""  # the minor version that it was built against
 
 
 def linked_recipes(
@@ -171,6 +172,8 @@ class _Graph:
             note(root, "variant", cell.variant.name)
         for arch in cell.archs:
             note(root, "arch", str(arch))
+        if self._shipment and self._shipment.torch:
+            note(root, "torch", self._shipment.torch)
         if self._record:
             note(root, "toolchain", self._record.toolchain)
         bom = Bom(components=self._components.values())

@@ -76,7 +76,8 @@ class _Finishing:
         refuse_leaks(tree, folders, context.prefix, context.reporter)
         roots = [name for each in carried.packages for name in each.recipes]
         files = {package.name: [name for name, _ in walk(tree)]}
-        shipment = Shipment(metadata.stem, carried.packages, roots, tree, files)
+        torch = self._externals.torch_minor
+        shipment = Shipment(metadata.stem, carried.packages, roots, tree, files, torch)
         sbom = cyclonedx_json(context.workspace, context.cell, context.store, shipment)
         write_atomically(metadata / "sboms" / "gpuyard.cdx.json", sbom + "\n")
         (packed := self._folder / "packed").mkdir()

@@ -80,9 +80,9 @@ def _made_for(wheel: Path) -> str:
     ):
         (name,) = (it for it in file.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", it))
         sbom = json.loads(file.read(name.removesuffix("METADATA") + "sboms/gpuyard.cdx.json"))
-        cell: str = sbom["metadata"]["component"]["bom-ref"].removeprefix("cell:")
-        torch = re.search(rb"(?m)^Requires-Dist: torch\b.*==(\d+\.\d+)\.\*", file.read(name))
-        return f"{cell} and torch {torch[1].decode()}" if torch else cell
+        root = sbom["metadata"]["component"]
+        torches = (it["value"] for it in root["properties"] if it["name"] == "gpuyard:torch")
+        return " and torch ".join([root["bom-ref"].removeprefix("cell:"), *torches])
     return ""
 
 

@@ -55,6 +55,7 @@ class Externals:
     ) -> None:
         self._toolchain, self._torch, self._catalog, self._store = toolchain, torch, catalog, store
         self._backend = toolchain.cell.backend
+        self.torch_minor = format_version(parse_version(torch.version)[:2]) if torch else ""
         self._libraries = SdkLibraries(toolchain)
         self._part = wheels_part(toolchain)
         self.siblings = {name: it for wheel in siblings for name, it in _libraries_of(wheel)}
@@ -129,14 +130,13 @@ class Externals:
             return None
         files = (file for it in ("libtorch*.so", "libc10*.so") for file in self._torch_files(it))
         used = {name for file in files for name in read_dynamic_symbols(file).exported & imported}
-        minor = format_version(parse_version(self._torch.version)[:2])
         if not all(map(_STABLE_ABI.match, used)):
-            return f"=={minor}.*"
+            return f"=={self.torch_minor}.*"
         if not (used or is_linked):
             return None
         # A project that names a floor may have chosen an older interface, by TORCH_TARGET_VERSION.
         operators = {it.operator for each in _naming(_TORCH, declared) for it in each.specifier}
-        return "" if operators & {">=", ">", "==", "~="} else f">={minor}"
+        return "" if operators & {">=", ">", "==", "~="} else f">={self.torch_minor}"
 
     def _torch_files(self, pattern: str) -> Iterator[Path]:
         assert self._torch
