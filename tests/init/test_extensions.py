@@ -55,6 +55,12 @@ def test_a_setup_py_with_its_own_archs_is_overruled(repo, torch_for_cuda_13_0):
     assert (table.path, table.libs, table.backend["cuda"].force_archs) == ("op", ("cufft",), True)
 
 
+def test_a_setup_py_that_would_download_a_wheel_is_told_to_build(repo, torch_for_cuda_13_0):
+    setup = f'{TORCH_SETUP}\nbuilds = os.getenv("OP_FORCE_BUILD", "no") == "yes"'
+    config = proposed(repo, {"op/setup.py": setup, "op/op.cu": ""})
+    assert config.package["op"].env == {"OP_FORCE_BUILD": "yes"}
+
+
 def test_a_scikit_build_project_is_named_by_its_distribution(repo, torch_for_cuda_13_0):
     lists = "project(${SKBUILD_PROJECT_NAME} CXX)"
     config = proposed(repo, {"pyproject.toml": SCIKIT, "CMakeLists.txt": lists})

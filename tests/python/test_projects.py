@@ -216,6 +216,29 @@ def test_a_setup_py_that_runs_the_toolkits_nvcc_gets_the_cache_and_the_archs(rep
 
 
 @pytest.mark.sdk
+def test_a_released_wheel_may_not_stand_for_the_sources(repo, cli):
+    repo.write({"gpuyard.toml": CPU, **SOURCES, "setup.py": SETUP})
+    cli("build", "cpu")
+    (site,) = repo.root.glob("build/*/prefix/lib/python")
+    shutil.make_archive(repo.root / "released", "zip", site)
+    setup = """
+        import os, shutil
+        from setuptools import setup
+        from setuptools.command.bdist_wheel import bdist_wheel
+
+        class Fetch(bdist_wheel):
+            def run(self):
+                os.makedirs(self.dist_dir, exist_ok=True)
+                shutil.copy("released.zip", f"{self.dist_dir}/ext-1-py3-none-linux_x86_64.whl")
+
+        setup(name="ext", version="1", packages=["ext"], cmdclass={"bdist_wheel": Fetch})
+    """
+    repo.write({"setup.py": setup, "answer.h": "#error broken"})
+    for command in ("test", "wheel"):
+        assert "ready-made wheel, whose _native" in cli(command, "cpu", code=5).stderr
+
+
+@pytest.mark.sdk
 def test_config_settings_reach_the_back_end(repo, cli, tmp_path):
     settings = 'glibc = "2.28"\n[package.ext]\nwheel.config_settings."wheel.exclude" = ["*.py"]'
     config = CPU.replace("[package.ext]", settings)

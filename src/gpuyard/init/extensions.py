@@ -15,6 +15,9 @@ from gpuyard.toolchain.python import active_python, describe
 from gpuyard.toolchain.torch import cmake_uses_torch, torch_parts, uses_torch
 
 _DECLARES_EXTENSIONS = re.compile(r"ext[_-]modules")
+_FORCES_BUILD = re.compile(
+    r"""\b(?:environ\.get|getenv)\(\s*["'](\w*FORCE_BUILD)["'][^)]*\)\s*==\s*["'](\w+)["']"""
+)
 # torch.cuda.get_arch_list() gives nothing on a machine without a GPU.
 _LIST_ARCHS = "import torch; print(); print(torch._C._cuda_getArchFlags() or '')"
 
@@ -29,6 +32,11 @@ class TorchBackend:
 def setup_text(folder: Path) -> str:
     files = filter(Path.is_file, (folder / "setup.py", folder / "pyproject.toml"))
     return "\n".join(file.read_text("utf-8", "replace") for file in files)
+
+
+def build_switches(folder: Path) -> dict[str, str | int]:
+    """Return the variables without which setup.py downloads a wheel in place of building one."""
+    return dict(_FORCES_BUILD.findall(setup_text(folder)))
 
 
 def is_extension(folder: Path) -> bool:

@@ -187,6 +187,7 @@ def _table(
         libs=tuple(libs),
         needs=(*everywhere, *sorted(sought.intersection(recipes) - vendor_recipes - set(drafts))),
         options=options.common_options(project),
+        env=extensions.build_switches(project.folder),
         backend={vendor: table for vendor, table in extras.items() if table != PackageExtras()},
         arch=example.arch if example else {},
     )

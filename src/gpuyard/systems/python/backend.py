@@ -1,7 +1,9 @@
 """Run a package's own PEP 517 back end with the cell's toolchain and caches."""
 
 import json
+import re
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,8 +20,9 @@ from gpuyard.files import remove, write_atomically
 from gpuyard.model.packages import Package
 from gpuyard.model.pyproject import MESON_PYTHON, SCIKIT_BUILD, build_backend
 from gpuyard.process import Argv
-from gpuyard.systems.project_text import project_text
+from gpuyard.systems.project_text import project_text, source_files
 from gpuyard.systems.python.environment import build_environment, unmet_torch
+from gpuyard.systems.python.origins import files_below
 from gpuyard.systems.python.variables import OWN, BackEndSetup
 from gpuyard.systems.records import reads_below
 from gpuyard.toolchain.python import Python, Torch
@@ -132,7 +135,10 @@ class BackEnd:
     ) -> Path:
         with self._builder(step) as builder:
             whole = {**self._setup.config_settings(), **settings}
-            return Path(builder.build(kind, self.folder / OWN / "built", whole))
+            built = Path(builder.build(kind, self.folder / OWN / "built", whole))
+        if kind == "wheel" and self.name.partition(".")[0] in ("", "setuptools"):
+            self._refuse_ready_made(built)
+        return built
 
     def run(
         self,
@@ -154,6 +160,26 @@ class BackEnd:
             cwd=package.source,
             access=Access(writes, Path(self.python.executable)),
         )
+
+    def _refuse_ready_made(self, wheel: Path) -> None:
+        """Refuse a wheel that setup.py got elsewhere: setuptools leaves a copy of what it packs."""
+        with zipfile.ZipFile(wheel) as archive:
+            files = {(Path(it.filename).name, it.file_size) for it in archive.infolist()}
+        if not (held := {name for name, _ in files if re.search(r"\.so(\.\d+)*$", name)}):
+            return
+        made = (it for it in files_below(self.folder) if not it.is_relative_to(self.folder / OWN))
+        own = source_files(self.package.source, self.context.workspace.root / "build")
+        alike = (it for it in own if it.name in held and it.is_file())
+        if held.isdisjoint(it.name for it in made) and files.isdisjoint(
+            (it.name, it.stat().st_size) for it in alike
+        ):
+            wheel.unlink()
+            raise BuildError(
+                f"{self.package.name}: setup.py gave a ready-made wheel, whose {min(held)} "
+                "was not built from these sources",
+                "in the package's `env`, set the variable that makes it build; "
+                "its name often ends in FORCE_BUILD",
+            )
 
     @cached_property
     def _setup(self) -> BackEndSetup:
