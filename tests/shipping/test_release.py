@@ -115,6 +115,19 @@ def test_a_wheel_gets_the_same_checks(repo, cli):
     assert "pkg/_old.abi3.so is a copy of" in errors
 
 
+def test_packed_sources_do_not_stand_for_an_extension_that_was_left_out(repo, cli):
+    setup = """
+        from setuptools import setup
+        setup(name="m", version="1", packages=["m"], package_data={"m": ["*.cu"]}, ext_modules=[])
+    """
+    config = CUDA + '[package.m]\npath = "."'
+    repo.write({"gpuyard.toml": config, "setup.py": setup, "m/__init__.py": "", "m/k.cu": ""})
+    cli("wheel", "cuda", "--no-cache")
+    repo.write({"setup.py": setup.replace("[]", "[CUDAExtension()] if False else []")})
+    errors = cli("wheel", "cuda", "--no-cache", code=6).stderr
+    assert "it has GPU sources (m/k.cu), but built no device code" in errors
+
+
 def test_a_fat_binary_that_lacks_an_architecture_needs_partial(repo, cli):
     config = CUDA + '[package.k]\npath = "."\n'
     repo.write(

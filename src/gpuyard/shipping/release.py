@@ -34,6 +34,7 @@ _NOT_PRODUCT = re.compile(
 _NOT_OWN = re.compile(r"(^|/)(third[_-]?party|3rdparty|extern(al)?|vendor|cmake)/", re.IGNORECASE)
 _PROCESSOR_FLAG = re.compile(r"(?<![\w-])-m(?:arch|cpu)=\w+")
 _PYTHON_MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$")
+_DECLARES_KERNELS = re.compile(rb"^[^#\n]*\bCUDAExtension\b", re.MULTILINE)
 _CLOCK_TICK = 0.05  # of file times
 
 
@@ -171,6 +172,9 @@ class _Checks:
         suffixes = {part.CMAKE_NAMES.suffixes[0] for part in libraries_parts().values()}
         exempt = partial_files(self._package.partial, source)
         as_text = {Path(name).name for name in candidate.installed}  # to be compiled at run time
+        setup = source / "setup.py"
+        if setup.is_file() and _DECLARES_KERNELS.search(setup.read_bytes()):
+            as_text.clear()  # setuptools also packs an extension's sources that lie in a package
         names = [
             str(path.relative_to(source))
             for path in self._sources
