@@ -75,7 +75,7 @@ class User:
 
     @contextmanager
     def cache(self, cell="cell", enabled=True, reporter=None):
-        store = Store(self.home, offline=True, reporter=reporter)
+        store = Store(self.home, reporter=reporter)
         folder = self.root / "build" / cell
         with closing(
             CompilerCache(self.workspace, self.toolchain, folder, store, enabled)
