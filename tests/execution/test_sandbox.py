@@ -199,7 +199,13 @@ def test_nothing_outlives_a_build_that_is_ended(repo, bubblewrap, ending):
     repo.write({"gpuyard.toml": PINNED, "CMakeLists.txt": lists})
     held = repo.root / "build/cpu-release/held"
     argv = [sys.executable, "-m", "gpuyard", "build", "cpu", "--sandbox", "--no-cache"]
-    with subprocess.Popen(argv, cwd=repo.root, stderr=subprocess.PIPE, text=True) as build:
+    with subprocess.Popen(
+        argv,
+        cwd=repo.root,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as build:
         while not held.exists():
             assert build.poll() is None, build.stderr.read()
             time.sleep(0.05)

@@ -199,5 +199,5 @@ def test_a_cross_build_refuses_a_module_named_for_this_machines_python(build):
 
 def test_the_table_of_host_compilers_agrees_with_the_toolkits_headers(repo, home):
     backend = Backend("cuda", os.environ.get("TEST_CUDA_VERSION", "13.2"))
-    [root] = Store(home).fetch([toolkit.toolkit(backend, [], Catalog())])
+    [root] = Store(home).fetch([toolkit.VENDOR.toolkit(backend, [], Catalog())])
     assert hosts.limits_of_toolkit(root) == hosts.limits_of_release(backend.release)

@@ -11,13 +11,14 @@ from gpuyard.elf.view import ByteView
 from gpuyard.model.archs import Arch
 
 MAGICS = (b"TOY:",)
+SECTIONS = (".toy_fatbin",)
 SUFFIXES = (".toy",)
 ELF_MACHINE = 0xABCD
 REGISTER_SYMBOL = b"toy_register"
 
 
 def read_sections(host: Elf, inventory: Inventory) -> None:
-    for section in host.sections(".toy_fatbin"):
+    for section in host.sections(*SECTIONS):
         read_container(section, inventory)
 
 
