@@ -1,5 +1,6 @@
 """One library of 2,000 sources, which gains one more: the dearest case for starting clean."""
 
+import time
 from pathlib import Path
 
 from benchmarks.peers import ByHand
@@ -57,6 +58,7 @@ def measure(scratch: Scratch, runs: int | None) -> Series:
         return {"gpuyard": sample}
 
     def by_hand() -> dict[str, Sample]:
+        time.sleep(1)  # CMake does not install a file that is less than a second newer
         theirs.add(1)
         sample, _ = peer.run([ninja_program(), "-C", "build", "install"])
         theirs.check(peer.prefix)
