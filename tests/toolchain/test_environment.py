@@ -72,7 +72,8 @@ def hostile(other):
 )
 @pytest.mark.slow
 def test_no_unlisted_variable_changes_a_byte(repo, home, tmp_path, cell, language, source, potent):
-    (other := repo.root / "other").mkdir()  # where a pinned toolchain may read
+    # HIP's pinned toolchain may read only the checkout, whose name nvcc's INCLUDES cannot spell.
+    (other := (repo.root if language == "HIP" else tmp_path) / "other").mkdir()
     (other / "v.h").write_text("#define V 2")
     kernel = "__attribute__((global)) void k(int *p) { *p = V; }\n" * (language != "CXX")
     # nvcc names a temporary file in the symbol table, and the build id covers that table.

@@ -71,7 +71,7 @@ class Recorder:
         """Add to what earlier runs opened, since a step that is not repeated opens nothing."""
         paths = self._own_share(opened).union(self._state.opened_to_build).difference(tracked)
         if paths:
-            paths.difference_update(map(os.path.realpath, tracked))
+            paths.difference_update(_real_paths(tracked))
         self._state.opened_to_build = sorted(filter(os.path.lexists, paths))
 
     def take(
@@ -210,6 +210,13 @@ class Recorder:
             if modified < self._started < changed:
                 doubted[path] = UNKNOWN
         return {**files, **doubted}
+
+
+def _real_paths(files: Iterable[str]) -> Iterator[str]:
+    real = cache(os.path.realpath)  # thousands of files lie in a few folders
+    for file in files:
+        folder, _, name = file.rpartition("/")
+        yield real(file) if os.path.islink(file) else f"{real(folder)}/{name}"  # noqa: PTH114
 
 
 def _source_of(path: str) -> str:
