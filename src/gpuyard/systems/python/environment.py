@@ -9,9 +9,10 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gpuyard import process
-from gpuyard.errors import ConfigError, FetchError, ToolchainError
+from gpuyard.errors import ConfigError, FetchError
 from gpuyard.files import file_lock, remove
 from gpuyard.offline import network_closer
+from gpuyard.store.sites import make_environment
 from gpuyard.store.store import Store
 from gpuyard.systems.python import hooks
 from gpuyard.toolchain.python import Python, Torch
@@ -62,12 +63,7 @@ def run_pip(python: str | Path, *arguments: str, offline: bool = False) -> str:
 
 def _create(folder: Path, python: Python, hooks_text: str, *, with_own_packages: bool) -> None:
     remove(folder)
-    ran = process.run([python.executable, "-I", "-m", "venv", "--without-pip", folder])
-    if ran.returncode:
-        raise ToolchainError(
-            f"{python.executable} cannot make a virtual environment: {ran.stderr.strip()}",
-            "choose a Python that has the venv module",
-        )
+    make_environment(python.executable, folder)
     for packages in folder.glob("lib/python*/site-packages"):
         (packages / f"{_HOOKS}.py").write_text(hooks_text, "utf-8")
         lines = [f"import {_HOOKS}; {_HOOKS}.install()\n"]
