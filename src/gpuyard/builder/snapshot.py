@@ -59,12 +59,12 @@ class Recorder:
 
     def note_configuring(self, opened: Opened) -> None:
         paths, git = self._own_share(opened), _git_folder(Path(self._source))
+        files = sources.files_in(self._source)
         if f"{git}/HEAD" in opened.paths:
             paths |= {f"{git}/{name}" for name in _GIT_POSITION}
         if f"{git}/index" in opened.paths:  # as for `git describe --dirty`, which any edit changes
-            paths.update(sources.files_in(self._source))
+            paths.update(files)
         self._state.opened_to_configure = sorted(paths)
-        files = sources.files_in(self._source)
         self._state.written_to_configure = [it for it in files if _times(it)[1] > self._started]
 
     def note_building(self, opened: Opened, tracked: Collection[str]) -> None:
