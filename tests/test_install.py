@@ -13,6 +13,8 @@ import pytest
 from packaging.requirements import Requirement
 from support.projects import library
 
+from gpuyard.cli.table import COMMANDS
+
 pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parents[1]
@@ -66,6 +68,17 @@ def test_a_first_build_needs_no_extra(python):
     assert [Path(artifact["path"]).name for artifact in built["artifacts"]] == ["liba.so"]
 
 
+def test_only_the_commands_that_name_an_extra_need_one(python):
+    modules = [name.replace("-", "_") for name, it in COMMANDS.items() if not it.extra]
+    python("-c", "".join(f"import gpuyard.cli.{name}\n" for name in [*modules, "on_host"]))
+
+
+def test_tests_run_with_no_extra(python, repo):
+    passing = "enable_testing()\nadd_test(NAME passes COMMAND true)"
+    repo.write(library("a", cmake=passing))
+    assert json.loads(python("-m", "gpuyard", "test", "cpu", "--json").stdout)["passed"] == 1
+
+
 def test_the_installed_recipes_are_read_by_conan(python, repo):
     repo.write({"gpuyard.toml": '[backend.cpu]\nneeds = ["googletest"]\n'})
     fetch = python("-m", "gpuyard", "fetch-sdks", "--only", "cpu", "--offline", code=3)
@@ -76,6 +89,9 @@ def test_the_installed_recipes_are_read_by_conan(python, repo):
     ("command", "extra", "package"),
     [
         ("dist cpu", "ship", "patchelf"),
+        ("wheel cpu", "ship", "auditwheel"),
+        ("test cpu --wheel", "ship", "auditwheel"),
+        ("publish cpu", "ship", "patchelf"),
         ("sbom cpu", "ship", "cyclonedx-python-lib"),
         ("lock tool 1 --conda tool", "lock", "py-rattler"),
     ],

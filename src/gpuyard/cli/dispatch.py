@@ -18,6 +18,10 @@ def run_command(command: Command, texts: Mapping[str, Text], shortcut: Shortcut)
     """Parse the flags' values, import the command and run it."""
     args = Arguments(command.flags, texts)
     name = command.name.replace("-", "_")
+    if command.extra:
+        from gpuyard.extras import require_extra  # slow to import
+
+        require_extra(command.extra, f"`{command.name}`")
     # A shell's `env` must not reach another cell. `env` prints the undoing itself.
     with nullcontext() if name == "env" else without_exports():
         no_op = getattr(import_module(f"gpuyard.cli.{name}"), name)(args)

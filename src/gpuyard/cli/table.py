@@ -17,6 +17,7 @@ class Command(NamedTuple):
     flags: tuple[Flag, ...]
     example: str  # the words after its name
     page: str  # where the manual explains it
+    extra: str = ""  # of gpuyard's, without which its module cannot be imported
 
 
 def _parse_days(text: str) -> int:
@@ -191,6 +192,7 @@ _TABLE = (
         ),
         "cuda-13.2 --with-libs",
         "shipping.md#archives",
+        extra="ship",
     ),
     Command(
         "wheel",
@@ -208,6 +210,7 @@ _TABLE = (
         ),
         "cuda-13.2 --python 3.12",
         "shipping.md#wheels",
+        extra="ship",
     ),
     Command(
         "publish",
@@ -215,6 +218,7 @@ _TABLE = (
         (BACKENDS, *CELL, *BUILD, JSON),
         "rocm-7.2",
         "conan.md",
+        extra="ship",
     ),
     Command(
         "check-includes",
@@ -248,6 +252,7 @@ _TABLE = (
         ),
         "cuda-13.2",
         "report.md#the-bill-of-materials",
+        extra="ship",
     ),
     Command(
         "env",
