@@ -35,12 +35,6 @@ def update_interfaces(c: Context) -> None:
     python(c, "tools/update_interfaces.py")
 
 
-@task
-def update_docs(c: Context) -> None:
-    """Write the config's schema and the manual's reference tables from the code."""
-    python(c, "tools/update_docs.py")
-
-
 @task(help={"upgrade": "take the newest releases, not only what pyproject.toml forces"})
 def update_requirements(c: Context, upgrade: bool = False) -> None:
     """Write requirements.lock from pyproject.toml."""
@@ -53,5 +47,5 @@ def update_requirements(c: Context, upgrade: bool = False) -> None:
     )
 
 
-for chore in (update_catalog, update_docs, update_interfaces, update_requirements):
+for chore in (update_catalog, update_interfaces, update_requirements):
     namespace.add_task(chore)
