@@ -5,9 +5,8 @@ from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 import pytest
+from test_cholesky import NOT_POSITIVE_DEFINITE, TOLERANCES, assert_factors_of, positive_definite
 
-NOT_POSITIVE_DEFINITE = 2
-TOLERANCES = {"float32": 2e-6, "float64": 4e-15}  # as in cholesky's own tests
 ORDERS = [1, 2, 3, 4, 7, 8, 9, 16, 17, 31, 32, 33, 64, 65, 130, 200]
 
 
@@ -44,18 +43,6 @@ def factor(device, load):
 
     yield run
     cholesky.cholesky_solver_destroy(solver)
-
-
-def positive_definite(batch, n, dtype):
-    noise = np.random.default_rng(n).uniform(-1, 1, (batch, n, n))
-    return ((noise + noise.transpose(0, 2, 1)) / np.sqrt(n) + 3 * np.eye(n)).astype(dtype)
-
-
-def assert_factors_of(matrices, factors):
-    expected = np.linalg.cholesky(matrices.astype(np.float64))
-    errors = np.linalg.norm(factors - expected, axis=(1, 2)) / np.linalg.norm(expected, axis=(1, 2))
-    assert errors.max() <= TOLERANCES[factors.dtype.name]
-    assert not np.triu(factors, 1).any()
 
 
 @pytest.mark.parametrize("n", ORDERS)
