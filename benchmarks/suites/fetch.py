@@ -23,7 +23,7 @@ _AS_AN_EXPERT = ["--require-hashes", "--no-deps", "--requirement", "wheels.txt"]
 
 def measure(scratch: Scratch, runs: int | None) -> Series:
     checkout = scratch.checkout("checkout")
-    toolkit, _ = named_downloads(load_workspace(checkout), [_BACKEND], compiler=False).sdks
+    toolkit = named_downloads(load_workspace(checkout), [_BACKEND], compiler=False).sdks[0]
     rows = toolkit.sdk.rows
     pins = [
         f"{row.registry.package}=={row.release} --hash=sha256:{row.sha256}\n"

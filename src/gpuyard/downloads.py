@@ -37,10 +37,11 @@ class Downloads:
     sdks: list[PrefixRequest] = field(default_factory=list)
     tools: list[PrefixRequest] = field(default_factory=list)  # a build can do without these
     sources: list[Row] = field(default_factory=list)  # kept as archives
+    stubbed: list[PrefixRequest] = field(default_factory=list)  # toolkits in `sdks`, with stubs
 
     @property
     def requests(self) -> list[PrefixRequest]:
-        return self.sdks + self.tools
+        return self.sdks + self.stubbed + self.tools
 
     @property
     def rows(self) -> list[Row]:
@@ -50,6 +51,7 @@ class Downloads:
         self.sdks += [request for request in other.sdks if request not in self.sdks]
         self.tools += [request for request in other.tools if request not in self.tools]
         self.sources += [row for row in other.sources if row not in self.sources]
+        self.stubbed += [request for request in other.stubbed if request not in self.stubbed]
 
 
 def default_downloads(
@@ -132,7 +134,7 @@ def _of_backends(
         real = without_stubs(workspace) if workspace.runtime else workspace
         sdks = list(requests(real, backend, tests=tests).values())
         if workspace.runtime and whole_toolkit(workspace, backend):
-            sdks.append(sdk_requests(workspace, backend)[backend.vendor])  # the one with stubs
+            downloads.add(Downloads(stubbed=[sdk_requests(workspace, backend)[backend.vendor]]))
         tools, sources = tool_requests(workspace, backend), source_rows(workspace, backend, store)
         if compiler and workspace.config.build.sandbox:
             sdks.append(bubblewrap_request(workspace))

@@ -43,7 +43,8 @@ def fetch_sdks(args: Arguments) -> NoOp | None:
     )
     if args.archive:
         store.adopt(args.archive, wanted.rows)
-    sdks = store.fetch(wanted.sdks)
+    fetched = store.fetch(wanted.sdks + wanted.stubbed)
+    sdks = fetched[: len(wanted.sdks)]
     store.archives([row for row in wanted.sources if not store.has_archive(row)])
     try:
         tools = store.fetch(wanted.tools)
@@ -56,7 +57,7 @@ def fetch_sdks(args: Arguments) -> NoOp | None:
     installed = any(backend.root for backend in workspace.backends())
     if args.archive or installed or any(row.path for row in wanted.rows):
         return None  # the answer rests on more than the store
-    in_use = [prefix / MANIFEST for prefix in sdks + tools]
+    in_use = [prefix / MANIFEST for prefix in fetched + tools]
     in_use += [store.folders.archives / row.sha256 for row in wanted.sources]
     return NoOp(signatures([store.folders.format_file]), in_use, output)
 
