@@ -27,13 +27,16 @@ registry = {{ kind = "debian", package = "gone", file = "pool/main/g/gone/gone_1
         ({"debian": 200}, 3),
         ({"second": 403}, 3),
         ({"archive": 200}, 3),
+        ({"Release": 404}, 3),
     ],
-    ids=["gone", "forbidden", "wrong file", "another mirror fails", "wrong file in the snapshot"],
+    ids=["gone", "forbidden", "wrong file", "another fails", "wrong snapshot", "mistyped mirror"],
 )
 def test_only_a_file_that_left_the_pool_is_a_reason_to_skip(repo, tmp_path, answers, code):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(answers.get(self.path.split("/")[1], 404))
+            _, site, *_, name = self.path.split("/")
+            is_release = name == "Release"
+            self.send_response(answers.get(name, 200) if is_release else answers.get(site, 404))
             self.end_headers()
             self.wfile.write(b"other bytes")
 

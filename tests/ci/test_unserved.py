@@ -18,4 +18,4 @@ GONE = "a 1: http://mirror/pool/a.deb: HTTP 404 Not Found"
     ],
 )
 def test_a_file_is_unserved_only_if_every_source_lacks_it(message, verdict):
-    assert is_unserved(message) == verdict
+    assert is_unserved(message, is_archive=lambda _: True) == verdict
