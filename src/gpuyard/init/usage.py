@@ -236,7 +236,7 @@ def warnings(project: Project) -> Iterator[str]:
     )
     for command in project.commands:
         if command.name in downloads or (command.name, command.first) == ("file", "DOWNLOAD"):
-            yield "its CMake files may download sources, which gpuyard does not pin"
+            yield "its CMake files may download sources: `gpuyard lock --sources` pins them"
         is_used = not command.name.startswith(("message", "check_"))
         if is_used and "-march=native" in " ".join(command.arguments):
             yield "it may compile with -march=native, whose result can crash on another machine"
