@@ -139,3 +139,28 @@ def test_a_long_build_uses_up_no_descriptors(user):
             build.compile()
         for server in build.servers():
             assert len(list(Path(f"/proc/{server}/fd").iterdir())) < 20
+
+
+def test_a_new_build_folder_gets_the_stores_client_unless_that_is_damaged(user):
+    def is_compiled_for(cell):
+        with user.cache(cell) as cache:
+            client = Path(*cache.launchers["CXX"])
+        assert client.read_bytes().startswith(b"\x7fELF")
+        return client.with_name("client.c").exists()
+
+    assert [is_compiled_for("a"), is_compiled_for("b")] == [True, False]
+    [kept] = user.home.glob("toolchains/*/gpuyard-launcher")
+    kept.write_bytes(b"")
+    assert [is_compiled_for("c"), is_compiled_for("d")] == [True, False]
+
+
+def test_a_hit_counts_as_a_use_of_its_entry_and_writes_nothing_else(user):
+    with user.cache() as cache:
+        OneBuild(user, cache).compile()
+        files = [path for path in (user.home / "compiler-cache").rglob("*") if path.is_file()]
+        for path in files:
+            os.utime(path, (0, 0))
+        OneBuild(user, cache).compile()
+        assert cache.stats().hits == 1
+    touched = {path for path in files if path.stat().st_mtime}
+    assert touched == {path for path in files if path.name not in ("stats", "CACHEDIR.TAG")}

@@ -102,7 +102,7 @@ class CompilerCache:
     def start(self) -> None:
         """Call before anything is compiled, from any thread, any number of times."""
         with self._lock:
-            provide_client(self._client, self._toolchain)
+            provide_client(self._client, self._toolchain, self._store.home)
             if not self._to_start:
                 return
             self._to_start = False

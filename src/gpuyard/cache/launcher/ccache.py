@@ -16,6 +16,7 @@ from gpuyard.cache.launcher.command import (
     Command,
     Result,
     environment_without,
+    run,
     split_folders,
     start,
     wait,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _MESSAGES = "_GPUYARD_MESSAGES"
 # Without an answer it fails, so nothing is stored for a launcher that fails or is killed.
 ON_MISS = f'echo >&3 && read -r _ && exec /bin/cat "${_MESSAGES}" >&2\n'
+_NO_STORING = {"CCACHE_NOSTATS": "1", "CCACHE_PREFIX": "/bin/false"}
 
 # Seconds that one object may spend in ccache itself before the remote counts as slow.
 _PATIENCE = 5
@@ -120,6 +122,13 @@ def ask(
     Another build that assembles a prefix links the store's headers, and ccache takes that for a
     change. If nothing else has happened to the inputs, the result is offered again.
     """
+    env = _settings(build) | {
+        "CCACHE_COMPILERCHECK": compiler_check,
+        "CCACHE_NAMESPACE": build.toolchain + variant,
+    }
+    # A remote is sent what is found here, and only the log shows its trouble.
+    if "CCACHE_REMOTE_STORAGE" not in env and (found := _look_up(build, key, env)):
+        return found
     began = time.time() - _CLOCK_TICK
     made = None
 
@@ -130,7 +139,7 @@ def ask(
 
     for _ in range(_TRIES_TO_STORE):
         try:
-            result = _ask_once(build, key, make_once, compiler_check, variant)
+            result = _ask_once(build, key, make_once, env)
         except _NotStoredError as error:
             made = error.result
         else:
@@ -148,15 +157,17 @@ def _only_linked(inputs: list[str], since: float) -> bool:
     return all((stat.st_mtime if stored else stat.st_ctime) < since for stored, stat in stats)
 
 
+def _look_up(build: Build, key: Command, env: dict[str, str]) -> Result | None:
+    """Ask without the log and the counters, which only storing needs and which slow a hit."""
+    found = run([build.ccache, *key.argv()], env | _NO_STORING)
+    return None if found.code else Result(0, found.messages, hit=True)
+
+
 def _ask_once(
-    build: Build, key: Command, make: "Callable[[], Result]", compiler_check: str, variant: str
+    build: Build, key: Command, make: "Callable[[], Result]", env: dict[str, str]
 ) -> Result:
-    env = _settings(build) | {
-        "CCACHE_COMPILERCHECK": compiler_check,
-        "CCACHE_NAMESPACE": build.toolchain + variant,
-    }
     with Capture() as log, Capture() as output, Capture() as messages:
-        env |= {"CCACHE_LOGFILE": log.path, _MESSAGES: messages.path}
+        env = env | {"CCACHE_LOGFILE": log.path, _MESSAGES: messages.path}
         (missed, their_missed), (their_answer, answer) = os.pipe(), os.pipe()
         streams = {0: their_answer, 1: output.descriptor, 2: output.descriptor, 3: their_missed}
         began = time.monotonic()

@@ -46,6 +46,8 @@ class Paths:
         return path
 
     def real(self, path: str) -> str:
+        if not path.startswith(ALIAS_START):
+            return path
         alias, rest = path[: len(STORE)], path[len(STORE) :]
         return self.real_folders.get(alias, alias) + rest if rest[:1] in ("", "/") else path
 

@@ -59,7 +59,7 @@ class Search:
         """Say which folders hold each name by which a header may have been included, or probed."""
         probed = set(os.fsdecode(probes).split("\n"))
         folders = self._search_order(headers)
-        steps = {step for path in (*headers, *probed) for step in path.split("/")}
+        steps = set("/".join([*headers, *probed]).split("/"))
         holding: dict[str, list[tuple[str, str]]] = {"..": folders, ".": folders, "": [("", "")]}
         for folder in folders:
             for entry in steps & _entries(folder[1]):
