@@ -6,6 +6,7 @@ neither. A command only returns a `NoOp`; the entry points do the rest.
 
 import marshal
 import os
+import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -29,6 +30,17 @@ def signature(path: str | Path) -> int:
     return hash((status.st_mtime_ns, status.st_size, status.st_mode, identity))
 
 
+def installed_signature(path: str) -> int:
+    """Be `signature` for a file of a prefix, which may be a link, and is moved out and back."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return -1
+    if stat.S_ISDIR(status.st_mode):
+        return 0
+    return hash((status.st_mtime_ns, status.st_size, status.st_mode, status.st_ino))
+
+
 def signatures(paths: Iterable[str | Path]) -> dict[str, int]:
     return {str(path): signature(path) for path in paths}
 
@@ -37,10 +49,17 @@ class NoOp:
     """A command's promise that it has nothing to do for as long as `files` keep their signatures.
 
     `in_use` are the parts of the store that it needs. `output` is what it would print.
+    `installed` are more files, each with its `installed_signature`.
     """
 
-    def __init__(self, files: dict[str, int], in_use: Iterable[Path], output: str) -> None:
-        self.files, self.in_use, self.output = files, list(map(str, in_use)), f"{output}\n"
+    def __init__(
+        self,
+        files: dict[str, int],
+        in_use: Iterable[Path],
+        output: str,
+        installed: dict[str, int] | None = None,
+    ) -> None:
+        self.saved = files, installed or {}, list(map(str, in_use)), f"{output}\n"
 
 
 class Shortcut:
@@ -64,8 +83,12 @@ class Shortcut:
         if not self._key:
             return None
         with suppress(OSError, EOFError, ValueError, TypeError):
-            key, files, in_use, output = marshal.loads(self._file.read_bytes())
-            if key == self._key and all(signature(path) == files[path] for path in files):
+            key, files, installed, in_use, output = marshal.loads(self._file.read_bytes())
+            if (
+                key == self._key
+                and all(signature(path) == known for path, known in files.items())
+                and all(installed_signature(path) == known for path, known in installed.items())
+            ):
                 for path in in_use:
                     os.utime(path)  # fails if it is gone, and tells gc that it is in use
                 return str(output)
@@ -78,9 +101,7 @@ class Shortcut:
         with suppress(OSError):  # the checkout may be read-only
             self._file.parent.mkdir(parents=True, exist_ok=True)
             self._file.with_name(".gitignore").write_text("*\n")
-            self._file.write_bytes(
-                marshal.dumps((self._key, no_op.files, no_op.in_use, no_op.output))
-            )
+            self._file.write_bytes(marshal.dumps((self._key, *no_op.saved)))
 
 
 def _settings(root: Path) -> list[bytes]:

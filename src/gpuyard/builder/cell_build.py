@@ -114,8 +114,10 @@ class CellBuild:
             self._prefix, [*self._conan.libraries.values(), *self._states.values()]
         )
         libraries = [third_party.owner(library.name) for library in self._third_party]
+        # Each owner's files were checked before its step, and only a command changes another's.
+        exposed = [*libraries, *self._needs] if context.ran_commands else []
         try:
-            self._prefix.require_agreement([*libraries, *self._needs])
+            self._prefix.require_agreement(exposed)
         except BuildError:
             for build in self._packages:  # or the one that wrote last would pass next time
                 build.distrust()

@@ -1,11 +1,9 @@
 """Build cells: configure, compile, install and audit, all under one job limit."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from gpuyard.builder.auditing import require_all_archs
 from gpuyard.builder.cell_build import CellBuild, Key, watcher_for
@@ -16,7 +14,6 @@ from gpuyard.builder.record import update_record
 from gpuyard.builder.request import BuildRequest
 from gpuyard.builder.results import BuiltCell
 from gpuyard.builder.selection import select
-from gpuyard.builder.state import FOLDER as STATES
 from gpuyard.builder.targets import require_targets
 from gpuyard.errors import BuildError
 from gpuyard.execution.context import CellContext
@@ -24,11 +21,6 @@ from gpuyard.execution.runner import Runner
 from gpuyard.execution.scheduler import Step, run_steps
 from gpuyard.execution.stub_calls import with_real_libraries
 from gpuyard.execution.trace import write_trace
-from gpuyard.model.workspace import Workspace
-from gpuyard.noop import signatures
-from gpuyard.store.folders import MANIFEST
-from gpuyard.store.store import Store
-from gpuyard.toolchain.needs import backend_requests
 
 
 def build_cells(request: BuildRequest) -> list[BuiltCell]:
@@ -95,39 +87,3 @@ def run_cell_steps(cells: Sequence[Mapping[Key, Step[Key]]], runner: Runner) -> 
         names = ", ".join(dict.fromkeys(name for _, name in failures.not_run))
         message += f"\nnot built, since what they need failed: {names}"
     raise (BuildError if others else type(last))(message, last.hint)
-
-
-def no_op_inputs(
-    workspace: Workspace, results: Sequence[BuiltCell], store: Store
-) -> tuple[dict[str, int], list[Path]] | None:
-    """List the files that invalidate a no-op build, and the parts of the store that it uses.
-
-    Return None if the next build has more to do than to look at the signatures of known files.
-    """
-    files = signatures([store.folders.format_file])
-    in_use = []
-    for result in results:
-        requests = list(backend_requests(workspace, result.cell.backend).values())
-        patches = workspace.patch_files(result.cell.backend)  # only third_party/ is watched
-        if (
-            any(built.state.unsettled for built in result.packages)
-            or result.warnings
-            or result.cell.backend.root
-            or workspace.config.external
-            or not all(path.is_relative_to(workspace.root / "third_party") for path in patches)
-            or result.toolchain.notes
-            or any(row.path for request in requests for row in request.sdk.rows)
-        ):
-            return None
-        in_use += [result.toolchain_folder, *(path / MANIFEST for path in store.fetch(requests))]
-        files |= signatures([*result.toolchain.compilers.values(), *result.folder.iterdir()])
-        files |= signatures((result.folder / STATES).glob("*"))
-        for parent, _, names in os.walk(result.prefix):
-            files |= signatures([parent, *(f"{parent}/{name}" for name in names)])
-        files |= signatures(path for built in result.packages for path in built.package.vendored)
-    # The snapshots' own signatures, since a source may have been saved after its package was built.
-    known = set()
-    for snapshot in (built.state.snapshot for result in results for built in result.packages):
-        known |= {*snapshot.tracked.items(), *snapshot.untracked.items(), *snapshot.reread.items()}
-        known |= {(folder, signature) for folder, (signature, _) in snapshot.folders.items()}
-    return (files | dict(known), in_use) if len(dict(known)) == len(known) else None

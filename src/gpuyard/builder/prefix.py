@@ -19,6 +19,7 @@ from gpuyard.builder.staleness import some
 from gpuyard.builder.state import DIRECTORY, Installed
 from gpuyard.errors import BuildError
 from gpuyard.files import file_sha256, listing, remove
+from gpuyard.noop import installed_signature
 
 
 class Prefix:
@@ -160,19 +161,16 @@ class Prefix:
         self._installed[owner][name] = content, self._signature(name)
 
     def _signature(self, name: str) -> int:
-        """Return a number that changes when the file does, but not when it is moved."""
-        try:
-            found = os.lstat(f"{self.folder}/{name}")
-        except OSError:
-            return -1
-        if stat.S_ISDIR(found.st_mode):
-            return 0
-        return hash((found.st_mtime_ns, found.st_size, found.st_mode, found.st_ino))
+        return installed_signature(f"{self.folder}/{name}")
 
     def _digest_there(self, name: str, own: Installed) -> str:
-        if name in own and own[name][1] == self._signature(name):
-            return own[name][0]
-        return digest(self.folder / name) if self._is_inside(name) else ""
+        content, known = own.get(name, ("", None))
+        if known == (now := self._signature(name)):
+            return content
+        found = digest(self.folder / name) if self._is_inside(name) else ""
+        if content and found == content:  # it was only touched, or copied with the checkout
+            own[name] = content, now
+        return found
 
     def _is_inside(self, name: str) -> bool:
         """Return whether no link lies between the prefix and a name."""

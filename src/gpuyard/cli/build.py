@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from gpuyard.builder.cells import build_cells, no_op_inputs
-from gpuyard.builder.fan_out import run_shards_on_slurm
+from gpuyard.builder.cells import build_cells
+from gpuyard.builder.no_op import no_op_after
 from gpuyard.builder.results import Artifact, BuiltCell
 from gpuyard.builder.shards import build_shard
 from gpuyard.cache.compiler_cache import CacheStats
@@ -36,6 +36,8 @@ def build(args: Arguments) -> NoOp | None:
         _show_shard(shard, build_shard(request, shard), args.json)
         return None
     if args.slurm:
+        from gpuyard.builder.fan_out import run_shards_on_slurm  # it would slow every other build
+
         passed_on = [flag for flag in COMMANDS["build"].flags if flag.name not in _NOT_FOR_SHARDS]
         run_shards_on_slurm(request, to_words(passed_on, args.texts))
     results = build_cells(request)
@@ -43,10 +45,8 @@ def build(args: Arguments) -> NoOp | None:
     asked = f"{args.archs} {[table.archs for table in workspace.config.backend.values()]}"
     if args.trace or args.target or "native" in asked.lower():  # the GPUs may change
         return None
-    inputs = no_op_inputs(workspace, results, store)
-    return inputs and NoOp(
-        *inputs, _output([each.when_up_to_date() for each in results], args.json)
-    )
+    again = _output([each.when_up_to_date() for each in results], args.json)
+    return no_op_after(workspace, results, store, again)
 
 
 def _refuse_with_shards(args: Arguments) -> None:
