@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
 from pathlib import Path
 
 from gpuyard.errors import ConfigError
@@ -81,6 +80,8 @@ def _cell_sections(workspace: Workspace, cell: Cell, compiler: Mapping[str, str]
         "build_type": cell.build_type,
         **compiler,
     }
+    from importlib.metadata import version  # slow to import, and only recipes need it
+
     lines = [f"{name}={value}" for name, value in settings.items()]
     names = [name for name in ("cmake", "ninja") if name not in workspace.recipe_folders]
     return {

@@ -5,8 +5,7 @@ import os
 import sys
 from collections.abc import Collection
 from pathlib import Path
-
-from packaging.requirements import InvalidRequirement, Requirement
+from typing import TYPE_CHECKING
 
 from gpuyard import process
 from gpuyard.errors import ConfigError, FetchError
@@ -16,6 +15,9 @@ from gpuyard.store.sites import make_environment
 from gpuyard.store.store import Store
 from gpuyard.systems.python import hooks
 from gpuyard.toolchain.python import Python, Torch
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _HOOKS = "_gpuyard_hooks"
 
@@ -44,7 +46,7 @@ def build_environment(
 
 def unmet_torch(requires: Collection[str], torch: Torch) -> list[str]:
     """List the requirements that ask for another torch than the one to build for."""
-    asked = (Requirement(text) for text in requires if _name(text) == "torch")
+    asked = (_parsed(text) for text in requires if _name(text) == "torch")
     return [str(it) for it in asked if not it.marker and torch.version not in it.specifier]
 
 
@@ -86,8 +88,15 @@ def _install(store: Store, python: Path, wanted: list[str]) -> None:
 
 
 def _name(text: str) -> str:
+    return _parsed(text).name.lower()
+
+
+def _parsed(text: str) -> "Requirement":
+    # Slow to import, and every build loads this module.
+    from packaging.requirements import InvalidRequirement, Requirement
+
     try:
-        return Requirement(text).name.lower()
+        return Requirement(text)
     except InvalidRequirement as error:
         raise ConfigError(
             f'the build requirement "{text}" is not valid: {str(error).splitlines()[0]}',
