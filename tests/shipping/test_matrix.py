@@ -15,6 +15,8 @@ from packaging.version import Version
 from gpuyard.errors import ToolchainError
 from gpuyard.model.cells import Backend
 from gpuyard.shipping.labels import Labels
+from gpuyard.store import sites
+from gpuyard.store.store import Store
 from gpuyard.toolchain.torches import torch_requirement
 
 HERE = f"3.{sys.version_info.minor}"
@@ -55,15 +57,17 @@ def project(source=ANSWER, head="", extension="", setup=""):
     }
 
 
-def write_wheel(folder, name, version, files, requires=()):
+def write_wheel(folder, name, version, files, requires=(), platform="any"):
     info = f"{name}-{version}.dist-info"
     lines = "".join(f"Requires-Dist: {it}\n" for it in requires)
     files = files | {
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{lines}",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-{platform}\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{it},,\n" for it in [*files, f"{info}/RECORD"])
-    with zipfile.ZipFile(path := folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+    with zipfile.ZipFile(
+        path := folder / f"{name}-{version}-py3-none-{platform}.whl", "w"
+    ) as wheel:
         for member, content in files.items():
             wheel.writestr(member, content)
     return path
@@ -151,6 +155,25 @@ def test_labels_are_spelled_as_torchs(name, torches, others, unlabelled, torch, 
 def test_a_bad_matrix_is_refused(repo, cli, table, message):
     repo.write({"gpuyard.toml": f"[backend.cpu]\n[wheel]\n{table}"})
     assert message in cli("matrix", code=2).stderr
+
+
+def test_sites_share_the_libraries_that_fit_and_pip_replaces_the_others(tmp_path):
+    platform = f"linux_{os.uname().machine}"
+    for name, version in [("blas", "1"), ("fft", "1"), ("fft", "2")]:
+        write_wheel(tmp_path, name, version, {f"gpu/{name}.so": version}, platform=platform)
+    write_wheel(tmp_path, "pure", "1", {"pure.py": ""})
+    store, first, second = Store(tmp_path / "home"), tmp_path / "first", tmp_path / "second"
+    pythons = [sites.make_environment(sys.executable, it) for it in (first, second)]
+    pip = ["install", "--no-index", f"--find-links={tmp_path}", "blas"]
+    sites.run_pip(store, pythons[0], [*pip, "fft==1", "pure"], "install")
+
+    sites.share_libraries(first, second)
+    sites.run_pip(store, pythons[1], [*pip, "fft==2"], "install")
+
+    old, new = map(sites.site_packages, (first, second))
+    assert (new / "gpu/blas.so").samefile(old / "gpu/blas.so")
+    assert [(it / "gpu/fft.so").read_text() for it in (old, new)] == ["1", "2"]
+    assert not (new / "pure.py").exists()
 
 
 @pytest.mark.sdk

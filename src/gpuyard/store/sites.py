@@ -8,8 +8,10 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
+from importlib import metadata
 from pathlib import Path
 
 from gpuyard import process
@@ -24,6 +26,7 @@ from gpuyard.store.store import Store
 _PLACES = ("index-url", "extra-index-url", "find-links", "no-index")
 # pip starts a script through the shell if its Python's path is long, or holds a space.
 _SHEBANG = re.compile(rb"#!(/\S*/bin/python\S*|/bin/sh\n'''exec' .*\n' ''')\n")
+_FOR_ANY_PYTHON = re.compile(r"(?m)^Tag: py3-none-(?!any\b)")
 
 
 def site_packages(site: Path) -> Path:
@@ -64,6 +67,27 @@ def make_environment(python: str, folder: Path) -> Path:
             "choose a Python that has the venv module",
         )
     return folder / "bin" / "python"
+
+
+def share_libraries(site: Path, environment: Path) -> None:
+    """Hard-link a site's binary packages that serve any Python, such as torch's GPU libraries.
+
+    pip then finds them installed. It replaces those that do not fit, and never writes to a file.
+    """
+    source, target = site_packages(site), site_packages(environment)
+    for package in metadata.distributions(path=[str(source)]):
+        if not _FOR_ANY_PYTHON.search(package.read_text("WHEEL") or ""):
+            continue
+        names = [name for name in package.files or () if (source / name).is_file()]
+        try:
+            for name in names:
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                with suppress(FileExistsError):  # a namespace's `__init__.py` is in many
+                    os.link(source / name, target / name)
+        except OSError:  # no links to there: pip installs it
+            for name in names:
+                if name.parts[0].endswith(".dist-info"):
+                    remove(target / name.parts[0])
 
 
 def detach(folder: Path) -> None:

@@ -36,8 +36,10 @@ def install_torch(version: str, python: Python, backend: Backend, store: Store) 
         if store.hold(chosen.parent / MANIFEST):
             return chosen.parent
     requirement = torch_requirement(version, backend, _offered(python, store))
-    fill = partial(_install, requirement, python, store)
-    site = sites.stored_site(store, stem + sites.digest(requirement, index), fill)
+    key = sites.digest(requirement, index)
+    for_other_pythons = sorted(store.folders.sites.glob(f"{site_prefix(version)}py*-{key}"))
+    fill = partial(_install, requirement, python, store, for_other_pythons)
+    site = sites.stored_site(store, stem + key, fill)
     torch = msgspec.json.decode((site / _DESCRIPTION).read_bytes(), type=Torch)
     if not fits(torch, backend):
         raise ToolchainError(
@@ -109,10 +111,14 @@ def _offered(python: Python, store: Store) -> list[Version]:
     return [Version(text) for line in lines for text in line.split(", ")]
 
 
-def _install(requirement: str, python: Python, store: Store, folder: Path) -> None:
+def _install(
+    requirement: str, python: Python, store: Store, others: Sequence[Path], folder: Path
+) -> None:
     name = f"{requirement.partition(',')[0]} for Python {python.name}"
     store.reporter.note(f"installing {name}")
     own = sites.make_environment(python.executable, folder)
+    if other := next((it for it in others if store.hold(it / MANIFEST)), None):
+        sites.share_libraries(other, folder)
     sites.run_pip(store, own, ["install", "--no-compile", requirement], f"install {name}")
     # This writes bytecode for the small part of torch that builds and tests import.
     ran = process.run([own, "-I", "-c", "import torch, torch.utils.cpp_extension"])
