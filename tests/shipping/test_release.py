@@ -317,14 +317,15 @@ def test_a_cmake_command_finds_the_moved_prefix(tmp_path, kind):
     (folder := tmp_path / "tree/lib/cmake").mkdir(parents=True)
     (folder / "k.cmake").write_text(
         f'\ufeff{kind}(show)\n  message("/old/prefix/share")\nend{kind}()\n'
-        'set(LIBS "/gcc/x86_64/sysroot/usr/lib/libm.so;/gcc/lib/libgomp.so.1")\n',
+        'set(LIBS "/gcc/x86_64/sysroot/usr/lib/libm.so;/gcc/lib/libgomp.so.1")\n'
+        'list(APPEND LIBS "/cuda/lib64/libcudart_static.a")\n',
         "utf-8",
     )
-    relocate_text_and_links(tmp_path / "tree", Path("/old/prefix"), Path("/gcc"))
+    relocate_text_and_links(tmp_path / "tree", Path("/old/prefix"), [Path("/gcc"), Path("/cuda")])
     (script := tmp_path / "user.cmake").write_text(
         f'include("{folder}/k.cmake")\nshow()\nmessage("${{LIBS}}")\n'
     )
     done = subprocess.run([cmake_program(), "-P", script], capture_output=True, text=True)
     share, libraries = done.stderr.splitlines()
     assert Path(share).resolve() == tmp_path / "tree/share"
-    assert libraries == "m;gomp"
+    assert libraries == "m;gomp;cudart_static"

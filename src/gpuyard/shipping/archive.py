@@ -158,8 +158,10 @@ def check_packages(workspace: Workspace, built: BuiltCell, started: float) -> No
 
 def relocate_tree(built: BuiltCell, tree: Path) -> None:
     """Make the copies in `tree` find each other, and nothing of this machine."""
-    pinned = built.toolchain.host.pinned
-    relocation.relocate_text_and_links(tree, built.prefix, pinned.prefix if pinned else None)
+    compiler, toolkit = built.toolchain.host.pinned, built.toolchain.root
+    pinned = [compiler.prefix] if compiler else []
+    pinned += [toolkit] if toolkit and not built.cell.backend.root else []
+    relocation.relocate_text_and_links(tree, built.prefix, pinned)
     relocation.link_within(tree, built.prefix)
 
 

@@ -82,10 +82,10 @@ def _scheme(name: str) -> str:
     return found[0] if (found := re.match(r"[^/]+\.data/[^/]+/", name)) else ""
 
 
-def relocate_text_and_links(tree: Path, prefix: Path, compiler: Path | None) -> None:
+def relocate_text_and_links(tree: Path, prefix: Path, pinned: Sequence[Path]) -> None:
     """Replace the prefix's path in CMake configs, pkg-config files and symlinks.
 
-    A library in `compiler`, the pinned one's prefix, gets its plain name: users have their own.
+    A library of a `pinned` compiler or toolkit gets its plain name: users have their own.
     """
     for name, entry in walk(tree):
         path = tree / name
@@ -94,8 +94,8 @@ def relocate_text_and_links(tree: Path, prefix: Path, compiler: Path | None) -> 
             path.symlink_to(os.path.relpath(tree / target.relative_to(prefix), path.parent))
         elif entry.is_file(follow_symlinks=False) and path.suffix in (".cmake", ".pc"):
             text, up = path.read_bytes(), os.fsencode(os.path.relpath(tree, path.parent))
-            if compiler:
-                text = _with_plain_names(text, compiler, b"-l" * (path.suffix == ".pc"))
+            for root in pinned:
+                text = _with_plain_names(text, root, b"-l" * (path.suffix == ".pc"))
             mention = re.escape(os.fsencode(prefix)) + rb"(?![\w.-])"
             if path.suffix == ".pc":
                 path.write_bytes(re.sub(mention, b"${pcfiledir}/" + up, text))
@@ -116,10 +116,8 @@ def _relocated_cmake(text: bytes, mention: bytes, up: bytes) -> bytes:
     return definition + body
 
 
-def _with_plain_names(text: bytes, compiler: Path, flag: bytes) -> bytes:
-    library = re.compile(
-        re.escape(os.fsencode(compiler)) + rb"/[\w./+-]*?/lib([\w+-]+)\.(so|a)[.\d]*"
-    )
+def _with_plain_names(text: bytes, root: Path, flag: bytes) -> bytes:
+    library = re.compile(re.escape(os.fsencode(root)) + rb"/[\w./+-]*?/lib([\w+-]+)\.(so|a)[.\d]*")
     lines = text.splitlines(keepends=True)
     return b"".join(
         line if b"LOCATION" in line else library.sub(flag + rb"\1", line) for line in lines
