@@ -120,7 +120,7 @@ def install(
     test_requires: Sequence[str] = (),
 ) -> Installed:
     """Install a wheel, with those of `others` that it requires, and all else from the index."""
-    python = _with_real_paths(python)
+    python = with_real_paths(python)
     ours = {each.distribution: each.path for each in [*others, wheel]}
     declared = {name: _metadata(path) for name, path in ours.items()}
     markers, own = markers_of(python), Requirement(wheel.distribution)
@@ -204,10 +204,11 @@ def check_loading(context: CellContext, installed: Installed) -> None:
     path = [*machine_folders(context.toolchain, needed), machine_variables().get("LD_LIBRARY_PATH")]
     env = {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, path))}
     python = [*preloading(list(context.toolchain.flags.runtimes)), str(folder / "bin" / "python")]
+    (log := context.log(f"{wheel.package.name}-loading")).unlink(missing_ok=True)
     context.run(
         f"loading {wheel.path.name}",
         [*python, "-I", "-B", load_modules.__file__, request, reply],
-        log=context.log(f"{wheel.package.name}-wheel"),
+        log=log,
         env=with_stubs(env, context.toolchain, folder) | sanitizer_options(context.toolchain),
         cwd=folder,
     )
@@ -229,7 +230,7 @@ def check_loading(context: CellContext, installed: Installed) -> None:
             )
 
 
-def _with_real_paths(python: Python) -> Python:
+def with_real_paths(python: Python) -> Python:
     """An installed torch lies behind a link, which the next target changes."""
     torch = python.torch and replace(python.torch, folder=os.path.realpath(python.torch.folder))
     folders = list(map(os.path.realpath, python.site_packages))

@@ -1,7 +1,8 @@
 """Build the wheels of a cell for each Python and torch, and keep them once all of them load."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,7 +24,7 @@ from gpuyard.model.versions import parse_version
 from gpuyard.model.workspace import Workspace
 from gpuyard.shipping import epoch, labels
 from gpuyard.shipping.finishing import finish_wheel
-from gpuyard.shipping.installing import BuiltWheel, check_loading, install
+from gpuyard.shipping.installing import BuiltWheel, check_loading, install, with_real_paths
 from gpuyard.shipping.matrix import Choice, Matrix, Target
 from gpuyard.shipping.requirements import Externals
 from gpuyard.shipping.sdists import Sdist, make_sdist
@@ -82,12 +83,13 @@ def holding_wheels(request: BuildRequest, choice: Choice) -> Iterator[Wheels]:
     with open_cells(replace(request, cells=[replace(cell, relocatable=True)])) as (context,):
         fetch_whole_toolkit(workspace, cell.backend, store)  # the wheels are loaded
         builder, made = _Builder(request, context, matrix, used, choice), Wheels(context)
-        for target in matrix.targets:
-            wheels = builder.wheels_for(target)
-            for wheel in wheels:
-                if not any(_is_same(it, wheel, target) for it in made.served):
-                    made.served.append(Served(wheel, target, wheels))
-                    _check(context, made.served[-1])
+        with _checking(context) as check:
+            for target in matrix.targets:
+                wheels = builder.wheels_for(target)
+                for wheel in wheels:
+                    if not any(_is_same(it, wheel, target) for it in made.served):
+                        made.served.append(Served(wheel, target, wheels))
+                        check(made.served[-1])
         made.sdists = [it.archive for it in builder.sdists.values()]
         if stats := context.cache.stats():
             store.reporter.note(f"cache: {stats}")
@@ -205,12 +207,38 @@ def _is_same(served: Served, wheel: BuiltWheel, target: Target) -> bool:
     return served.wheel is wheel and served.target.python.name == target.python.name
 
 
-def _check(context: CellContext, served: Served) -> None:
-    if context.cell.backend.is_cross:
-        context.reporter.warn(f"{served.wheel.path.name} is for another machine: it was not loaded")
-        return
-    python = served.target.enter(context.folder)
-    check_loading(context, install(context, served.wheel, python, served.others))
+@contextmanager
+def _checking(context: CellContext) -> Iterator[Callable[[Served], None]]:
+    """Install and load wheels in turn, while the next ones are built. The block waits for all."""
+    checks: list[Future[None]] = []
+
+    def raise_failure() -> None:
+        for each in checks:
+            if each.done():
+                each.result()
+
+    def load(served: Served, python: Python) -> None:
+        raise_failure()  # the environment of a failed check stays, for the user to try
+        check_loading(context, install(context, served.wheel, python, served.others))
+
+    def check(served: Served) -> None:
+        raise_failure()
+        if context.cell.backend.is_cross:
+            name = served.wheel.path.name
+            context.reporter.warn(f"{name} is for another machine: it was not loaded")
+        else:
+            python = with_real_paths(served.target.enter(context.folder))
+            checks.append(pool.submit(load, served, python))
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield check
+            for each in checks:
+                each.result()
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            context.runner.stop()
+            raise
 
 
 def _chosen(workspace: Workspace, cell: Cell, names: Sequence[str]) -> list[str]:
