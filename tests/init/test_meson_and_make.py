@@ -84,3 +84,9 @@ def test_a_makefile_that_looks_for_mpis_compiler_gets_mpi(repo, line, libs):
 def test_a_package_is_not_named_for_the_version_of_its_folder(repo):
     files = {"md5-1.10.0/Makefile": "a: a.o\n", "md5-1.10.0/a.c": ""}
     assert list(packages(repo, files)) == ["md5"]
+
+
+def test_a_makefiles_gpu_switch_is_turned_on_and_its_others_are_left(repo):
+    makefile = "GPU=0\r\nUSE_CUDA ?= 0 # off\nDEBUG_GPU=0\nHIP=0\na: a.cu\n\tnvcc a.cu -o a\n"
+    [package] = packages(repo, {"Makefile": makefile, "a.cu": ""}).values()
+    assert package.backend["cuda"].options == {"GPU": True, "USE_CUDA": True}

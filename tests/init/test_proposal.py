@@ -482,3 +482,21 @@ def test_a_file_that_may_not_be_included_requires_nothing(propose):
     other = {"cmake/more.cmake": "if(A_MPI)\nfind_package(MPI REQUIRED)\nendif()"}
     packages, _, _ = propose({".": 'project(a CXX)\noption(A_MPI "" ON)'}, other)
     assert "libs" not in packages["a"]
+
+
+@pytest.mark.parametrize(
+    ("language", "file", "source", "backend"),
+    [
+        ("CUDA", "a.cu", "cudaThreadSynchronize();", "cuda-12."),
+        ("CUDA", "a.cu", "// cudaThreadSynchronize();", "cuda-13."),
+        ("CUDA", "a.cu", "#if CUDART_VERSION < 13000\nf(p.clockRate);\n#endif", "cuda-13."),
+        ("CUDA", "a.cu", "#define WAIT \\\n cudaThreadSynchronize()", "cuda-13."),
+        ("CUDA", "examples/a.cu", "f(p.clockRate);", "cuda-13."),
+        ("HIP", "a.hip", "f(p->gcnArch);", "rocm-5."),
+        ("HIP", "a.hip", "f(p.gcnArchName, p.clockRate);", "rocm-7."),
+    ],
+)
+def test_the_toolkit_still_has_what_the_sources_use(propose, language, file, source, backend):
+    _, [chosen], warnings = propose({".": f"project(a {language})"}, {file: source})
+    assert chosen.startswith(backend)
+    assert (file in warnings) == (backend in ("cuda-12.", "rocm-5."))

@@ -118,6 +118,12 @@ def vendor_options(project: Project, vendor: str) -> Options:
     }
 
 
+def make_switches(project: Project, vendor: str) -> Options:
+    """Turn on what a Makefile leaves off with a line such as GPU=0 or USE_CUDA ?= 0."""
+    switch = re.compile(rf"((USE|ENABLE|WITH)_)?(GPU|{NAMES[vendor].switch_words})", re.IGNORECASE)
+    return {it.first: True for it in project.named("set") if switch.fullmatch(it.first)}
+
+
 def common_options(project: Project) -> Options:
     """Let CMake 4 configure a project that asks for policies that it has dropped."""
     for command in project.commands:

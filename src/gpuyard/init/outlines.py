@@ -24,6 +24,7 @@ _MPI_COMPILER = re.compile(
     r"(?m)(^(CC|CXX|FC|F77|F90) *[:?]?= *|\b(which|command -v) )"
     r"mpi(cc|cxx|c\+\+|fort|f77|f90)[\s)]"
 )
+_SET_TO_ZERO = re.compile(r"(?m)^(\w+)[ \t]*[:?]?=[ \t]*0[ \t]*(?:#|\r?$)")
 
 
 def meson_name(text: str) -> str:
@@ -65,6 +66,8 @@ def _of_makefiles(text: str) -> Iterator[Invocation]:
     for language, words in _languages():
         if re.search(rf"(?i)\b({words})\b", text):
             yield Invocation("enable_language", (language,))
+    for name in _SET_TO_ZERO.findall(text):
+        yield Invocation("set", (name, "0"))
 
 
 def _of_meson(text: str) -> Iterator[Invocation]:

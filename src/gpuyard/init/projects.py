@@ -27,6 +27,9 @@ _SOURCES = {*_CXX_SOURCES, ".c", ".h", ".hh", ".hpp", ".inl", ".f", ".f90"}.unio
     *(part.CMAKE_NAMES.suffixes for part in libraries_parts().values())
 )
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', re.MULTILINE)
+# Comments, and macros, which may never be expanded.
+_MAYBE_UNUSED = re.compile(r"(?s)//[^\n]*|/\*.*?(?:\*/|\Z)|#[ \t]*define(?:\\.|[^\n])*")
+_VERSION_TEST = re.compile(r"(?m)^[ \t]*#[ \t]*(el)?if.*(_VERSION|_VER_)")
 
 
 @dataclass
@@ -37,6 +40,8 @@ class Project:
     includes: set[str] = field(default_factory=set)
     kernel_includes: set[str] = field(default_factory=set)  # of C++ sources that define a kernel
     file_names: set[str] = field(default_factory=set)
+    # For a vendor and a major version of its toolkit, a source that uses what that has removed.
+    outdated: dict[tuple[str, int], Path] = field(default_factory=dict)
     is_python: bool = False  # its back end is to build it
     system: str = ""  # "meson" or "make", whose `commands` are only an outline
 
@@ -232,12 +237,24 @@ def _read_into(project: Project, file: Path) -> None:
         project.includes.update(includes)
         if file.suffix.lower() in _CXX_SOURCES and "__global__" in text:
             project.kernel_includes.update(includes)
+        if not _lies_in(_AUXILIARY, file.parent, project.folder):
+            for release in _refusing_releases(text):
+                project.outdated.setdefault(release, file.relative_to(project.folder))
     elif (file.name == LISTS or file.suffix == ".cmake") and file != project.folder / LISTS:
         project.commands += [
             # No reading tells when the file is included, so that is one more, unknown, condition.
             command._replace(conditional=True, guards=("", *command.guards))
             for command in _commands(file)
         ]
+
+
+def _refusing_releases(source: str) -> Iterator[tuple[str, int]]:
+    """Yield the vendors' major versions that lack a name in a source that tests no version."""
+    for vendor, part in libraries_parts().items():
+        for major, names in part.CMAKE_NAMES.removed_in.items():
+            is_used = re.search(names, source) and re.search(names, _MAYBE_UNUSED.sub("", source))
+            if is_used and not _VERSION_TEST.search(source):
+                yield vendor, major
 
 
 def _commands(file: Path) -> list[Invocation]:

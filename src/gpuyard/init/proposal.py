@@ -138,7 +138,19 @@ def _toolkit_versions(drafts: Sequence[_Draft]) -> dict[str, str]:
         choices = [catalog.default_version(vendor), *reversed(catalog.versions(vendor))]
         fitting = [it for it in choices if parse_version(it) >= least]
         fitting = [it for it in fitting if major in ((), parse_version(it)[:1])]
+        for draft in (it for it in drafts if vendor in it.vendors):
+            fitting = _before_removals(draft, vendor, fitting)
         versions[vendor] = fitting[0] if fitting else catalog.versions(vendor)[-1]
+    return versions
+
+
+def _before_removals(draft: _Draft, vendor: str, versions: list[str]) -> list[str]:
+    """Keep the versions that still have what the sources use, if there are any."""
+    for (owner, major), source in draft.project.outdated.items():
+        older = [it for it in versions if parse_version(it) < (major,)]
+        if owner == vendor and older and older != versions:
+            versions = older
+            draft.notes.append(f"{str(source)!r} uses a name that {vendor} {major} has removed")
     return versions
 
 
@@ -212,6 +224,8 @@ def _system_to_name(project: Project) -> Literal["meson", "make", "python"] | No
 
 def _vendor_settings(project: Project, vendor: str) -> PackageExtras:
     """Find the options that give a project its vendor and toolkit."""
+    if project.system == "make" and vendor in usage.gpu_vendors(project):
+        return PackageExtras(options=options.make_switches(project, vendor))
     if project.system:
         return PackageExtras()
     chosen = options.vendor_options(project, vendor)

@@ -46,6 +46,8 @@ class CMakeNames(NamedTuple):
     portable: str = ""
     same_major_package: str = ""  # its config refuses a request for another major version
     recipes: tuple[str, ...] = ()  # its libraries that gpuyard builds, also for other GPU vendors
+    # By major version, a pattern for much-used names that its headers no longer declare.
+    removed_in: Mapping[int, str] = {}
 
 
 class LibrariesPart(Protocol):

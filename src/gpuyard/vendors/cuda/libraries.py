@@ -104,4 +104,5 @@ CMAKE_NAMES = CMakeNames(
         "nvidia-ml": "nvml",
         "nvtoolsext": "nvtx",
     },
+    removed_in={13: r"cudaThread(Synchronize|Exit)\b|(\.|->)(clockRate|memoryClockRate)\b"},
 )

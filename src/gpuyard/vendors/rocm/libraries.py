@@ -59,4 +59,5 @@ CMAKE_NAMES = CMakeNames(
     same_major_package="hip",
     aliases={"rocprim_hip": "rocprim", "amdsmi": "amd-smi"},
     recipes=_RECIPES,
+    removed_in={6: r"(\.|->)gcnArch\b"},
 )
