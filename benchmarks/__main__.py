@@ -26,6 +26,7 @@ from benchmarks.suites import (
     sandbox,
     shards,
     store,
+    torch_wheels,
     warm_cache,
     zfp,
 )
@@ -36,6 +37,7 @@ _SUITES: dict[str, Callable[[Scratch, int | None], Series]] = {
     "packages": packages.measure,
     "sandbox": sandbox.measure,
     "develop": develop.measure,
+    "torch-wheels": torch_wheels.measure,
     "fetch": fetch.measure,
     "first-build": first_build.measure,
     "store": store.measure,

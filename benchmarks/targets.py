@@ -47,6 +47,13 @@ TARGETS = (
     Target("The same with --sandbox", "sandbox", "gpuyard, sandbox", (_COLD,), 1.05),
     Target("Edit one CUDA source", "packages", "gpuyard, edit", ("Ninja",), 1.1),
     Target("Edit a kernel, then develop", "develop", "gpuyard develop", ("Ninja",), 1.2),
+    Target(
+        "Edit a kernel, three torch wheels",
+        "torch-wheels",
+        "gpuyard wheel",
+        ("pip wheel, sccache",),
+        0.5,
+    ),
     Target("Add a source to 2,000", "large", "gpuyard", _PLAIN, 2.0),
     Target(
         "Clean build of 300 cached sources",
