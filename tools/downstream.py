@@ -11,6 +11,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,8 +23,9 @@ from gpuyard.model.checks import require
 from gpuyard.model.config import FILE_NAME
 from gpuyard.model.rows import RegistryFile, Row
 from gpuyard.model.tomlfile import Table, read_toml
-from gpuyard.model.workspace import gpuyard_home
+from gpuyard.model.workspace import gpuyard_home, load_workspace
 from gpuyard.store.store import Store
+from gpuyard.systems.table import SYSTEMS, system_of
 from tools.unserved import is_unserved
 
 PROJECTS = Path(__file__).with_suffix(".toml")
@@ -38,14 +40,19 @@ class Project(Table, frozen=True):
     sha256: str
     system: Literal["CMake", "Meson", "Make", "Python"]
     backend: str
+    ships: str
     tries: str
     arch: str = ""
     has_kernels: bool = True
     folder: str = ""
-    arguments: tuple[str, ...] = ()
+    torch: str = ""
     edit: str = ""
     edit_summary: str = ""
     quick: bool = False
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["--torch", self.torch] if self.torch else []
 
     @property
     def cell(self) -> str:
@@ -116,6 +123,17 @@ def _adopt(project: Project, top: Path) -> Path:
     return source
 
 
+def check_config(project: Project, source: Path) -> None:
+    """Check that the config has the table's backend and build system."""
+    workspace = load_workspace(source)
+    # gpuyard builds any backend of its catalog, so that naming another would be an unseen edit.
+    if project.backend not in workspace.config.backend:
+        raise ConfigError(f"its config has {list(workspace.config.backend)}, not {project.backend}")
+    packages = workspace.packages(workspace.backend(project.backend))
+    if {system_of(it) for it in packages} != {SYSTEMS[project.system.lower()]}:
+        raise ConfigError(f"its config does not build it with {project.system} alone")
+
+
 def _ship(project: Project, source: Path) -> str:
     """Make the archive or the wheel, and return its path."""
     cell = [project.backend, *(["--archs", project.arch] if project.arch else [])]
@@ -128,11 +146,18 @@ def _ship(project: Project, source: Path) -> str:
 def check_audit(project: Project, audit: Mapping[str, Any]) -> str:
     """Check what ships, since a project may quietly build without its GPU code. Describe it."""
     binaries = [file for file in audit["files"] if file["machine"]]
-    if not binaries:
-        raise AuditError("it ships no binary")
+    named = [it for it in binaries if fnmatchcase(Path(it["path"]).name, project.ships)]
+    if not named:
+        raise AuditError(f"it ships no binary named {project.ships}")
     wanted = [project.arch] if project.arch and project.has_kernels else []
-    if audit["archs"] != wanted:
-        raise AuditError(f"it ships device code for {audit['archs']}, not {wanted}")
+    # The audit's `archs` leaves out code that is kept as data, unfinished or unreadable.
+    held = set(audit["archs"])
+    for file in audit["files"]:
+        held.update((it["arch"] for it in file["embedded"]), file["intermediate"], file["unreadable"])
+    if sorted(held) != wanted:
+        raise AuditError(f"it ships device code for {sorted(held)}, not {wanted}")
+    if all(it["archs"] != wanted for it in named):
+        raise AuditError(f"its device code is not in {project.ships}")
     return f"device code in {sum(bool(it['archs']) for it in binaries)} of {len(binaries)} binaries"
 
 
@@ -143,6 +168,7 @@ def try_project(project: Project, store: Store, scratch: Path, *, skip_unserved:
     try:
         [archive] = store.archives([project.row])
         source = _adopt(project, unpack(archive, scratch / project.name))
+        check_config(project, source)
         audit = _gpuyard(source, "audit", _ship(project, source), "--json")
         detail = check_audit(project, json.loads(audit))
     except GpuyardError as error:
@@ -201,7 +227,10 @@ def main(argv: Sequence[str], table: Path = PROJECTS) -> int:
             for it in projects
         ]
     _report(outcomes)
-    return int(any(it.verdict == "failed" for it in outcomes))
+    verdicts = {it.verdict for it in outcomes}
+    if verdicts == {"skipped"}:  # as with a wrong mirror, which answers that it has nothing
+        raise FetchError("no project was built", "check the mirrors, or pin files that are served")
+    return int("failed" in verdicts)
 
 
 if __name__ == "__main__":
