@@ -153,7 +153,9 @@ def check_audit(project: Project, audit: Mapping[str, Any]) -> str:
     # The audit's `archs` leaves out code that is kept as data, unfinished or unreadable.
     held = set(audit["archs"])
     for file in audit["files"]:
-        held.update((it["arch"] for it in file["embedded"]), file["intermediate"], file["unreadable"])
+        held.update(
+            (it["arch"] for it in file["embedded"]), file["intermediate"], file["unreadable"]
+        )
     if sorted(held) != wanted:
         raise AuditError(f"it ships device code for {sorted(held)}, not {wanted}")
     if all(it["archs"] != wanted for it in named):

@@ -52,7 +52,7 @@ def measure(scratch: Scratch, runs: int | None) -> Series:
         options = ["--no-build-isolation", "--no-deps", "--disable-pip-version-check"]
         options += [f"--wheel-dir={scratch.empty('pip-wheels')}", str(theirs)]
         peer.run(["sccache", "--zero-stats"])
-        sample, _ = peer.run(*([it, "-m", "pip", "wheel", *options] for it in environments))
+        sample, _ = peer.run(*([str(it), "-m", "pip", "wheel", *options] for it in environments))
         stats = json.loads(peer.run(["sccache", "--show-stats", "--stats-format=json"])[1])["stats"]
         hits, misses = (Counter(stats[it]["counts"]) for it in ("cache_hits", "cache_misses"))
         return sample, hits + misses
