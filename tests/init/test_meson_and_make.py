@@ -88,5 +88,20 @@ def test_a_package_is_not_named_for_the_version_of_its_folder(repo):
 
 def test_a_makefiles_gpu_switch_is_turned_on_and_its_others_are_left(repo):
     makefile = "GPU=0\r\nUSE_CUDA ?= 0 # off\nDEBUG_GPU=0\nHIP=0\na: a.cu\n\tnvcc a.cu -o a\n"
+    makefile += "ifeq ($(GPU), 1)\nendif\n"
     [package] = packages(repo, {"Makefile": makefile, "a.cu": ""}).values()
     assert package.backend["cuda"].options == {"GPU": True, "USE_CUDA": True}
+
+
+def test_the_number_of_a_device_is_no_switch(repo):
+    makefile = "GPU ?= 0\na: a.cu\n\tnvcc a.cu -o a\ntest: a\n\tCUDA_VISIBLE_DEVICES=$(GPU) ./a\n"
+    [package] = packages(repo, {"Makefile": makefile, "a.cu": ""}).values()
+    assert not package.backend
+
+
+def test_a_makefiles_switch_for_another_vendor_is_turned_off(repo):
+    makefile = "USE_CUDA ?= 1\nUSE_HIP ?= 0\nifeq ($(USE_CUDA),1)\nCXX = nvcc\n"
+    makefile += "else ifeq ($(USE_HIP),1)\nCXX = hipcc\nendif\n"
+    [package] = packages(repo, {"Makefile": makefile, "a.cu": ""}).values()
+    assert list(package.backend) == ["rocm"]
+    assert package.backend["rocm"].options == {"USE_CUDA": False, "USE_HIP": True}

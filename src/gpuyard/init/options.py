@@ -119,9 +119,15 @@ def vendor_options(project: Project, vendor: str) -> Options:
 
 
 def make_switches(project: Project, vendor: str) -> Options:
-    """Turn on what a Makefile leaves off with a line such as GPU=0 or USE_CUDA ?= 0."""
-    switch = re.compile(rf"((USE|ENABLE|WITH)_)?(GPU|{NAMES[vendor].switch_words})", re.IGNORECASE)
-    return {it.first: True for it in project.named("set") if switch.fullmatch(it.first)}
+    """Turn on a Makefile's GPU=0 or USE_CUDA ?= 0, and turn the other vendors' off."""
+    defaults = {it.first: it.arguments[1] for it in reversed(project.named("set"))}
+    words = {names.switch_words: owner == vendor for owner, names in NAMES.items()} | {"GPU": True}
+    return {
+        name: is_on
+        for name, default in reversed(defaults.items())
+        for word, is_on in words.items()
+        if re.fullmatch(rf"(?i)((USE|ENABLE|WITH)_)?({word})", name) and (default in TRUE) != is_on
+    }
 
 
 def common_options(project: Project) -> Options:

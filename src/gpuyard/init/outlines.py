@@ -24,7 +24,8 @@ _MPI_COMPILER = re.compile(
     r"(?m)(^(CC|CXX|FC|F77|F90) *[:?]?= *|\b(which|command -v) )"
     r"mpi(cc|cxx|c\+\+|fort|f77|f90)[\s)]"
 )
-_SET_TO_ZERO = re.compile(r"(?m)^(\w+)[ \t]*[:?]?=[ \t]*0[ \t]*(?:#|\r?$)")
+_SET_TO_BIT = re.compile(r"(?m)^(\w+)[ \t]*[:?]?=[ \t]*([01])[ \t]*(?:#|\r?$)")
+_TESTS_GPU = re.compile(r"(?i)(\bifn?eq|\$\(if)\b.*\$[({]GPU[)}]")
 
 
 def meson_name(text: str) -> str:
@@ -66,8 +67,9 @@ def _of_makefiles(text: str) -> Iterator[Invocation]:
     for language, words in _languages():
         if re.search(rf"(?i)\b({words})\b", text):
             yield Invocation("enable_language", (language,))
-    for name in _SET_TO_ZERO.findall(text):
-        yield Invocation("set", (name, "0"))
+    for name, value in _SET_TO_BIT.findall(text):
+        if name.upper() != "GPU" or _TESTS_GPU.search(text):  # or it is a device's number
+            yield Invocation("set", (name, value))
 
 
 def _of_meson(text: str) -> Iterator[Invocation]:

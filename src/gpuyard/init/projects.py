@@ -27,8 +27,13 @@ _SOURCES = {*_CXX_SOURCES, ".c", ".h", ".hh", ".hpp", ".inl", ".f", ".f90"}.unio
     *(part.CMAKE_NAMES.suffixes for part in libraries_parts().values())
 )
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', re.MULTILINE)
-# Comments, and macros, which may never be expanded.
-_MAYBE_UNUSED = re.compile(r"(?s)//[^\n]*|/\*.*?(?:\*/|\Z)|#[ \t]*define(?:\\.|[^\n])*")
+# Comments, strings, `#if 0`, and macros, which may never be expanded.
+_MAYBE_UNUSED = re.compile(
+    r'(?s)//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"'
+    r"|#[ \t]*if[ \t]+0\b.*?(?:#[ \t]*(?:el|endif)|\Z)|#[ \t]*define(?:\\.|[^\n])*"
+)
+# ROCm's libraries keep their tests and benchmarks in clients/.
+_MAYBE_UNBUILT = re.compile(rf"{_AUXILIARY.pattern}|clients", re.IGNORECASE)
 _VERSION_TEST = re.compile(r"(?m)^[ \t]*#[ \t]*(el)?if.*(_VERSION|_VER_)")
 
 
@@ -237,7 +242,7 @@ def _read_into(project: Project, file: Path) -> None:
         project.includes.update(includes)
         if file.suffix.lower() in _CXX_SOURCES and "__global__" in text:
             project.kernel_includes.update(includes)
-        if not _lies_in(_AUXILIARY, file.parent, project.folder):
+        if not _lies_in(_MAYBE_UNBUILT, file.parent, project.folder):
             for release in _refusing_releases(text):
                 project.outdated.setdefault(release, file.relative_to(project.folder))
     elif (file.name == LISTS or file.suffix == ".cmake") and file != project.folder / LISTS:

@@ -104,5 +104,9 @@ CMAKE_NAMES = CMakeNames(
         "nvidia-ml": "nvml",
         "nvtoolsext": "nvtx",
     },
-    removed_in={13: r"cudaThread(Synchronize|Exit)\b|(\.|->)(clockRate|memoryClockRate)\b"},
+    removed_in={
+        13: r"(?s)\bcudaThread(Synchronize|Exit)\b"
+        # Other structs have these members too, among them HIP's and the driver's.
+        r"|\A(?=.*(cuda|gpu)(Get)?DeviceProp).*(\.|->)(clockRate|memoryClockRate)\b"
+    },
 )
