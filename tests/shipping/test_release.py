@@ -328,4 +328,18 @@ def test_a_cmake_command_finds_the_moved_prefix(tmp_path, kind):
     done = subprocess.run([cmake_program(), "-P", script], capture_output=True, text=True)
     share, libraries = done.stderr.splitlines()
     assert Path(share).resolve() == tmp_path / "tree/share"
-    assert libraries == "m;gomp;cudart_static"
+    assert libraries == "-lm;-lgomp;-lcudart_static"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'set_target_properties(a PROPERTIES IMPORTED_LOCATION_RELEASE\n  "/cuda/lib/libcudart.so")',
+        'set(A "/cuda/lib/libcudart.so")\nset_property(TARGET a PROPERTY IMPORTED_LOCATION ${A})',
+        'set(LIBS "/cuda/lib/libnvrtc.alt.so")',
+    ],
+)
+def test_a_path_that_no_plain_name_can_replace_stays(tmp_path, text):
+    (config := tmp_path / "k.cmake").write_text(text)
+    relocate_text_and_links(tmp_path, Path("/old/prefix"), [Path("/cuda")])
+    assert config.read_text() == text

@@ -95,7 +95,7 @@ def relocate_text_and_links(tree: Path, prefix: Path, pinned: Sequence[Path]) ->
         elif entry.is_file(follow_symlinks=False) and path.suffix in (".cmake", ".pc"):
             text, up = path.read_bytes(), os.fsencode(os.path.relpath(tree, path.parent))
             for root in pinned:
-                text = _with_plain_names(text, root, b"-l" * (path.suffix == ".pc"))
+                text = _with_plain_names(text, root)
             mention = re.escape(os.fsencode(prefix)) + rb"(?![\w.-])"
             if path.suffix == ".pc":
                 path.write_bytes(re.sub(mention, b"${pcfiledir}/" + up, text))
@@ -116,9 +116,12 @@ def _relocated_cmake(text: bytes, mention: bytes, up: bytes) -> bytes:
     return definition + body
 
 
-def _with_plain_names(text: bytes, root: Path, flag: bytes) -> bytes:
-    library = re.compile(re.escape(os.fsencode(root)) + rb"/[\w./+-]*?/lib([\w+-]+)\.(so|a)[.\d]*")
-    lines = text.splitlines(keepends=True)
-    return b"".join(
-        line if b"LOCATION" in line else library.sub(flag + rb"\1", line) for line in lines
+def _with_plain_names(text: bytes, root: Path) -> bytes:
+    """Write -lNAME, which serves both in a list of libraries and in a string of flags."""
+    # An imported target's location must be a file. Its path stays, for the check of leaks.
+    locations = [rb"\w*LOCATION\w*", *re.findall(rb'LOCATION\w*\s+"?\$\{(\w+)\}', text)]
+    pattern = rb'(\b(?:%s)\s+"?)?%s/[\w./+-]*?/lib([\w+-]+)\.(?:so|a)[.\d]*(?![\w./+-])' % (
+        b"|".join(locations),
+        re.escape(os.fsencode(root)),
     )
+    return re.sub(pattern, lambda found: found[0] if found[1] else b"-l" + found[2], text)
