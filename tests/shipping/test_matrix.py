@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import signal
+import socket
 import subprocess
 import sys
 import tarfile
@@ -256,6 +258,42 @@ def test_a_wheel_that_does_not_load_is_not_kept(repo, cli, source, message):
     repo.write(project(source))
     assert message in cli("wheel", "cpu", code=6).stderr
     assert not (repo.root / "dist").exists()
+
+
+@pytest.mark.sdk
+def test_a_wheel_that_does_not_load_ends_the_next_build(repo, cli, tmp_path):
+    (index := tmp_path / "index").mkdir()
+    for version in ("0.90.0", "0.91.0"):
+        write_torch(index, version)
+    head = "import time, torch.utils.cpp_extension\n"
+    head += "if torch.__version__ == '0.91.0': time.sleep(120); raise SystemExit('not ended')"
+    repo.write(project("", head))
+    env = {"GPUYARD_HOME": tmp_path / "own home", "PIP_FIND_LINKS": index}
+    failed = cli("wheel", "cpu", "--torch=0.90,0.91", env=env, code=6)
+    assert "undefined symbol: answer" in failed.stderr
+
+
+@pytest.mark.sdk
+def test_ctrl_c_does_not_wait_for_a_requirement_of_the_wheel(repo):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}/slow-1-py3-none-any.whl"
+        repo.write(project(setup=f"install_requires=['slow @ {address}']"))
+        silent.settimeout(300)
+        with subprocess.Popen(
+            [sys.executable, "-m", "gpuyard", "wheel", "cpu"],
+            cwd=repo.root,
+            env=os.environ | {"PIP_DEFAULT_TIMEOUT": "300", "no_proxy": "127.0.0.1"},
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as child:
+            try:
+                with silent.accept()[0] as pip:
+                    child.send_signal(signal.SIGINT)
+                    assert child.wait(30) == 130
+                    pip.settimeout(30)
+                    while pip.recv(4096):  # until pip has ended
+                        pass
+            finally:
+                child.kill()
 
 
 @pytest.mark.sdk

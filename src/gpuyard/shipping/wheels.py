@@ -2,10 +2,11 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
 
 from packaging import tags
 from packaging.utils import parse_wheel_filename
@@ -209,36 +210,43 @@ def _is_same(served: Served, wheel: BuiltWheel, target: Target) -> bool:
 
 @contextmanager
 def _checking(context: CellContext) -> Iterator[Callable[[Served], None]]:
-    """Install and load wheels in turn, while the next ones are built. The block waits for all."""
-    checks: list[Future[None]] = []
+    """Install and load wheels in turn, while the next ones are built. The block waits for all.
 
-    def raise_failure() -> None:
-        for each in checks:
-            if each.done():
-                each.result()
+    The first failure of either ends both.
+    """
+    waiting: SimpleQueue[tuple[Served, Python] | None] = SimpleQueue()
+    failures: list[BaseException] = []
 
-    def load(served: Served, python: Python) -> None:
-        raise_failure()  # the environment of a failed check stays, for the user to try
-        check_loading(context, install(context, served.wheel, python, served.others))
+    def fail(error: BaseException) -> None:
+        failures.append(error)
+        context.runner.stop()
+
+    def load() -> None:
+        try:
+            for served, python in iter(waiting.get, None):
+                check_loading(context, install(context, served.wheel, python, served.others))
+        except BaseException as error:  # its environment stays, for the user to try
+            fail(error)
 
     def check(served: Served) -> None:
-        raise_failure()
         if context.cell.backend.is_cross:
             name = served.wheel.path.name
             context.reporter.warn(f"{name} is for another machine: it was not loaded")
         else:
-            python = with_real_paths(served.target.enter(context.folder))
-            checks.append(pool.submit(load, served, python))
+            waiting.put((served, with_real_paths(served.target.enter(context.folder))))
 
-    with ThreadPoolExecutor(1) as pool:
+    # A daemon, since pip may wait long for an index, and only gpuyard's own end stops pip.
+    (loader := Thread(target=load, daemon=True)).start()
+    try:
         try:
             yield check
-            for each in checks:
-                each.result()
-        except BaseException:
-            pool.shutdown(wait=False, cancel_futures=True)
-            context.runner.stop()
-            raise
+        finally:
+            waiting.put(None)
+        loader.join()
+    except BaseException as error:
+        fail(error)
+    if failures:
+        raise failures[0]
 
 
 def _chosen(workspace: Workspace, cell: Cell, names: Sequence[str]) -> list[str]:
