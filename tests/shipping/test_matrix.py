@@ -161,13 +161,14 @@ def test_a_bad_matrix_is_refused(repo, cli, table, message):
 
 def test_sites_share_the_libraries_that_fit_and_pip_replaces_the_others(tmp_path):
     platform = f"linux_{os.uname().machine}"
-    for name, version in [("blas", "1"), ("fft", "1"), ("fft", "2")]:
+    for name, version in [("blas", "1"), ("damaged", "1"), ("fft", "1"), ("fft", "2")]:
         write_wheel(tmp_path, name, version, {f"gpu/{name}.so": version}, platform=platform)
     write_wheel(tmp_path, "pure", "1", {"pure.py": ""})
     store, first, second = Store(tmp_path / "home"), tmp_path / "first", tmp_path / "second"
     pythons = [sites.make_environment(sys.executable, it) for it in (first, second)]
-    pip = ["install", "--no-index", f"--find-links={tmp_path}", "blas"]
+    pip = ["install", "--no-index", f"--find-links={tmp_path}", "blas", "damaged"]
     sites.run_pip(store, pythons[0], [*pip, "fft==1", "pure"], "install")
+    (sites.site_packages(first) / "gpu/damaged.so").unlink()
 
     sites.share_libraries(first, second)
     sites.run_pip(store, pythons[1], [*pip, "fft==2"], "install")
@@ -175,6 +176,7 @@ def test_sites_share_the_libraries_that_fit_and_pip_replaces_the_others(tmp_path
     old, new = map(sites.site_packages, (first, second))
     assert (new / "gpu/blas.so").samefile(old / "gpu/blas.so")
     assert [(it / "gpu/fft.so").read_text() for it in (old, new)] == ["1", "2"]
+    assert (new / "gpu/damaged.so").read_text() == "1"
     assert not (new / "pure.py").exists()
 
 

@@ -4,6 +4,7 @@ A site is a virtual environment less what ties it to a Python or a path: `lib/py
 packages, and `bin/` its scripts.
 """
 
+import csv
 import os
 import re
 import sys
@@ -78,13 +79,14 @@ def share_libraries(site: Path, environment: Path) -> None:
     for package in metadata.distributions(path=[str(source)]):
         if not _FOR_ANY_PYTHON.search(package.read_text("WHEEL") or ""):
             continue
-        names = [name for name in package.files or () if (source / name).is_file()]
+        # Not `package.files`, which from Python 3.12 hides the files that are missing.
+        names = [Path(it[0]) for it in csv.reader((package.read_text("RECORD") or "").splitlines())]
         try:
             for name in names:
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 with suppress(FileExistsError):  # a namespace's `__init__.py` is in many
                     os.link(source / name, target / name)
-        except OSError:  # no links to there: pip installs it
+        except OSError:  # a file is missing, or cannot be linked: pip installs the package
             for name in names:
                 if name.parts[0].endswith(".dist-info"):
                     remove(target / name.parts[0])
