@@ -129,8 +129,9 @@ def check_config(project: Project, source: Path) -> None:
     # gpuyard builds any backend of its catalog, so that naming another would be an unseen edit.
     if project.backend not in workspace.config.backend:
         raise ConfigError(f"its config has {list(workspace.config.backend)}, not {project.backend}")
-    packages = workspace.packages(workspace.backend(project.backend))
-    if {system_of(it) for it in packages} != {SYSTEMS[project.system.lower()]}:
+    systems = set(map(system_of, workspace.packages(workspace.backend(project.backend))))
+    # `wheel` runs the project's back end, whichever system `build` would take.
+    if project.system != "Python" and systems != {SYSTEMS[project.system.lower()]}:
         raise ConfigError(f"its config does not build it with {project.system} alone")
 
 
