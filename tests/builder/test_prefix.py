@@ -66,7 +66,12 @@ def test_what_sub_builds_install_belongs_to_their_packages(repo, cli):
 
 def test_a_sub_build_may_not_replace_another_packages_file(repo, cli):
     repo.write(installing("a", "x", "1") | {"packages/b/CMakeLists.txt": SUPERBUILD})
-    repo.write(installing("b/dep", "x", "other"))
+    same_time = """
+        file(WRITE ${CMAKE_BINARY_DIR}/x other)
+        execute_process(COMMAND touch -r ${CMAKE_INSTALL_PREFIX}/share/x ${CMAKE_BINARY_DIR}/x)
+        install(FILES ${CMAKE_BINARY_DIR}/x DESTINATION share)
+    """
+    repo.write({"packages/b/dep/CMakeLists.txt": DATA + same_time})
     repo.write({"gpuyard.toml": '[package.a]\n[package.b]\nneeds = ["a"]'})
     for _ in range(2):
         assert "replaced a's share/x" in cli("build", "cpu", code=5).stderr

@@ -37,6 +37,8 @@ from gpuyard.systems.protocol import Description, Object, Test
 from gpuyard.toolchain.inherited import network_variables
 from gpuyard.toolchain.programs import cmake_program, ninja_program
 
+# CMake would not install over a file whose time is within a second, whatever it holds.
+_COPY_ALWAYS = {"CMAKE_INSTALL_ALWAYS": "1"}
 # Options such as CMAKE_CXX_FLAGS can change what CMake finds out about the compilers.
 _COMPILER_OPTION = re.compile(r"CMAKE_(\w+_(FLAGS|COMPILER)|SYSROOT)")
 
@@ -122,7 +124,7 @@ class CMake:
 
     def build(self, targets: Sequence[str] = (), *, default: bool = True) -> bool:
         context, name = self._context, self._package.name
-        env = sub_build_environment(context, self._package)
+        env = sub_build_environment(context, self._package) | _COPY_ALWAYS
         env |= download_variables(context, self._package, BUILDING)
         # A clean start builds sub-builds again, so they need the cache too.
         env |= {key: ";".join(value) for key, value in context.cache.cmake_variables.items()}
@@ -148,8 +150,7 @@ class CMake:
 
     def install(self, destdir: Path) -> list[Path]:
         argv = commands.install(self._folder, self._context.prefix)
-        # CMake would skip a file that is there with the same time, whatever it holds.
-        self._run("installing", argv, {"DESTDIR": str(destdir), "CMAKE_INSTALL_ALWAYS": "1"})
+        self._run("installing", argv, {"DESTDIR": str(destdir), **_COPY_ALWAYS})
         manifest = self._folder / "install_manifest.txt"
         lines = manifest.read_bytes().splitlines() if manifest.exists() else []
         return [Path(os.fsdecode(line)) for line in lines]
