@@ -207,6 +207,10 @@ def test_a_setup_py_that_runs_the_toolkits_nvcc_gets_the_cache_and_the_archs(rep
     assert list(map(str, read_binary(module).archs)) == ["sm_90"]
     assert cli("check-includes", "cuda", "--json").json["sources"] == 2
 
+    repo.write({"kernel.cu": "__global__ void k(int* x) { *x = 2; }"})
+    wheels = cli("wheel", "cuda", "--python=3.10,3.14")
+    assert "device slices: 0 hits, 1 misses" in wheels.stderr
+
     # A library that comes prebuilt need not hold the cell's architectures.
     shutil.copy(module, repo.root / "ext/libprebuilt.so")
     packed = SETUP.replace("packages=", 'package_data={"ext": ["*.so"]}, packages=')

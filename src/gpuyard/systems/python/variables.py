@@ -189,7 +189,9 @@ class BackEndSetup:
 
     def _write_setup_cfg(self) -> None:
         base = str(self.folder).replace("%", "%%")
-        text = f"[build]\nbuild_base = {base}\n[egg_info]\negg_base = {base}\n"
+        # An object's path is in its device code's key, and the default one names the Python.
+        text = f"[build]\nbuild_base = {base}\nbuild_temp = {base}/temp\n"
+        text += f"[egg_info]\negg_base = {base}\n"
         if headers := self.context.python_headers(Path(self.python.executable)):
             text += f"[build_ext]\ninclude_dirs = {str(headers).replace('%', '%%')}\n"
         write_atomically(self._own / "setup.cfg", text)
