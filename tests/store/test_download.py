@@ -62,6 +62,18 @@ def test_a_wrong_file_that_came_in_pieces_is_wrong_not_incomplete(server, fetch)
         fetch(row)
 
 
+def test_nothing_of_a_wrong_file_is_kept(server, fetch, home):
+    good = server.row(archive("tar", SMALL))
+    wrong = server.serve("/wrong", archive("tar", {"file": b"else", "more": b""}))
+    with pytest.raises(FetchError, match="wrong sha256"):
+        fetch(replace(good, urls=(wrong,)))
+    assert stored(home) == []
+
+    prefix = fetch(replace(good, urls=(wrong, *good.urls)))
+    assert (prefix / "file").read_bytes() == b"text" and not (prefix / "more").exists()
+    assert stored(home, "staging", "partial") == []
+
+
 def test_a_chunked_response_that_breaks_off_is_tried_again(server, fetch):
     chunked = {"headers": {"Transfer-Encoding": "chunked"}, "announce_length": False}
     with pytest.raises(FetchError, match="ended early"):

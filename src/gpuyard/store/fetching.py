@@ -33,7 +33,6 @@ from gpuyard.store.request import (
     tree_name,
 )
 from gpuyard.store.unpack.extract import unpack
-from gpuyard.store.unpack.spool import Spool
 
 Result = TypeVar("Result")
 _WORKERS = 8
@@ -125,7 +124,7 @@ class Fetcher:
         waiting = partial(self._reporter.note, f"waiting for another fetch of {label}")
         return file_lock(self._folders.locks / name, waiting)
 
-    def _archive(self, row: Row, arrived: Callable[[int], None] = lambda _: None) -> Path:
+    def _archive(self, row: Row) -> Path:
         stored = self._folders.archives / row.sha256
         if row.path and (Path(row.path).exists() or not stored.is_file()):
             return local_archive(row)
@@ -137,9 +136,7 @@ class Fetcher:
                     os.utime(stored)  # for gc
                 return stored
             stored.unlink(missing_ok=True)
-            self._downloader.download(row, self._folders.partial / row.sha256, arrived).rename(
-                stored
-            )
+            self._downloader.download(row, self._folders.partial / row.sha256).rename(stored)
         return stored
 
     def _spare(self, row: Row) -> None:
@@ -147,18 +144,16 @@ class Fetcher:
         (self._folders.kept / row.sha256).touch()
 
     @contextmanager
-    def _borrowed(
-        self, row: Row, arrived: Callable[[int], None] = lambda _: None
-    ) -> Iterator[Path]:
+    def _borrowed(self, row: Row) -> Iterator[Path]:
         """Yield the row's archive. A download that can be repeated is removed after its use."""
         is_stored = (self._folders.archives / row.sha256).is_file()
         if is_folder(row):
             yield stand_in_folder(row)
         elif row.path or is_stored or self._keep_archives or _is_scarce(row):
-            yield self._archive(row, arrived)
+            yield self._archive(row)
         else:
             with self._locked(row.sha256, row.label):
-                file = self._downloader.download(row, self._folders.partial / row.sha256, arrived)
+                file = self._downloader.download(row, self._folders.partial / row.sha256)
                 try:
                     yield file
                 except OSError:
@@ -171,18 +166,15 @@ class Fetcher:
         with self._locked(folder.name, row.label):
             if (manifest := read_manifest(folder)) and _is_intact(folder, manifest):
                 return folder, manifest
-            download = self._folders.partial / row.sha256
-            scratch = self._folders.staging / f"{folder.name}.spool"
             with (
-                closing(Spool(download, row.size, scratch, self._unpacking)) as spool,
-                self._borrowed(row, spool.arrived) as source,
+                self._borrowed(row) as source,
+                self._unpacking,
+                self._folders.staged(folder) as staging,
             ):
-                spooled = spool.finish(self._workers.checkpoint)
-                with self._unpacking, self._folders.staged(folder) as staging:
-                    manifest = unpack(source, row, staging, self._workers.checkpoint, spooled)
-                    manifest.trees = {folder.name: _without_credentials(row)}
-                    manifest.placeholders = read_placeholders(source, row) if row.is_conda else {}
-                    write_manifest(staging, manifest)
+                manifest = unpack(source, row, staging, self._workers.checkpoint)
+                manifest.trees = {folder.name: _without_credentials(row)}
+                manifest.placeholders = read_placeholders(source, row) if row.is_conda else {}
+                write_manifest(staging, manifest)
         return folder, manifest
 
     def _prefix(self, request: PrefixRequest, trees: Sequence[Tree]) -> Path:

@@ -26,7 +26,7 @@ _OWN_NAMES = {
     "prefixes": _PREFIX,
     "sites": _PREFIX,
     "locks": f"{_ARCHIVE}|{_TREE}|{_PREFIX}",
-    "staging": rf"({_ARCHIVE}|{_TREE}|{_PREFIX})(\.old|\.spool)?",
+    "staging": rf"({_ARCHIVE}|{_TREE}|{_PREFIX})(\.old|\.spool)?",  # .spool: of older stores
     "toolchains": rf"{_VENDOR}(-.+)?-[0-9a-f]{{12,}}|\.detect-\w{{8}}",
     "conan": rf"(shard-\d+-)?{_VENDOR}-.+|.+-sources-[0-9a-f]{{16}}",
 }

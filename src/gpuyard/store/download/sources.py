@@ -60,8 +60,8 @@ class Downloader:
         self._mirrors = mirrors
         self._checkpoint = checkpoint
 
-    def download(self, row: Row, partial: Path, arrived: Callable[[int], None]) -> Path:
-        """Fill `partial` with the row's bytes, and tell `arrived` each size that it reaches."""
+    def download(self, row: Row, partial: Path) -> Path:
+        """Fill `partial` with the row's bytes."""
         reporter = self._client.reporter
         problems: list[FetchError] = []
         try:
@@ -72,7 +72,7 @@ class Downloader:
                     reporter.warn(f"{row.label}: {problems[-1].message}; trying the next source")
                 try:
                     with reporter.transfer(row.label, row.size) as progress:
-                        self._transfer(row, address, partial, [arrived, progress])
+                        self._transfer(row, address, partial, progress)
                     return partial
                 except FetchError as problem:
                     problems.append(problem)
@@ -111,7 +111,7 @@ class Downloader:
         yield from row.urls
 
     def _transfer(
-        self, row: Row, address: str, partial: Path, watchers: Sequence[Callable[[int], None]]
+        self, row: Row, address: str, partial: Path, progress: Callable[[int], None]
     ) -> None:
         """Continue from what an earlier run or source left in `partial`, hashing on the way."""
         # The slack lets a wrong file of about the right size be reported with its hash.
@@ -135,8 +135,7 @@ class Downloader:
                     )
                 file.write(chunk)
                 file.flush()
-                for watcher in watchers:
-                    watcher(offset + len(chunk))
+                progress(offset + len(chunk))
                 digest.update(chunk)
                 if digest.hexdigest() == row.sha256:
                     return None
@@ -144,7 +143,7 @@ class Downloader:
             head = file.read(512)
         partial.unlink()
         if resumed:  # the earlier part may be the wrong one
-            return self._transfer(row, address, partial, watchers)
+            return self._transfer(row, address, partial, progress)
         stream.refuse_web_page(head)
         if head[257:262] == b"ustar" and row.file_name.endswith(_COMPRESSED):
             raise FetchError(

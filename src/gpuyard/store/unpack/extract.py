@@ -15,7 +15,7 @@ from gpuyard.model.rows import Row
 from gpuyard.store.folders import MANIFEST
 from gpuyard.store.manifest import File, Manifest
 from gpuyard.store.request import strip_parts
-from gpuyard.store.unpack.formats import DAMAGE, Member, Spooled, archive_members, folder_members
+from gpuyard.store.unpack.formats import DAMAGE, Member, archive_members, folder_members
 from gpuyard.store.unpack.links import UNSAFE_HINT, make_links
 
 MAX_MEMBERS = 100_000
@@ -29,18 +29,12 @@ _MAX_LICENSE_BYTES = 16 << 20  # of all that a manifest holds
 _BAD_NAMES = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
-def unpack(
-    source: Path,
-    row: Row,
-    root: Path,
-    checkpoint: Callable[[], None],
-    spooled: Spooled | None = None,
-) -> Manifest:
+def unpack(source: Path, row: Row, root: Path, checkpoint: Callable[[], None]) -> Manifest:
     """Unpack an archive, or copy a folder that is already without the row's strip_prefix."""
     folder = source.is_dir()
     tree = _Tree(root, [] if folder else strip_parts(row), checkpoint)
     try:
-        members = folder_members(source) if folder else archive_members(source, spooled)
+        members = folder_members(source) if folder else archive_members(source)
         with closing(members):
             for member in members:
                 tree.add(member)
@@ -74,7 +68,7 @@ class _Tree:
         self._folders: set[str] = set()
         self._parents = {""}
         self._skipped: set[str] = set()
-        self._limits = Limits()
+        self._limits = _Limits()
         self._licenses: dict[str, bytes] = {}
         self._license_bytes = 0
 
@@ -102,7 +96,7 @@ class _Tree:
             if member.target != path.name:  # conda-forge's clang-tools has a link to itself
                 links[name] = member.target
         elif member.kind == "file":
-            files[name] = write_member(path, member, self._checkpoint)
+            files[name] = _write_member(path, member, self._checkpoint)
         elif (target := self._stripped(member.target)) in files:
             path.hardlink_to(self._root / target)
             files[name] = files[target]
@@ -118,7 +112,7 @@ class _Tree:
         self._license_bytes += member.size
         if self._license_bytes <= _MAX_LICENSE_BYTES:
             text = b""
-            for chunk in [member.spooled.read_bytes()] if member.spooled else member.chunks:
+            for chunk in member.chunks:
                 text += chunk
                 if len(text) > member.size:
                     raise ValueError(f"{member.name!r} does not match its size")
@@ -152,7 +146,7 @@ class _Tree:
         return ""
 
 
-class Limits:
+class _Limits:
     def __init__(self) -> None:
         self._members = self._bytes = self._name_bytes = 0
 
@@ -170,13 +164,7 @@ class Limits:
                 raise FetchError(f"the archive is over the limit of {what}", UNSAFE_HINT)
 
 
-def write_member(path: Path, member: Member, checkpoint: Callable[[], None]) -> File:
-    if member.spooled and member.crc32 is not None:
-        if member.executable:  # for whoever the umask lets read it
-            mode = member.spooled.stat().st_mode
-            member.spooled.chmod(mode | (mode & 0o444) >> 2)
-        member.spooled.rename(path)
-        return File(member.size, member.crc32, member.executable)
+def _write_member(path: Path, member: Member, checkpoint: Callable[[], None]) -> File:
     large = member.size > _LARGE
     if large and member.size > shutil.disk_usage(path.parent).free:
         raise OSError(errno.ENOSPC, f"{member.name} needs {member.size} bytes")

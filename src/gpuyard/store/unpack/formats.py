@@ -16,7 +16,6 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, cast
@@ -34,7 +33,7 @@ else:
     from backports import zstd as zstd
 from gpuyard.tar_headers import BoundedTarInfo
 
-AR_MAGIC = b"!<arch>\n"
+_AR_MAGIC = b"!<arch>\n"
 _MAX_LINK = 4096
 
 # What the libraries raise for bytes that are not what they should be.
@@ -62,28 +61,18 @@ class Member(NamedTuple):
     target: str = ""
     chunks: Iterable[bytes] = ()  # to be read before the next member
     crc32: int | None = None
-    spooled: Path | None = None  # holds the content already, with that size and CRC
 
 
-@dataclass
-class Spooled:
-    """What was decompressed while the archive arrived. Offsets are those of zip headers."""
-
-    files: dict[int, Member] = field(default_factory=dict)  # of a zip
-    tars: dict[int, list[Member]] = field(default_factory=dict)  # at 0, unless it lies in a zip
-
-
-def archive_members(path: Path, spooled: Spooled | None = None) -> Generator[Member, None, None]:
-    spooled = spooled or Spooled()
+def archive_members(path: Path) -> Generator[Member, None, None]:
     with path.open("rb") as file:
         head = file.read(8)
         file.seek(0)
         if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            yield from _zip_members(file, spooled)
-        elif head == AR_MAGIC:
-            yield from _deb_members(file, spooled)
+            yield from _zip_members(file)
+        elif head == _AR_MAGIC:
+            yield from _deb_members(file)
         else:
-            yield from spooled.tars.get(0) or tar_members(file)
+            yield from tar_members(file)
 
 
 def folder_members(folder: Path) -> Generator[Member, None, None]:
@@ -103,17 +92,17 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
     return iter(partial(file.read, CHUNK), b"")
 
 
-def is_conda_payload(name: str) -> bool:
+def _is_conda_payload(name: str) -> bool:
     return name.startswith("pkg-") and name.endswith(".tar.zst")
 
 
-def _zip_members(file: IO[bytes], spooled: Spooled) -> Iterator[Member]:
+def _zip_members(file: IO[bytes]) -> Iterator[Member]:
     with zipfile.ZipFile(file) as archive:
         names = archive.namelist()
-        payloads = [info for info in archive.infolist() if is_conda_payload(info.filename)]
+        payloads = [info for info in archive.infolist() if _is_conda_payload(info.filename)]
         if payloads and "metadata.json" in names:
             with archive.open(payloads[0]) as payload:
-                members = spooled.tars.get(payloads[0].header_offset) or tar_members(payload)
+                members = tar_members(payload)
                 yield from (member for member in members if not member.name.startswith("info/"))
             return
         wheel = any(name.endswith(".dist-info/WHEEL") for name in names)
@@ -130,12 +119,7 @@ def _zip_members(file: IO[bytes], spooled: Spooled) -> Iterator[Member]:
                 program = wheel and name.split("/")[-2:-1] in (["bin"], ["scripts"])
                 runs = program or bool(mode & 0o111)
                 chunks = _zip_chunks(file, archive, info)
-                member = Member(name, "file", info.file_size, runs, chunks=chunks, crc32=info.CRC)
-                # The directory at the zip's end decides, and may disagree with a member's header.
-                early = spooled.files.pop(info.header_offset, None)
-                if early and (early.size, early.crc32) == (info.file_size, info.CRC):
-                    member = member._replace(spooled=early.spooled)
-                yield member
+                yield Member(name, "file", info.file_size, runs, chunks=chunks, crc32=info.CRC)
 
 
 def _zip_chunks(
@@ -148,10 +132,10 @@ def _zip_chunks(
     file.seek(info.header_offset)
     name_size, extra_size = struct.unpack("<26xHH", file.read(30))
     file.seek(name_size + extra_size, io.SEEK_CUR)
-    yield from inflated(file, info.compress_size)
+    yield from _inflated(file, info.compress_size)
 
 
-def inflated(file: Any, left: int) -> Iterator[bytes]:
+def _inflated(file: IO[bytes], left: int) -> Iterator[bytes]:
     """Inflate the next `left` bytes, with ISA-L, which is much faster than zipfile's zlib."""
     inflater = igzip_lib.IgzipDecompressor()
     while not inflater.eof:
@@ -163,14 +147,14 @@ def inflated(file: Any, left: int) -> Iterator[bytes]:
         yield chunk
 
 
-def _deb_members(file: io.BufferedReader, spooled: Spooled) -> Iterator[Member]:
+def _deb_members(file: io.BufferedReader) -> Iterator[Member]:
     try:
         parts = [part for part in ArFile(fileobj=file) if (part.name or "").startswith("data.tar")]
     except ArError as error:
         raise ValueError(error) from error
     if not parts:
         raise ValueError("it has no data.tar")
-    for member in spooled.tars.get(0) or tar_members(parts[0]):
+    for member in tar_members(parts[0]):
         if member.kind == "symlink" and member.target.startswith("/"):
             folder = posixpath.dirname("/" + member.name)
             yield member._replace(target=posixpath.relpath(member.target, folder))
