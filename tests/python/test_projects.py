@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from uuid import uuid4
 
 import pytest
 
@@ -207,7 +208,7 @@ def test_a_setup_py_that_runs_the_toolkits_nvcc_gets_the_cache_and_the_archs(rep
     assert list(map(str, read_binary(module).archs)) == ["sm_90"]
     assert cli("check-includes", "cuda", "--json").json["sources"] == 2
 
-    repo.write({"kernel.cu": "__global__ void k(int* x) { *x = 2; }"})
+    repo.write({"kernel.cu": f"__global__ void k{uuid4().hex}() {{}}"})  # in no earlier run's cache
     wheels = cli("wheel", "cuda", "--python=3.10,3.14")
     assert "device slices: 0 hits, 1 misses" in wheels.stderr
 
