@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
-from importlib import metadata
 from pathlib import Path
 
 from gpuyard import process
@@ -75,6 +74,8 @@ def share_libraries(site: Path, environment: Path) -> None:
 
     pip then finds them installed. It replaces those that do not fit, and never writes to a file.
     """
+    from importlib import metadata  # slow to import, and most builds install no torch
+
     source, target = site_packages(site), site_packages(environment)
     for package in metadata.distributions(path=[str(source)]):
         if not _FOR_ANY_PYTHON.search(package.read_text("WHEEL") or ""):
